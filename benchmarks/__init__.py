@@ -1,0 +1,1 @@
+"""Poet timed beside its baselines, in one run."""

@@ -1,0 +1,68 @@
+# Settings of the pipeline; docs/settings.md explains each.
+
+matrix:  # one cell is trained for each combination
+  datasets: [sample]  # the first is the default of `poet caption`
+  models: [poet]
+  seeds: [0]
+
+datasets:  # each lies in data/raw/NAME
+  sample:
+    catalog: catalog.csv
+    language: zh  # zh, en or auto
+
+rendered:  # data sets that are drawn from a seed
+  sample: {videos: 600, seed: 0}
+
+filter:  # a row stays if it is above both
+  enabled: true
+  min_pv: 100000
+  min_ctr: 0.05
+
+split:  # shares for rows that name no split
+  val: 0.1
+  test: 0.25
+
+text:
+  min_count: auto
+  max_words: auto
+  max_aspects: 32
+  keep_stop_words: true
+
+vision:
+  backbone: facebook/dinov2-small  # a hub name or a folder
+  revision: main
+  frames: 6
+  size: 112  # frames are scaled to an area of about size x size
+
+parts:
+  method: discovered
+  count: 8
+  temperature: 0.1
+
+features:
+  max_failed: 0.05  # the stage fails if a larger share of the media cannot be read
+
+model:  # shared by all models
+  width: 128
+  dropout: 0.1
+
+models:  # each model's own settings
+  poet: {layers: 2, gamma: 0.5}
+
+train:
+  epochs: 30
+  patience: 8
+  batch_size: 16  # over all workers
+  lr: 0.003
+  weight_decay: 0.05
+  label_smoothing: 0.1
+  feature_dropout: 0.2
+  precision: auto  # bf16 where the hardware has it
+  workers: 2  # more than one trains through Ray Train
+
+search:
+  beams: 5
+  length_penalty: 1.0
+
+cluster:
+  gpu_per_cell: 0.25  # so four one-worker cells share a GPU

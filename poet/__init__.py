@@ -1,0 +1,17 @@
+"""Marketing descriptions from product videos and the seller's aspects."""
+
+from importlib import import_module
+from typing import Any
+
+from poet.errors import PoetError
+from poet.privacy import silence_telemetry
+
+__all__ = ["Captioner", "PoetError"]
+
+silence_telemetry()  # the libraries read these switches as they are imported
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Captioner":  # on demand, so that a command which needs no torch starts at once
+        return import_module("poet.api").Captioner
+    raise AttributeError(f"module 'poet' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Read, filter and split a catalogue."""

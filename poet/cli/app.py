@@ -1,0 +1,25 @@
+"""The `poet` command. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import logging
+
+import typer
+
+from poet.cli import captioning, inspecting, services, workspaces
+from poet.errors import exit_on_error
+
+app = typer.Typer(
+    help="Marketing descriptions from product videos and the seller's aspects.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (workspaces, inspecting, captioning, services):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    notes = logging.StreamHandler()
+    notes.setFormatter(logging.Formatter("note: %(message)s"))
+    logging.getLogger("poet").addHandler(notes)
+    with exit_on_error():
+        app()

@@ -1,0 +1,28 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Literal
+
+import typer
+from pydantic import ValidationError
+
+from poet.errors import PoetError
+from poet.settings import Dataset, describe
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Columns = Annotated[
+    list[str] | None, typer.Option("--column", metavar="NAME=YOURS", help="Your header for a column; repeatable.")
+]
+CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="How to read a ctr that has no %.")]
+
+
+def pairs(written: list[str] | None, option: str) -> dict[str, str]:
+    if bad := [text for text in written or [] if "=" not in text]:
+        raise PoetError(f"{option} takes NAME=VALUE, not {bad[0]!r}")
+    return dict(text.split("=", 1) for text in written or [])
+
+
+def dataset_from(columns: list[str] | None, ctr_unit: str = "auto") -> Dataset:
+    try:
+        return Dataset.model_validate({"columns": pairs(columns, "--column"), "ctr_unit": ctr_unit})
+    except ValidationError as error:
+        raise PoetError(describe(error)) from None

@@ -1,0 +1,18 @@
+"""All Ray code. Ray reads some settings as it is imported, so they are made here, ahead of that."""
+
+import os
+import secrets
+
+
+def cluster_address() -> str | None:
+    """The running cluster to use. Without one, a stage starts its own on this machine."""
+    address = os.environ.get("RAY_ADDRESS")
+    return None if address == "local" else address
+
+
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # it would copy the workspace without its data
+os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each report waits for this poll
+if not cluster_address():
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too: one node, on loopback
+    os.environ["RAY_AUTH_MODE"] = "token"
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))

@@ -1,0 +1,118 @@
+"""pycocoevalcap's scores, times 100.
+
+Each is kept as counts for every item, from whose sums the score of any subset or resample follows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from poet.errors import PoetError
+from poet.evaluation.meteor import MeteorUnavailable, meteor, meteor_counts
+from poet.settings import Language
+from poet.text.tokens import scoring_tokens
+
+Floats = NDArray[np.float64]
+
+METRICS = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
+# CIDEr weighs n-grams by their rarity among the items scored, which few items cannot tell.
+MIN_ITEMS_FOR_CIDER = 20
+
+
+class Corpus(NamedTuple):
+    """Tokens joined by spaces, by item number, as pycocoevalcap takes them."""
+
+    references: dict[int, list[str]]
+    captions: dict[int, list[str]]
+
+
+@dataclass
+class Scores:
+    counts: dict[str, Floats] = field(default_factory=dict)  # a row for each item
+    not_computed: dict[str, str] = field(default_factory=dict)  # with the reason
+
+    def add_ratio(
+        self, name: str, numerators: Sequence[float] | Floats, denominators: Sequence[float] | float = 1
+    ) -> None:
+        self.counts[name] = np.column_stack(np.broadcast_arrays(numerators, denominators)).astype(float)
+
+    def weighted(self, weights: Floats) -> dict[str, Floats]:
+        """Every score when item i counts weights[..., i] times."""
+        scores: dict[str, Floats] = {}
+        for name, counts in self.counts.items():
+            totals = weights @ counts
+            if name == "BLEU":
+                scores |= _bleu(totals)
+            else:
+                scores[name] = meteor(totals) if name == "METEOR" else totals[..., 0] / totals[..., 1].clip(min=1)
+        return {name: 100 * value for name, value in scores.items()}
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self.weighted(np.ones(len(self.counts["BLEU"]))).items()}
+
+    def lines(self) -> list[str]:
+        shown = {name: f"{value:.2f}" for name, value in self.values.items()}
+        shown |= {name: f"not computed: {reason}" for name, reason in self.not_computed.items()}
+        return [f"{name:<8} {shown[name]}" for name in METRICS]
+
+
+def tokenized(
+    captions: Sequence[str], references: Sequence[Sequence[str]], language: Language | Literal["none"]
+) -> Corpus:
+    def line(text: str) -> str:
+        return " ".join(scoring_tokens(text.replace("|||", " "), language))  # METEOR's field separator
+
+    if not captions:
+        raise PoetError("there are no captions to score")
+    pairs = dict(enumerate(zip(captions, references, strict=True)))
+    corpus = Corpus(
+        {i: [line(text) for text in texts] for i, (_, texts) in pairs.items()},
+        {i: [line(caption)] for i, (caption, _) in pairs.items()},
+    )
+    if not any(map(any, corpus.references.values())):
+        raise PoetError(f"the references hold no words in the language {language!r}")
+    return corpus
+
+
+def ranking_metric(items: int) -> str:
+    """What models are compared on. Their losses cannot be, since vocabularies differ."""
+    return "CIDEr" if items >= MIN_ITEMS_FOR_CIDER else "ROUGE_L"
+
+
+def cider(corpus: Corpus) -> float:
+    return 100 * float(Cider().compute_score(*corpus)[0])
+
+
+def score(corpus: Corpus, with_meteor: bool = True) -> Scores:
+    pairs = [(corpus.captions[i][0], references) for i, references in corpus.references.items()]
+    scores = Scores({"BLEU": np.array([_bleu_counts(*pair) for pair in pairs], float)})
+    if with_meteor:
+        try:
+            scores.counts["METEOR"] = meteor_counts(pairs)
+        except MeteorUnavailable as reason:
+            scores.not_computed["METEOR"] = str(reason)
+    scores.add_ratio("ROUGE_L", Rouge().compute_score(*corpus)[1])
+    if len(pairs) > 1:
+        scores.add_ratio("CIDEr", Cider().compute_score(*corpus)[1])
+    else:
+        scores.not_computed["CIDEr"] = "it is always 0 for a single item"
+    return scores
+
+
+def _bleu_counts(caption: str, references: list[str]) -> list[int]:
+    counts = cook_test(caption, cook_refs(references), "closest")
+    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
+
+
+def _bleu(totals: Floats) -> dict[str, Floats]:
+    tiny, small = 1e-15, 1e-9  # pycocoevalcap's guards against dividing by zero
+    precisions = np.cumprod((totals[..., :4] + tiny) / (totals[..., 4:8] + small), -1)
+    brevity = np.exp(np.minimum(0, 1 - (totals[..., 9] + small) / (totals[..., 8] + tiny)))
+    return {f"BLEU-{n}": brevity * precisions[..., n - 1] ** (1 / n) for n in range(1, 5)}

@@ -1,0 +1,1 @@
+"""Where extracted vectors are kept."""

@@ -1,0 +1,68 @@
+"""A data set's features as half-precision .npy shards, read by memory map.
+
+A row is one frame: its frame vector, then its part vectors. An item is a run of rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from poet.catalog.items import Item
+from poet.files import checked, digest, read_json, write_json
+
+FORMAT = 1
+ITEMS_PER_SHARD = 1024
+
+Rows = NDArray[np.float16]
+
+
+@dataclass(frozen=True)
+class Layout:
+    frame_dim: int
+    parts: int
+    part_dim: int
+
+
+def write_store(folder: Path, layout: Layout, ids: Sequence[str], rows_of: Callable[[str], Rows]) -> None:
+    """An id's hash picks its shard, so a new item changes one shard and DVC keeps the others once."""
+    count = 1 << (len(ids) // ITEMS_PER_SHARD).bit_length()
+    members = defaultdict(list)
+    for item_id in sorted(ids):
+        members[int(digest(item_id), 16) % count].append(item_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    index = {}
+    for shard, shard_ids in sorted(members.items()):
+        blocks, start = [rows_of(item_id) for item_id in shard_ids], 0
+        for item_id, block in zip(shard_ids, blocks, strict=True):
+            index[item_id] = (shard, start, len(block))
+            start += len(block)
+        np.save(_shard_path(folder, shard), np.concatenate(blocks, dtype=np.float16))
+    write_json(folder / "index.json", {"format": FORMAT, "layout": asdict(layout), "items": index})
+
+
+def _shard_path(folder: Path, shard: int) -> Path:
+    return folder / f"shard-{shard:05}.npy"
+
+
+class FeatureStore:
+    def __init__(self, folder: Path) -> None:
+        stored = checked(read_json(folder / "index.json"), FORMAT, folder)
+        self.layout = Layout(**stored["layout"])
+        self._index: dict[str, list[int]] = stored["items"]
+        shards = {shard for shard, _, _ in self._index.values()}
+        self._shards = {shard: np.load(_shard_path(folder, shard), mmap_mode="r") for shard in shards}
+
+    def __contains__(self, item_id: str) -> bool:
+        return item_id in self._index
+
+    def __getitem__(self, item_id: str) -> Rows:
+        shard, start, count = self._index[item_id]
+        return self._shards[shard][start : start + count]
+
+    def split(self, items: Sequence[Item], name: str) -> list[Item]:
+        """The items of one split whose media could be read."""
+        return [item for item in items if item.split == name and item.id in self]

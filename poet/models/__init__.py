@@ -1,0 +1,1 @@
+"""Shared layers, one decoder interface, one search, and a file per model."""

@@ -1,0 +1,99 @@
+"""What a model is: an encoder and a decoder step. Training and search are written once over this."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from poet.models.scaler import Scaler
+from poet.text.special import PAD
+
+State = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """What the data decides about a model's shape, and the settings that all models share."""
+
+    frames: int
+    frame_dim: int
+    parts: int
+    part_dim: int
+    words: int
+    aspects: int
+    aspect_keys: int
+    width: int
+    dropout: float = 0.0
+
+
+class Batch(NamedTuple):
+    """Padded, standardised inputs. Every item has a frame; one without aspects holds only PAD."""
+
+    frames: Tensor  # [B, F, frame_dim]
+    parts: Tensor  # [B, F, parts, part_dim]
+    frame_mask: Tensor  # [B, F], true for an item's first frames
+    aspects: Tensor  # [B, A], one id for each known aspect
+    aspect_words: Tensor  # [B, C], the words of all aspect values; ids past the vocabulary can be copied
+    aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
+
+
+class CaptionModel(nn.Module):
+    """Subclasses take `Sizes`, then their own settings as keywords.
+
+    The decoder follows K captions for each of B items: state tensors are [B, K, ...].
+    `memory` is whatever the steps need that does not change from word to word.
+    """
+
+    copies = False  # whether it can write aspect words that the vocabulary lacks
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.sizes = sizes
+        self.scaler = Scaler(sizes.frame_dim + sizes.parts * sizes.part_dim)
+
+    @property
+    def device(self) -> torch.device:
+        return self.scaler.mean.device
+
+    def encode(self, batch: Batch) -> tuple[Any, State]:
+        """The memory, and the first state with K = 1."""
+        raise NotImplementedError
+
+    def embed(self, words: Tensor) -> Tensor:
+        """Whatever depends on a word alone, [B, K, ...]. Teacher forcing does all words at once."""
+        raise NotImplementedError
+
+    def step(self, memory: Any, state: State, embedded: Tensor) -> tuple[Tensor, State]:
+        """Read one word of each caption. Gives outputs [B, K, ...] and the next state."""
+        raise NotImplementedError
+
+    def predict(self, memory: Any, outputs: Tensor) -> Tensor:
+        """Logits of the next word for outputs [B, any, ...]."""
+        raise NotImplementedError
+
+    def unroll(self, memory: Any, state: State, words: Tensor) -> Tensor:
+        """Teacher forcing: the outputs [B, T, ...] after each of words [B, T]."""
+        outputs = []
+        for embedded in self.embed(words).split(1, dim=1):
+            output, state = self.step(memory, state, embedded)
+            outputs.append(output)
+        return torch.cat(outputs, 1)
+
+    def forward(self, batch: Batch, words: Tensor) -> Tensor:
+        """Logits [B, T, V] for input words that start with SOS."""
+        memory, state = self.encode(batch)
+        return self.predict(memory, self.unroll(memory, state, words))
+
+    def loss(self, batch: Batch, captions: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Eq. 18 for captions between SOS and EOS. A sum over words, so that workers' shares add up."""
+        return word_loss(self(batch, captions[:, :-1]), captions[:, 1:], smoothing, self.sizes.words)
+
+
+def word_loss(logits: Tensor, targets: Tensor, smoothing: float, vocabulary: int) -> Tensor:
+    """Summed cross-entropy. Smoothing covers the vocabulary alone, not an item's words to copy."""
+    real = targets != PAD
+    scores = F.log_softmax(logits[real], -1, dtype=torch.float32)
+    loss = F.nll_loss(scores, targets[real], reduction="sum")
+    return (1 - smoothing) * loss - smoothing * scores[:, :vocabulary].mean(-1).sum() if smoothing else loss

@@ -1,0 +1,1 @@
+"""The synthetic data set, rendered from a seed."""

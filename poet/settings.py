@@ -1,0 +1,166 @@
+"""The schema of params.yaml. Defaults suit a real catalogue; docs/settings.md explains each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from poet.errors import PoetError
+
+Language = Literal["zh", "en"]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # goes into paths and commands
+Column = Literal["id", "media", "aspects", "description", "pv", "ctr", "clicks", "split", "product_id"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Matrix(Section):
+    datasets: list[Name] = Field(min_length=1)
+    models: list[Name] = Field(default=["poet"], min_length=1)
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32, strict=True)]] = Field(default=[0], min_length=1)
+
+    @field_validator("datasets", "models", "seeds")
+    @classmethod
+    def _no_repeats(cls, values: list[Any]) -> list[Any]:
+        if len(set(values)) < len(values):
+            raise ValueError("lists a value twice")
+        return values
+
+
+class Dataset(Section):
+    catalog: str = "catalog.csv"
+    language: Language | Literal["auto"] = "auto"
+    columns: dict[Column, str] = {}
+    ctr_unit: Literal["auto", "fraction", "percent"] = "auto"
+
+
+class Rendered(Section):
+    videos: Count = 600
+    seed: int = Field(default=0, ge=0)
+
+
+class Filter(Section):
+    enabled: bool = True
+    min_pv: int = Field(default=100_000, ge=0)
+    min_ctr: Share = 0.05
+
+
+class Split(Section):
+    val: Share = 0.05
+    test: Share = 0.30
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.val + self.test >= 1:
+            raise ValueError("val and test leave nothing to train on")
+        return self
+
+
+class Text(Section):
+    min_count: Count | Literal["auto"] = "auto"
+    max_words: Count | Literal["auto"] = "auto"
+    max_aspects: Count = 32
+    keep_stop_words: bool = True
+
+
+class Vision(Section):
+    backbone: str = "facebook/dinov2-small"
+    revision: str = "main"
+    frames: int = Field(default=30, ge=1, le=256)
+    size: int = Field(default=224, ge=32, le=1024)
+
+
+class Parts(Section):
+    method: Literal["discovered", "none"] = "discovered"
+    count: int = Field(default=8, ge=1, le=64)
+    temperature: Positive = 0.1
+
+
+class Features(Section):
+    max_failed: float = Field(default=0.05, ge=0, le=1)
+
+
+class Model(Section):
+    width: Count = 256
+    dropout: Share = 0.3
+
+
+class Variant(BaseModel):
+    """One entry under `models`. Keys other than `base` go to the model's class."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+    base: str | None = None
+
+
+class Train(Section):
+    epochs: Count = 30
+    patience: Count = 5
+    batch_size: Count = 32
+    lr: Positive = 0.002
+    weight_decay: Share = 0.05
+    label_smoothing: Share = 0.1
+    feature_dropout: Share = 0.2
+    precision: Literal["auto", "bf16", "float32"] = "auto"
+    workers: Count = 1
+
+
+class Search(Section):
+    beams: int = Field(default=5, ge=1, le=64)
+    length_penalty: float = Field(default=1.0, ge=0, le=4)
+
+
+class Cluster(Section):
+    gpu_per_cell: float = Field(default=0.25, gt=0, le=1)
+
+
+class Settings(Section):
+    matrix: Matrix
+    datasets: dict[Name, Dataset]
+    rendered: dict[Name, Rendered] = {}
+    filter: Filter = Filter()
+    split: Split = Split()
+    text: Text = Text()
+    vision: Vision = Vision()
+    parts: Parts = Parts()
+    features: Features = Features()
+    model: Model = Model()
+    models: dict[Name, Variant] = {"poet": Variant()}
+    train: Train = Train()
+    search: Search = Search()
+    cluster: Cluster = Cluster()
+
+    @model_validator(mode="after")
+    def _matrix_is_defined(self) -> Self:
+        for section in ("datasets", "models"):
+            for name in getattr(self.matrix, section):
+                if name not in getattr(self, section):
+                    raise ValueError(f"matrix.{section}: {name!r} has no entry under `{section}`")
+        return self
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        return Settings.model_validate(YAML(typ="safe").load(path))
+    except YAMLError as error:
+        raise PoetError(f"{path.name} is not valid YAML: {error}") from None
+    except ValidationError as error:
+        raise PoetError(f"{path.name}: {describe(error)}") from None
+
+
+def describe(error: ValidationError, prefix: str = "") -> str:
+    """Each fault behind its dotted key."""
+    lines = []
+    for fault in error.errors():
+        # For a union, pydantic adds the member that failed, such as `literal['auto']`, to the key.
+        keys = [str(key) for key in (prefix, *fault["loc"]) if key != ""]
+        key = ".".join(key for key in keys if "[" not in key and key != "constrained-int")
+        unknown = fault["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+        message = "no such setting" if unknown else fault["msg"].removeprefix("Value error, ")
+        lines.append(f"{key}: {message}" if key else message)
+    return "; ".join(lines)

@@ -1,0 +1,1 @@
+"""One file per DVC stage: load, call the core, save, log."""

@@ -1,0 +1,27 @@
+"""Read a catalogue, filter it by traffic and split it."""
+
+from dataclasses import asdict
+
+from poet.catalog.curation import curate, require_every_split
+from poet.catalog.items import save_items
+from poet.catalog.media import SYNTHETIC_MARK
+from poet.files import write_json, write_json_lines
+from poet.text.tokens import detect_language
+from poet.workspace.layout import Workspace
+from poet.workspace.records import About
+
+
+def run(workspace: Workspace, dataset: str) -> None:
+    settings, data = workspace.settings, workspace.data(dataset)
+    source = settings.datasets[dataset]
+    curated = curate(data.raw, source, settings.filter, settings.split)
+    write_json_lines(data.dropped, map(asdict, curated.dropped))
+    write_json(data.funnel, curated.funnel())
+    print(f"{dataset}: {curated.summary()}")
+    if curated.dropped:
+        print(f"{dataset}: every dropped row is in {data.dropped.relative_to(workspace.root)}")
+    require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")
+    save_items(data.items, curated.items)
+    descriptions = (text for item in curated.items for text in item.descriptions)
+    language = detect_language(descriptions) if source.language == "auto" else source.language
+    About(language, synthetic=(data.raw / SYNTHETIC_MARK).exists()).save(data.about)

@@ -1,0 +1,50 @@
+"""Caption and score one cell's validation and test rows."""
+
+import time
+
+import numpy as np
+
+from poet.captioner import Captioner
+from poet.catalog.items import Item, load_items
+from poet.evaluation.metrics import ranking_metric, score, tokenized
+from poet.features.store import FeatureStore
+from poet.files import digest, write_json, write_json_lines
+from poet.workspace.layout import Cell, Workspace
+from poet.workspace.records import Evaluation, Training
+
+
+def run(workspace: Workspace, cell: Cell) -> None:
+    data, outputs = workspace.data(cell.dataset), workspace.outputs(cell)
+    items, store, captioner = load_items(data.items), FeatureStore(data.features), Captioner(outputs.model)
+    captioner.search, language = workspace.settings.search, captioner.codec.language
+    val, test = store.split(items, "val"), store.split(items, "test")
+
+    def captions_for(rows: list[Item]) -> list[str]:
+        return captioner.write([store[item.id] for item in rows], [item.aspects for item in rows])
+
+    val_corpus = tokenized(captions_for(val), [item.descriptions for item in val], language)
+    start = time.perf_counter()
+    captions = captions_for(test)
+    rate = len(test) / (time.perf_counter() - start)
+    scores = score(tokenized(captions, [item.descriptions for item in test], language))
+
+    evaluation = Evaluation(
+        identity=Training.load(outputs.training).identity,
+        search=captioner.search.model_dump(),
+        validation_rows=digest(language, [(item.id, item.digests, item.aspects, item.descriptions) for item in val]),
+        selection_metric=ranking_metric(len(val)),
+        val=score(val_corpus, with_meteor=False).values,
+        test=scores.values,
+        not_computed=scores.not_computed,
+        captions_per_second=rate,
+    )
+    rows = (
+        {"id": item.id, "caption": caption, "references": item.descriptions, "aspects": list(map(str, item.aspects))}
+        for item, caption in zip(test, captions, strict=True)
+    )
+    write_json_lines(outputs.captions, rows)
+    np.savez(outputs.counts, allow_pickle=False, **scores.counts)
+    label = {"data": "synthetic"} if captioner.card.synthetic else {}
+    write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
+    evaluation.save(outputs.evaluation)
+    print(f"{cell}: {len(test):,} {'synthetic ' * captioner.card.synthetic}test items", *scores.lines(), sep="\n  ")

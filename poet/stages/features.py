@@ -1,0 +1,49 @@
+"""Extract what the cache lacks on Ray workers, and build the data set's feature store from the cache."""
+
+from poet.catalog.curation import require_every_split
+from poet.catalog.items import load_items
+from poet.errors import PoetError
+from poet.features.cache import FeatureCache
+from poet.features.store import Layout, write_store
+from poet.files import digest, write_json_lines
+from poet.vision.spec import ExtractorSpec
+from poet.workspace.layout import Workspace
+
+
+def run(workspace: Workspace, dataset: str) -> None:
+    data = workspace.data(dataset)
+    items, spec = load_items(data.items), ExtractorSpec.load(data.extractor)
+    cache = FeatureCache(workspace.feature_cache / spec.identity)
+    keys = {item.id: digest(item.digests) for item in items}
+    failed = {item.id: f"{item.media[item.digests.index('')]}: no such file" for item in items if "" in item.digests}
+    limit = workspace.settings.features.max_failed
+
+    def report_failures() -> None:
+        write_json_lines(data.failed, ({"id": name, "reason": reason} for name, reason in sorted(failed.items())))
+        if len(failed) > limit * len(items):
+            raise PoetError(
+                f"{len(failed):,} of {len(items):,} items cannot be read, which is more than features.max_failed "
+                f"({limit:g}); for example {min(failed.values())}. All are in {data.failed.relative_to(workspace.root)}"
+            )
+
+    report_failures()  # before hours go into the rest
+    todo = {
+        keys[item.id]: [data.raw / name for name in item.media]
+        for item in items
+        if item.id not in failed and keys[item.id] not in cache
+    }
+    unreadable: dict[str, str] = {}
+    if todo:
+        from poet.cluster.extraction import extract_into_cache
+
+        unreadable = extract_into_cache(todo, data.extractor, cache)
+    failed |= {name: unreadable[key] for name, key in keys.items() if key in unreadable}
+    report_failures()
+    usable = [item for item in items if item.id not in failed]
+    require_every_split(usable, "none of its media can be read")
+    layout = Layout(spec.dim, spec.parts, spec.part_dim)
+    write_store(data.features, layout, [item.id for item in usable], lambda name: cache[keys[name]])
+    reused = sum(keys[item.id] not in todo for item in usable)
+    print(f"{dataset}: extracted {len(todo) - len(unreadable):,}, reused {reused:,}, set aside {len(failed):,}")
+    if failed:
+        print(f"{dataset}: the reasons are in {data.failed.relative_to(workspace.root)}")

@@ -1,0 +1,31 @@
+"""Build the vocabularies from the training split, and say how much of each split they cover."""
+
+from poet.catalog.items import SPLITS, load_items
+from poet.files import write_json
+from poet.text.codec import Codec, caption_tokens
+from poet.text.special import UNKNOWN
+from poet.workspace.layout import Workspace
+from poet.workspace.records import About
+
+
+def run(workspace: Workspace, dataset: str) -> None:
+    data = workspace.data(dataset)
+    items, language = load_items(data.items), About.load(data.about).language
+    train = [item for item in items if item.split == "train"]
+    descriptions = [text for item in train for text in item.descriptions]
+    codec = Codec.fit(descriptions, [item.aspects for item in train], language, workspace.settings.text)
+    codec.save(data.codec)
+
+    known, seen, coverage = {word.lower() for word in codec.words if word != UNKNOWN}, set(), {}
+    for split in SPLITS:
+        texts = (text for item in items if item.split == split for text in item.descriptions)
+        tokens = [token.lower() for text in texts for token in caption_tokens(text, language, codec.keep_stop_words)]
+        coverage[split] = sum(token in known for token in tokens) / max(1, len(tokens))
+        seen.update(tokens)
+    sentences = sum(len(item.descriptions) for item in items)
+    write_json(data.text_stats, {"sentences": sentences, "distinct_tokens": len(seen), "coverage": coverage})
+    print(
+        f"{dataset}: {len(codec.words):,} words cover {coverage['train']:.1%} of training tokens and "
+        f"{coverage['val']:.1%} of validation tokens; {len(codec.aspects) - 1:,} aspects; "
+        f"captions of up to {codec.max_words} tokens"
+    )

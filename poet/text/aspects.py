@@ -1,0 +1,66 @@
+"""A product's aspects, however a catalogue or a caller writes them."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from poet.errors import PoetError
+
+
+class Aspect(NamedTuple):
+    key: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.key}:{self.value}" if self.key else self.value
+
+    @property
+    def name(self) -> str:
+        """The same for every letter case and character width."""
+        return fold(str(self))
+
+
+def fold(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def parse_aspects(written: Any) -> list[Aspect]:
+    """From a list, a mapping, either as JSON, `key:value|key:value` or `key#value*key#value`."""
+    if isinstance(written, str):
+        written = _split(written.strip())
+    if isinstance(written, Mapping):
+        written = list(written.items())
+    if written is None:
+        return []
+    if not isinstance(written, list | tuple):
+        written = [written]
+    aspects = [aspect for entry in written for aspect in _entry(entry) if aspect.value]
+    return list({aspect.name: aspect for aspect in aspects}.values())
+
+
+def _split(text: str) -> Any:
+    if re.match(r'[\[{]\s*["\[\]{}]', text):
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            raise PoetError(f"the aspects look like JSON but are not: {error}") from None
+    if re.match(r"[^:：|｜#]+#", text):
+        return [entry.split("#", 1) if "#" in entry else entry for entry in text.split("*")]
+    # A semicolon separates only where another key follows; otherwise it is part of the value.
+    return re.split(r"[|｜\r\n]|[;；](?=[^;；|｜:：]+[:：])", text)
+
+
+def _entry(entry: Any) -> list[Aspect]:
+    if isinstance(entry, Mapping):
+        return parse_aspects([(entry["key"], entry["value"])] if set(entry) == {"key", "value"} else entry)
+    if isinstance(entry, list | tuple):
+        if len(entry) != 2:
+            raise PoetError(f"an aspect is a key and a value, not {list(entry)}")
+        key, values = entry
+    else:
+        *keys, values = re.split("[:：]", "" if entry is None else str(entry), maxsplit=1)
+        key = "".join(keys)
+    values = values if isinstance(values, list | tuple) else [values]
+    return [Aspect(str(key).strip(), str(value).strip()) for value in values if value is not None]

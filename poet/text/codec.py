@@ -1,0 +1,135 @@
+"""The vocabularies and text settings that turn descriptions and aspects into ids, and ids into text."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from poet.errors import PoetError
+from poet.files import checked, read_json, write_json
+from poet.settings import Language, Text
+from poet.text.aspects import Aspect, fold
+from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK, UNKNOWN
+from poet.text.tokens import SENTENCE_ENDS, detokenize, is_word, stop_words, tokenize, whole_sentences
+
+FORMAT = 1
+MAX_ASPECT_WORDS = 128
+
+
+class EncodedAspects(NamedTuple):
+    ids: list[int]
+    words: list[int]
+    word_keys: list[int]
+    new_words: list[str]  # outside the vocabulary; for this item their ids follow its last
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Position is id. Words are looked up in lower case and written in their commonest spelling."""
+
+    language: Language
+    max_words: int
+    max_aspects: int
+    keep_stop_words: bool
+    words: list[str]
+    aspects: list[str]
+    aspect_keys: list[str]
+
+    @classmethod
+    def fit(
+        cls, descriptions: Sequence[str], aspects: Sequence[Sequence[Aspect]], language: Language, text: Text
+    ) -> Self:
+        captions = [caption_tokens(line, language, text.keep_stop_words) for line in descriptions]
+        lengths = sorted(map(len, captions))
+        percentile_99 = lengths[math.ceil(0.99 * len(lengths)) - 1]
+        # 1 for a few hundred descriptions, 3 for 3,000, 10 for 30,000.
+        min_count = max(1, round(len(captions) ** 0.5 / 18)) if text.min_count == "auto" else text.min_count
+        spelling = _commonest_spellings(captions)
+        words = _frequent((t.lower() for tokens in captions for t in tokens if t != UNKNOWN), min_count)
+        if not words:
+            raise PoetError(f"no word of the training split occurs {min_count} times; lower text.min_count")
+        return cls(
+            language=language,
+            max_words=percentile_99 if text.max_words == "auto" else text.max_words,
+            max_aspects=text.max_aspects,
+            keep_stop_words=text.keep_stop_words,
+            words=[*SPECIAL_WORDS, *(spelling.get(word, word) for word in words)],
+            aspects=["", *_frequent((a.name for item in aspects for a in item), min_count)],
+            aspect_keys=["", *_frequent((fold(a.key) for item in aspects for a in item if a.key), min_count)],
+        )
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**checked(read_json(path), FORMAT, path))
+
+    @cached_property
+    def _word_ids(self) -> dict[str, int]:
+        return {word.lower(): i for i, word in enumerate(self.words) if i >= UNK}
+
+    @cached_property
+    def _aspect_ids(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.aspects)}
+
+    @cached_property
+    def _key_ids(self) -> dict[str, int]:
+        return {key: i for i, key in enumerate(self.aspect_keys)}
+
+    def known(self, aspects: Sequence[Aspect]) -> list[Aspect]:
+        """The aspects that have a learned vector, up to the limit."""
+        return [aspect for aspect in aspects if aspect.name in self._aspect_ids][: self.max_aspects]
+
+    def encode_aspects(self, aspects: Sequence[Aspect]) -> EncodedAspects:
+        pairs = [
+            (token, self._key_ids.get(fold(aspect.key), PAD))
+            for aspect in aspects[: self.max_aspects]
+            for token in tokenize(aspect.value, self.language)
+            if is_word(token) and token != UNKNOWN
+        ][:MAX_ASPECT_WORDS]
+        tokens = [token for token, _ in pairs]
+        new_words = list({t.lower(): t for t in tokens if t.lower() not in self._word_ids}.values())
+        ids = [self._aspect_ids[aspect.name] for aspect in self.known(aspects)]
+        return EncodedAspects(ids, self._ids(tokens, new_words), [key for _, key in pairs], new_words)
+
+    def encode(self, description: str, new_words: Sequence[str] = ()) -> list[int]:
+        """Ids between SOS and EOS."""
+        tokens = caption_tokens(description, self.language, self.keep_stop_words)
+        return [SOS, *self._ids(whole_sentences(tokens, self.max_words), new_words), EOS]
+
+    def decode(self, ids: Iterable[int], new_words: Sequence[str] = ()) -> str:
+        size = len(self.words)
+        tokens = [self.words[i] if i < size else new_words[i - size] for i in ids if i > UNK]
+        if len(tokens) >= self.max_words and self.keep_stop_words and tokens[-1] not in SENTENCE_ENDS:
+            tokens = whole_sentences([*tokens, ""], len(tokens))  # the limit cut it off mid-phrase
+        if not self.keep_stop_words:
+            return " ".join(tokens)  # no longer sentences, so the word boundaries are kept
+        return detokenize(tokens, self.language)
+
+    def _ids(self, tokens: Iterable[str], new_words: Sequence[str]) -> list[int]:
+        extra = {word.lower(): i for i, word in enumerate(new_words, len(self.words))}
+        return [self._word_ids.get(token.lower()) or extra.get(token.lower(), UNK) for token in tokens]
+
+
+def caption_tokens(description: str, language: Language, keep_stop_words: bool) -> list[str]:
+    tokens = tokenize(description, language)
+    return tokens if keep_stop_words else [t for t in tokens if is_word(t) and t.lower() not in stop_words()]
+
+
+def _frequent(names: Iterable[str], min_count: int) -> list[str]:
+    counts = Counter(names)
+    return sorted((name for name in counts if counts[name] >= min_count), key=lambda n: (-counts[n], n))
+
+
+def _commonest_spellings(captions: Iterable[list[str]]) -> dict[str, str]:
+    """By lower-case word. A capital that only opens a sentence says nothing about spelling."""
+    counts: Counter[str] = Counter()
+    for tokens in captions:
+        for previous, token in zip([".", *tokens], tokens, strict=False):
+            opens = previous in SENTENCE_ENDS and len(token) > 1 and token.istitle()
+            counts[token.lower() if opens else token] += 1
+    return {token.lower(): token for token in sorted(counts, key=lambda t: (counts[t], t))}

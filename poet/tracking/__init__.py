@@ -1,0 +1,1 @@
+"""All MLflow code."""

@@ -1,0 +1,18 @@
+"""Which MLflow a workspace logs to. Finding out does not import MLflow."""
+
+import os
+from pathlib import Path
+
+from poet.workspace.layout import Workspace
+
+
+def local_store(workspace: Workspace) -> Path:
+    return workspace.private / "mlflow"
+
+
+def local_uri(workspace: Workspace) -> str:
+    return f"sqlite:///{local_store(workspace) / 'mlflow.db'}"
+
+
+def tracking_uri(workspace: Workspace) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or local_uri(workspace)

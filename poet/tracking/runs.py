@@ -1,0 +1,114 @@
+"""A cell's MLflow run. It is found by a hash, so a resumed or repeated stage continues the same run."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
+
+from poet.files import digest, file_digest, read_json, read_json_lines
+from poet.tracking.store import connect, experiment_id
+from poet.workspace.layout import Cell, Workspace
+from poet.workspace.provenance import data_hashes, git_tags
+from poet.workspace.records import About, FinishedCell
+
+CAPTIONS_IN_TABLE = 1000
+
+
+class CellRun:
+    def __init__(self, workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any]) -> None:
+        self.client, search = connect(workspace), workspace.settings.search.model_dump()
+        synthetic = About.load(workspace.data(cell.dataset).about).synthetic
+        experiment = experiment_id(self.client, workspace, cell.dataset, synthetic)
+        # One run is one training scored in one way: a new beam width gets a run of its own.
+        key = digest(identity, search, file_digest(workspace.fingerprint("evaluate")))
+        if found := self.client.search_runs([experiment], f"tags.`poet.key` = '{key}'", max_results=1):
+            self.id, self.tags = found[0].info.run_id, found[0].data.tags
+            return
+        self.tags = git_tags(workspace.root) | {name: str(value) for name, value in vars(cell).items()}
+        self.tags |= {"poet.key": key, "poet.cell": identity, "synthetic": str(synthetic).lower()}
+        name = f"{cell.model} seed {cell.seed}" + " (synthetic)" * synthetic
+        self.id = self.client.create_run(experiment, tags=self.tags, run_name=name).info.run_id
+        params = {**params, **{f"search.{name}": value for name, value in search.items()}}
+        self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in params.items()])
+
+    def log(self, by_step: Mapping[int, Mapping[str, float]]) -> None:
+        now = int(1000 * time.time())
+        metrics = [Metric(name, value, now, step) for step, row in by_step.items() for name, value in row.items()]
+        self.client.log_batch(self.id, metrics)
+
+    def tag(self, tags: Mapping[str, str]) -> None:
+        self.client.log_batch(self.id, tags=[RunTag(name, value) for name, value in tags.items()])
+
+    def epochs_logged(self) -> set[int]:
+        return {point.step for point in self.client.get_metric_history(self.id, "val/loss")}
+
+
+@contextmanager
+def live_run(
+    workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any]
+) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
+    """Gives a function that logs an epoch."""
+    run = CellRun(workspace, cell, identity, params)
+    logged, status = run.epochs_logged(), "FAILED"
+    run.client.update_run(run.id, "RUNNING")
+
+    def log_epoch(epoch: int, metrics: Mapping[str, float]) -> None:
+        if epoch not in logged:
+            run.log({epoch: metrics})
+            logged.add(epoch)
+
+    try:
+        yield log_epoch
+        status = "FINISHED"
+    except (KeyboardInterrupt, SystemExit):
+        status = "KILLED"
+        raise
+    finally:
+        run.client.set_terminated(run.id, status)
+
+
+def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell]) -> dict[Cell, str]:
+    """Log whatever each cell's run lacks, making the run if need be. Gives their ids."""
+    hashes, run_ids = data_hashes(workspace.root, dataset), {}
+    results = {Cell(row["dataset"], row["model"], row["seed"]): row for row in read_json(workspace.results)}
+    for done in cells:
+        run = CellRun(workspace, done.cell, done.training.identity, done.training.params)
+        run_ids[done.cell], result = run.id, results[done.cell]
+        if run.tags.get("poet.published") != (state := digest(result["metrics"])):
+            _log_outputs(run, workspace, done, result, hashes)
+            run.tag({"poet.published": state})
+    return run_ids
+
+
+def _log_outputs(
+    run: CellRun, workspace: Workspace, done: FinishedCell, result: dict[str, Any], hashes: dict[str, str]
+) -> None:
+    training, evaluation, outputs = done.training, done.evaluation, workspace.outputs(done.cell)
+    logged = run.epochs_logged()
+    run.log({epoch: metrics for epoch, metrics in enumerate(training.history, 1) if epoch not in logged})
+    cost = {
+        "cost/parameters": training.parameters,
+        "cost/train_seconds": sum(epoch["seconds"] for epoch in training.history),
+        "cost/captions_per_second": evaluation.captions_per_second,
+    }
+    scores = {f"test/{name}": value for name, value in result["metrics"].items()}
+    scores |= {f"val_beam/{name}": value for name, value in evaluation.val.items()}
+    run.log({training.best_epoch: scores | cost | {"best_epoch": training.best_epoch}})
+    run.tag({f"dvc.{kind}": value for kind, value in hashes.items()} | {"selected_on": training.selected_on})
+    run.tag({f"not_computed.{name}": reason for name, reason in result["not_computed"].items()})
+    source = json.dumps({"uri": f"data/raw/{done.cell.dataset}"})
+    run.client.log_inputs(run.id, [DatasetInput(Dataset(done.cell.dataset, hashes["raw"], "local", source))])
+    rows = [
+        [row["id"], row["caption"], " | ".join(row["references"]), " | ".join(row["aspects"])]
+        for row in read_json_lines(outputs.captions)
+    ]
+    # The format of log_table, which itself would append the rows again on a retry.
+    table = {"columns": ["id", "caption", "references", "aspects"], "data": rows[:CAPTIONS_IN_TABLE]}
+    run.client.log_text(run.id, json.dumps(table, ensure_ascii=False), "captions.json")
+    run.tag({"mlflow.loggedArtifacts": json.dumps([{"path": "captions.json", "type": "table"}])})
+    run.client.log_artifacts(run.id, str(outputs.model), "model")
+    if run.client.get_run(run.id).info.status != "FINISHED":
+        run.client.set_terminated(run.id)

@@ -1,0 +1,43 @@
+"""Opening the tracking store, and a data set's experiment in it."""
+
+import logging
+import os
+
+import mlflow
+from filelock import FileLock
+from mlflow import MlflowClient
+
+from poet.errors import PoetError
+from poet.tracking.location import local_store, local_uri, tracking_uri
+from poet.workspace.layout import Workspace
+
+logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+
+def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
+    if workspace is not None and tracking_uri(workspace) == local_uri(workspace):
+        if not create and not local_store(workspace).exists():
+            raise PoetError("nothing has been trained in this workspace yet; run `dvc repro`")
+        mlflow.set_tracking_uri(local_uri(workspace))
+        with _lock(workspace):  # processes that open a new database together break its migration
+            return MlflowClient()
+    if "MLFLOW_TRACKING_URI" not in os.environ:
+        raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
+    return MlflowClient()
+
+
+def _lock(workspace: Workspace) -> FileLock:
+    local_store(workspace).mkdir(parents=True, exist_ok=True)
+    return FileLock(local_store(workspace) / "lock")
+
+
+def experiment_id(client: MlflowClient, workspace: Workspace, dataset: str, synthetic: bool) -> str:
+    name = f"{dataset} (synthetic)" if synthetic else dataset
+    with _lock(workspace):
+        if (experiment := client.get_experiment_by_name(name)) is None:
+            is_local = tracking_uri(workspace) == local_uri(workspace)
+            artifacts = (local_store(workspace) / "artifacts" / dataset).as_uri() if is_local else None
+            return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id

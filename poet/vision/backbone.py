@@ -1,0 +1,52 @@
+"""A frozen, pretrained image model that turns a picture into one vector and a grid of patch vectors."""
+
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from poet.errors import PoetError
+from poet.files import read_json
+from poet.hardware import autocast
+from poet.vision.video import Picture
+
+
+class Backbone:
+    """Vision transformers (DINOv2, ViT, CLIP, SigLIP) and convolutional nets, in the hub's layout."""
+
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        from transformers import AutoModel, logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        try:
+            model, report = AutoModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+            preprocessor = read_json(folder / "preprocessor_config.json")
+        except (OSError, ValueError) as error:
+            raise PoetError(f"vision.backbone: {folder} is not a pretrained image model: {error}") from None
+        if untrained := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
+            raise PoetError(f"vision.backbone: {folder} has no weights for {untrained[0]}")
+        self.model = getattr(model, "vision_model", model).to(device).eval().requires_grad_(False)
+        self.device = device
+        self.patch: int = getattr(self.model.config, "patch_size", 32)
+        self.mean, self.std = (
+            255 * torch.tensor(preprocessor[key], device=device)[:, None, None] for key in ("image_mean", "image_std")
+        )
+        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    @torch.no_grad()
+    def __call__(self, pictures: Sequence[Picture]) -> tuple[Tensor, Tensor]:
+        """For pictures of one shape: whole-picture vectors [N, D] and patches [N, rows, columns, D]."""
+        pixels = (torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2) - self.mean) / self.std
+        with autocast(self.device):
+            hidden = self.model(pixel_values=pixels, **self.options).last_hidden_state.float()
+        if hidden.dim() == 4:
+            return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
+        rows, columns = pixels.size(2) // self.patch, pixels.size(3) // self.patch
+        has_class_token = hidden.size(1) > rows * columns
+        patches = hidden[:, -rows * columns :].unflatten(1, (rows, columns))
+        return hidden[:, 0] if has_class_token else hidden.mean(1), patches

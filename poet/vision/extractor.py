@@ -1,0 +1,110 @@
+"""Media files in; for each frame, one row of its frame vector and part vectors out."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from poet.errors import MediaError, PoetError
+from poet.files import file_digest
+from poet.settings import Parts, Vision
+from poet.vision.backbone import Backbone
+from poet.vision.frames import sample_frames
+from poet.vision.hub import backbone_digest, backbone_files, find_backbone
+from poet.vision.parts import discover_parts, part_maps
+from poet.vision.spec import BACKBONE_FOLDER, PARTS_FILE, ExtractorSpec
+from poet.vision.video import Picture
+
+# A CPU is fastest while a batch's activations stay in its cache; a GPU needs many to be busy.
+PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}
+
+
+class Extractor:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.spec = ExtractorSpec.load(folder)
+        self.backbone = Backbone(locate_backbone(folder), device)
+        self.weights = load_file(folder / PARTS_FILE, str(device))
+
+    def read(self, paths: Sequence[Path], frames: int | None = None) -> list[Picture]:
+        return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch)
+
+    def encode(self, clips: Sequence[Sequence[Picture]]) -> list[NDArray[np.float16]]:
+        pictures, spec = [picture for clip in clips for picture in clip], self.spec
+        rows = np.empty((len(pictures), spec.dim + spec.parts * spec.part_dim), np.float16)
+        for indices, whole, patches in encoded_batches(self.backbone, pictures):
+            rows[indices] = torch.cat([whole, self._parts(patches).flatten(1)], 1).half().cpu().numpy()
+        return np.split(rows, np.cumsum([len(clip) for clip in clips]))[:-1]
+
+    def _parts(self, patches: Tensor) -> Tensor:
+        if self.spec.method == "none":
+            return patches.new_empty(len(patches), 0)
+        return part_maps(patches, self.weights["centres"], self.spec.temperature) @ patches.flatten(1, 2)
+
+
+def encoded_batches(backbone: Backbone, pictures: Sequence[Picture]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
+    """The backbone's outputs for pictures of any shapes, each batch with the indices that it covers."""
+    by_shape = defaultdict(list)
+    for index, picture in enumerate(pictures):
+        by_shape[picture.shape].append(index)
+    for (height, width, _), indices in by_shape.items():
+        size = max(1, PIXELS_PER_BATCH[backbone.device.type] // (height * width))
+        for batch in (indices[start : start + size] for start in range(0, len(indices), size)):
+            yield batch, *backbone([pictures[i] for i in batch])
+
+
+def fit_extractor(
+    media: Sequence[Sequence[Path]], vision: Vision, parts: Parts, folder: Path, device: torch.device
+) -> None:
+    """Learn the parts from the middle frame of each item, and save an extractor in `folder`."""
+    source = find_backbone(vision.backbone, vision.revision)
+    backbone, pictures = Backbone(source, device), []
+    for paths in media:
+        with suppress(MediaError):  # extraction reports it
+            pictures += sample_frames(paths, 1, vision.size, backbone.patch)
+    if not pictures:
+        raise PoetError("none of the media listed for learning parts can be read; see `poet check`, `poet refit-parts`")
+    dim, weights = backbone(pictures[:1])[0].size(1), {}
+    if parts.method == "discovered":
+        weights["centres"] = discover_parts((p for *_, p in encoded_batches(backbone, pictures)), parts.count)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights, folder / PARTS_FILE)
+    is_folder = Path(vision.backbone).is_dir()
+    ExtractorSpec(
+        backbone=str(source) if is_folder else vision.backbone,
+        revision="" if is_folder else source.name,
+        backbone_digest=backbone_digest(source),
+        dim=dim,
+        frames=vision.frames,
+        size=vision.size,
+        method=parts.method,
+        parts=0 if parts.method == "none" else parts.count,
+        part_dim=dim,
+        temperature=parts.temperature,
+        parts_digest=file_digest(folder / PARTS_FILE),
+    ).save(folder)
+
+
+def locate_backbone(folder: Path) -> Path:
+    """The copy that the extractor carries, or else the very weights that it names."""
+    if (folder / BACKBONE_FOLDER).is_dir():
+        return folder / BACKBONE_FOLDER
+    spec = ExtractorSpec.load(folder)
+    source = find_backbone(spec.backbone, spec.revision)
+    if backbone_digest(source) != spec.backbone_digest:
+        raise PoetError(f"the backbone {spec.backbone} has changed since this extractor was made")
+    return source
+
+
+def bundle_backbone(folder: Path) -> None:
+    """Make the extractor in `folder` need neither the hub nor another folder."""
+    files = backbone_files(locate_backbone(folder))
+    (folder / BACKBONE_FOLDER).mkdir()
+    for file in files:
+        shutil.copyfile(file, folder / BACKBONE_FOLDER / file.name)

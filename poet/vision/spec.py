@@ -1,0 +1,39 @@
+"""All that decides a video's features, apart from the video."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from poet.files import checked, digest, read_json, write_json
+
+FORMAT = 1
+# Raise it when the same media would give other features: the feature cache is keyed by it.
+EXTRACTOR_VERSION = 1
+SPEC_FILE, PARTS_FILE, BACKBONE_FOLDER = "extractor.json", "parts.safetensors", "backbone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractorSpec:
+    backbone: str
+    revision: str
+    backbone_digest: str
+    dim: int
+    frames: int
+    size: int
+    method: str
+    parts: int
+    part_dim: int
+    temperature: float
+    parts_digest: str
+
+    @property
+    def identity(self) -> str:
+        """By content: where the backbone came from does not matter."""
+        return digest(EXTRACTOR_VERSION, asdict(self) | {"backbone": "", "revision": ""})
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / SPEC_FILE, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**checked(read_json(folder / SPEC_FILE), FORMAT, folder))

@@ -1,0 +1,141 @@
+"""A new workspace: git, DVC, the pipeline, its settings and the raw data."""
+
+import io
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+
+from poet.catalog.curation import split_up
+from poet.catalog.items import Item
+from poet.catalog.rows import gather_items
+from poet.catalog.table import read_table
+from poet.catalog.traffic import TrafficFilter, has_traffic
+from poet.errors import PoetError
+from poet.settings import Dataset, Filter, Settings, Split, describe
+from poet.text.tokens import detect_language
+from poet.workspace.importing import import_catalog
+from poet.workspace.layout import Workspace
+
+TEMPLATES = files("poet.workspace") / "templates"
+# The sample's template makes these small; a real catalogue gets the schema's defaults.
+SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
+
+
+@dataclass
+class Plan:
+    """A workspace before anything is written, so that bad input leaves nothing behind."""
+
+    params: Any = field(default_factory=lambda: YAML().load((TEMPLATES / "params.yaml").read_text("utf-8")))
+    imports: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each fills a raw folder
+    notes: list[str] = field(default_factory=list)
+
+    def update(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
+        for section, values in changes.items():
+            for key, value in values.items():
+                self.params[section][key] = value
+
+    def add_dataset(self, name: str, entry: dict[str, Any], fill: Callable[[Path], None]) -> None:
+        if name in self.imports:
+            raise PoetError(f"two data sets are named {name}")
+        if not self.imports:
+            defaults = {section: Settings.model_fields[section].default for section in SIZED_FOR_THE_SAMPLE}
+            self.update({section: values.model_dump() for section, values in defaults.items()})
+            for sample_only in (self.params["matrix"]["datasets"], self.params["datasets"], self.params["rendered"]):
+                sample_only.clear()
+            self.params["rendered"] = {}
+        self.params["matrix"]["datasets"].append(name)
+        self.params["datasets"][name] = entry
+        self.imports[name] = fill
+
+    def add_catalog(self, catalog: Path, dataset: Dataset, name: str | None) -> None:
+        table = read_table(catalog, dataset.columns)
+        if not has_traffic(table):
+            self.params["filter"]["enabled"] = False
+            self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")
+        traffic = TrafficFilter.for_table(table, Filter(**self.params["filter"]), dataset.ctr_unit)
+        items, dropped = gather_items(table, traffic, need_description=True)
+        if not items:
+            example = f"; row {dropped[0].row}: {dropped[0].reason}" if dropped else ""
+            raise PoetError(f"no row of {catalog} would be kept{example}")
+        language = detect_language(text for item in items for text in item.descriptions)
+        entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
+        self.add_dataset(
+            name or _name_for(catalog), entry, lambda raw: import_catalog(catalog, table, raw / catalog.name)
+        )
+        self._ensure_validation_rows(items)
+
+    def _ensure_validation_rows(self, items: list[Item]) -> None:
+        """5% of a few dozen rows can be none."""
+        if len(items) > 1000:
+            return
+        for share in (Split().val, 0.1, 0.15, 0.2, 0.3):
+            if split_up(deepcopy(items), [], Split(val=share)).funnel()["items"]["val"] >= 2:
+                if share != Split().val:
+                    self.params["split"]["val"] = share
+                    self.notes.append(f"The catalogue is small, so split.val is {share} in params.yaml.")
+                return
+
+    def create(self, root: Path) -> Workspace:
+        workspace = Workspace(root.resolve())
+        try:
+            Settings.model_validate(self.params)
+        except ValidationError as error:
+            raise PoetError(describe(error)) from None
+        raw_folders = [workspace.data(name).raw for name in self.imports]
+        for taken in (root / "params.yaml", root / "dvc.yaml", root / ".dvc", *raw_folders):
+            if taken.exists():
+                raise PoetError(f"{taken} exists already; name a new folder: poet init DIR")
+        for fill, raw in zip(self.imports.values(), raw_folders, strict=True):
+            raw.mkdir(parents=True)
+            fill(raw)
+        self._write_files(workspace)
+        return workspace
+
+    def _write_files(self, workspace: Workspace) -> None:
+        root, is_new_repository = workspace.root, not (workspace.root / ".git").exists()
+        root.mkdir(parents=True, exist_ok=True)
+        if is_new_repository:
+            _run(root, "git", "init", "--quiet")
+        run_dvc(root, "init", "--quiet")
+        params = io.StringIO()
+        YAML().dump(self.params, params)
+        (root / "params.yaml").write_text(params.getvalue(), "utf-8")
+        (root / "dvc.yaml").write_bytes((TEMPLATES / "dvc.yaml").read_bytes())
+        (root / ".dvc" / "config").write_bytes((TEMPLATES / "dvc_config.txt").read_bytes())
+        with (root / ".gitignore").open("a") as ignored:
+            ignored.write("\n" * bool(ignored.tell()) + (TEMPLATES / "gitignore.txt").read_text())
+        ours = [".dvc", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"]
+        if self.imports:
+            run_dvc(root, "add", "--quiet", *(f"data/raw/{name}" for name in self.imports))
+            ours += [str(path) for pattern in ("*.dvc", ".gitignore") for path in root.glob(f"data/raw/{pattern}")]
+        _run(root, "git", "add", *ours)
+        if is_new_repository:
+            has_author = (
+                subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=root, capture_output=True).returncode == 0
+            )
+            author = [] if has_author else ["-c", "user.name=poet init", "-c", "user.email=poet@localhost"]
+            _run(root, "git", *author, "commit", "--quiet", "--message", "Create a Poet workspace")
+
+
+def _name_for(catalog: Path) -> str:
+    stem = catalog.resolve().parent.name if catalog.stem.lower() in ("catalog", "catalogue") else catalog.stem
+    return re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-") or "shop"
+
+
+def run_dvc(root: Path, *arguments: str) -> None:
+    _run(root, sys.executable, "-m", "dvc", *arguments)
+
+
+def _run(root: Path, *command: str) -> None:
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
+    if done.returncode:
+        raise PoetError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")

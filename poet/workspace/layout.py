@@ -1,0 +1,101 @@
+"""Where everything lies in a workspace. dvc.yaml names the same paths."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Self
+
+from poet.errors import PoetError
+from poet.models.registry import Recipe
+from poet.settings import Settings, load_settings
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One entry of the matrix."""
+
+    dataset: str
+    model: str
+    seed: int
+
+    def __str__(self) -> str:
+        return f"{self.dataset}/{self.model}/{self.seed}"
+
+    def stage(self, name: str) -> str:
+        """As DVC names it."""
+        return f"{name}@{self.dataset}-{self.model}-{self.seed}"
+
+
+class DatasetPaths:
+    def __init__(self, data: Path, name: str) -> None:
+        self.raw = data / "raw" / name
+        curated, text = data / "curated" / name, data / "text" / name
+        self.items, self.about = curated / "items.jsonl", curated / "about.json"
+        self.dropped, self.funnel = curated / "dropped.jsonl", curated / "funnel.json"
+        self.codec, self.text_stats = text / "codec.json", text / "stats.json"
+        self.part_media = data / "part_media" / f"{name}.json"
+        self.extractor, self.features = data / "extractors" / name, data / "features" / name
+        self.failed = self.features / "failed.jsonl"
+
+
+class CellPaths:
+    def __init__(self, root: Path, cell: Cell) -> None:
+        self.model, scores = root / "models" / str(cell), root / "reports" / "cells" / str(cell)
+        self.training, self.trained_on = self.model / "training.json", self.model / "trained_on.json"
+        self.metrics, self.evaluation = scores / "metrics.json", scores / "test" / "evaluation.json"
+        self.captions, self.counts = scores / "test" / "captions.jsonl", scores / "test" / "counts.npz"
+        self.failure = root / ".poet" / "failures" / f"{cell}.txt"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def find(cls) -> Self | None:
+        """The nearest one at or above the current folder."""
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
+                return cls(folder)
+        return None
+
+    @classmethod
+    def here(cls) -> Self:
+        if (workspace := cls.find()) is None:
+            raise PoetError("this is not a workspace; make one with `poet init DIR`, and run this inside it")
+        return workspace
+
+    @cached_property
+    def settings(self) -> Settings:
+        return load_settings(self.root / "params.yaml")
+
+    @property
+    def private(self) -> Path:
+        """What neither git nor DVC keeps: caches, checkpoints and the local services' data."""
+        return self.root / ".poet"
+
+    @property
+    def feature_cache(self) -> Path:
+        return Path(os.environ.get("POET_FEATURE_CACHE") or self.private / "features").resolve()
+
+    @property
+    def results(self) -> Path:
+        return self.root / "reports" / "results.json"
+
+    def fingerprint(self, name: str) -> Path:
+        return self.private / "fingerprints" / name
+
+    def data(self, dataset: str) -> DatasetPaths:
+        return DatasetPaths(self.root / "data", dataset)
+
+    def outputs(self, cell: Cell) -> CellPaths:
+        return CellPaths(self.root, cell)
+
+    def cells(self) -> list[Cell]:
+        matrix = self.settings.matrix
+        return [Cell(*cell) for cell in product(matrix.datasets, matrix.models, matrix.seeds)]
+
+    def recipe(self, model: str) -> Recipe:
+        return Recipe.from_settings(model, self.settings.models[model], self.root)

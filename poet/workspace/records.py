@@ -1,0 +1,68 @@
+"""What the stages write about a cell. None of it holds a run id, so it is true on any machine."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from poet.files import checked, read_json, write_json
+from poet.settings import Language
+from poet.workspace.layout import Cell, Workspace
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**checked(read_json(path), FORMAT, path))
+
+
+@dataclass(frozen=True)
+class About(Record):
+    language: Language
+    synthetic: bool
+
+
+@dataclass(frozen=True)
+class Training(Record):
+    identity: str  # a hash of the settings, data and code
+    params: dict[str, Any]
+    selected_on: str
+    best_epoch: int
+    history: list[dict[str, float]]
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Evaluation(Record):
+    identity: str  # of the training
+    search: dict[str, Any]
+    validation_rows: str  # a hash; scores compare only where it is the same
+    selection_metric: str
+    val: dict[str, float]
+    test: dict[str, float]
+    not_computed: dict[str, str]
+    captions_per_second: float
+
+
+@dataclass(frozen=True)
+class FinishedCell:
+    cell: Cell
+    training: Training
+    evaluation: Evaluation
+
+
+def finished_cells(workspace: Workspace) -> list[FinishedCell]:
+    """Scores left over from an earlier training do not count."""
+    finished = []
+    for cell in workspace.cells():
+        paths = workspace.outputs(cell)
+        if paths.training.exists() and paths.evaluation.exists():
+            training, evaluation = Training.load(paths.training), Evaluation.load(paths.evaluation)
+            if training.identity == evaluation.identity:
+                finished.append(FinishedCell(cell, training, evaluation))
+    return finished
