@@ -99,8 +99,8 @@ class Variant(BaseModel):
 
 
 class Train(Section):
-    epochs: Count = 30
-    patience: Count = 5
+    epochs: Count = 25
+    patience: Count = 8
     batch_size: Count = 32
     lr: Positive = 0.002
     weight_decay: Share = 0.05

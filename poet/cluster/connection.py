@@ -9,12 +9,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import ray
 
 from poet.cluster import cluster_address
 from poet.errors import PoetError
+
+# Ray Train alone prints several lines an epoch. A worker's failure still arrives, as an exception.
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,12 @@ def _connect(scratch: Path) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     if address := cluster_address():
         try:
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, **_QUIET)
         except ConnectionError as error:
             raise PoetError(f"no Ray cluster answers at RAY_ADDRESS={address}: {error}") from None
     else:
         with patch.dict(os.environ, _private_home(scratch)):
-            ray.init("local", include_dashboard=False, logging_level=logging.ERROR, _temp_dir=str(scratch))
+            ray.init("local", include_dashboard=False, **_QUIET, _temp_dir=str(scratch))
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_terminate)  # under Ray's handler, a cancelled flow ends as Crashed
 
