@@ -47,9 +47,15 @@ def reproduce(workspace: Workspace, stage: str, env: Mapping[str, str] = {}) -> 
         raise PoetError("\n".join([f"{stage} failed:", *tail]))
 
 
+def stop_stages() -> None:
+    """Those that other threads are running, which a cancellation does not reach."""
+    for dvc in list(_running):
+        stop_group(dvc)
+
+
 @contextmanager
 def exclusive_workspace() -> Iterator[Workspace]:
-    """Other flow runs wait their turn. On the way out, stages that other threads still run are stopped."""
+    """Other flow runs wait their turn."""
     if "DVC_STAGE" in os.environ:
         raise PoetError("a flow runs DVC stages, so it cannot be started from one")
     workspace = Workspace.here()
@@ -62,6 +68,4 @@ def exclusive_workspace() -> Iterator[Workspace]:
     try:
         yield workspace
     finally:
-        while _running:
-            stop_group(_running.pop())
         lock.release()

@@ -28,6 +28,11 @@ class RayCluster:
     gpus: float
     nodes: int
 
+    def room_for(self, workers: int, gpu_per_cell: float) -> int:
+        """How many cells of this many workers fit at once."""
+        by_gpu = self.gpus / (gpu_per_cell if workers == 1 else workers)
+        return max(1, int(min(self.cpus / workers, by_gpu or self.cpus)))
+
 
 @contextmanager
 def ray_cluster() -> Iterator[RayCluster]:

@@ -51,6 +51,19 @@ def _joint(both: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
     return F.linear(both, torch.cat([first.weight, second.weight], 1), first.bias + second.bias)
 
 
+class GraphConvolution(nn.Module):
+    """Kipf and Welling's layer on the same graph. All degrees are equal, so its normalisation is a mean."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+
+    def forward(self, v: Tensor, frame_mask: Tensor) -> Tensor:
+        real = frame_mask[:, :, None, None]
+        total = v.sum(2, keepdim=True) + (v * real).sum(1, keepdim=True) - v
+        return self.linear(total / (v.size(2) + real.sum(1, keepdim=True) - 1)).relu()
+
+
 class KnowledgeLeveraging(nn.Module):
     """Eq. 8-13. Padding is no aspect. The best aspect always passes; with none, nothing is read."""
 

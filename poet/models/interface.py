@@ -1,5 +1,6 @@
 """What a model is: an encoder and a decoder step. Training and search are written once over this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,6 +48,7 @@ class CaptionModel(nn.Module):
     """
 
     copies = False  # whether it can write aspect words that the vocabulary lacks
+    learns = True  # if not, it is shown the training split once, through `memorise`
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -71,6 +73,10 @@ class CaptionModel(nn.Module):
 
     def predict(self, memory: Any, outputs: Tensor) -> Tensor:
         """Logits of the next word for outputs [B, any, ...]."""
+        raise NotImplementedError
+
+    def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
+        """Only for a model that does not learn."""
         raise NotImplementedError
 
     def unroll(self, memory: Any, state: State, words: Tensor) -> Tensor:

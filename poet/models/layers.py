@@ -1,13 +1,15 @@
 """Layers that several models share."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from poet.models.interface import Batch, Sizes
 from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dispatch import Reader, attention_reader
+from poet.text.special import PAD, UNK
+
+Masked = tuple[Tensor, Tensor]  # vectors [B, N, D], and which of them are real [B, N]
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
@@ -32,24 +34,28 @@ class AdditiveAttention(nn.Module):
         return lambda queries: read(project(queries))
 
 
-class WordGRU(nn.GRUCell):
-    """A GRU on [word, context] (eq. 17) that projects the words apart from the recurrence."""
+class WordEmbedding(nn.Embedding):
+    """With dropout. A copied word from outside the vocabulary reads as the unknown word."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__(2 * width, width)
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes.words, sizes.width, padding_idx=PAD)
+        self.dropout = sizes.dropout
 
-    def project(self, words: Tensor) -> Tensor:
-        return F.linear(words, self.weight_ih[:, : self.hidden_size], self.bias_ih)
+    def forward(self, words: Tensor) -> Tensor:
+        return F.dropout(super().forward(words.where(words < self.num_embeddings, UNK)), self.dropout, self.training)
 
-    def stepper(self) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        """A function from projected words, contexts and states to the next states, for one pass."""
-        width = self.hidden_size
-        from_context, from_state = StepLinear(self.weight_ih[:, width:]), StepLinear(self.weight_hh)
 
-        def step(words: Tensor, context: Tensor, h: Tensor) -> Tensor:
-            x_gates, x_new = (words + from_context(context)).float().split(2 * width, -1)
-            h_gates, h_new = (from_state(h) + self.bias_hh).split(2 * width, -1)
-            reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
-            return torch.lerp(torch.tanh(torch.addcmul(x_new, reset, h_new)), h, keep)
+def word_head(sizes: Sizes) -> nn.Module:
+    return nn.Sequential(nn.Dropout(sizes.dropout), nn.Linear(sizes.width, sizes.words))
 
-        return step
+
+class FramesAndAspects(nn.Module):
+    """The inputs of the models that know no parts: frames and aspects as two sequences of one width."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.frame = nn.Linear(sizes.frame_dim, sizes.width)
+        self.aspect = nn.Embedding(sizes.aspects, sizes.width, padding_idx=PAD)
+
+    def forward(self, batch: Batch) -> tuple[Masked, Masked]:
+        return (self.frame(batch.frames), batch.frame_mask), (self.aspect(batch.aspects), batch.aspects != PAD)

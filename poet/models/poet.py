@@ -1,48 +1,64 @@
-"""Poet (Zhang et al., ACM MM 2020). docs/method.md says where it departs from the paper."""
+"""Poet (Zhang et al., ACM MM 2020), with its ablations as settings. docs/method.md lists the departures."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from poet.models.graph import KnowledgeLeveraging, SpatialTemporalInference, VideoGraph
+from poet.models.graph import GraphConvolution, KnowledgeLeveraging, SpatialTemporalInference, VideoGraph
 from poet.models.interface import Batch, CaptionModel, Sizes, State
 from poet.models.kernels.dispatch import Reader
-from poet.models.layers import AdditiveAttention, WordGRU, masked_mean
+from poet.models.layers import AdditiveAttention, WordEmbedding, masked_mean
+from poet.models.pointer import Mixer, Pointer
+from poet.models.recurrent import GRU, GRUStep
 from poet.text.special import PAD
 
 
 class Memory(NamedTuple):
     read_nodes: Reader
-    gru: Callable[[Tensor, Tensor, Tensor], Tensor]
+    gru: GRUStep
+    copy: Mixer | None
 
 
 class Poet(CaptionModel):
-    def __init__(self, sizes: Sizes, *, layers: int = 2, gamma: float = 0.5) -> None:
+    def __init__(
+        self,
+        sizes: Sizes,
+        *,
+        layers: PositiveInt = 2,
+        gamma: float = 0.5,
+        inference: Literal["sti", "gcn"] = "sti",
+        knowledge: bool = True,
+        pointer: bool = False,
+    ) -> None:
         super().__init__(sizes)
-        width = sizes.width
+        width, layer = sizes.width, SpatialTemporalInference if inference == "sti" else GraphConvolution
         self.graph = VideoGraph(sizes)
-        self.aspect = nn.Embedding(sizes.aspects, width, padding_idx=PAD)
-        self.inference = nn.ModuleList(SpatialTemporalInference(width) for _ in range(layers))
-        self.knowledge = nn.ModuleList(KnowledgeLeveraging(width, gamma) for _ in range(layers))
-        self.word = nn.Embedding(sizes.words, width, padding_idx=PAD)
+        self.aspect = nn.Embedding(sizes.aspects, width, padding_idx=PAD) if knowledge else None
+        self.inference = nn.ModuleList(layer(width) for _ in range(layers))
+        self.knowledge = nn.ModuleList(KnowledgeLeveraging(width, gamma) for _ in range(layers * knowledge))
+        self.word = WordEmbedding(sizes)
         self.attention = AdditiveAttention(width)
-        self.gru = WordGRU(width)
+        self.gru = GRU(width)
         self.out = nn.Linear(width, sizes.words)
         self.dropout = nn.Dropout(sizes.dropout)
+        self.pointer, self.copies = Pointer(sizes) if pointer else None, pointer
 
     def encode(self, batch: Batch) -> tuple[Memory, State]:
         v = self.graph(batch)
         node_mask = batch.frame_mask.repeat_interleave(v.size(2), 1)
-        aspects, present = self.aspect(batch.aspects), batch.aspects != PAD
-        for inference, knowledge in zip(self.inference, self.knowledge, strict=True):
-            v = knowledge(inference(v, batch.frame_mask), node_mask, aspects, present)
+        aspects = self.aspect(batch.aspects) if self.aspect else None
+        for layer, inference in enumerate(self.inference):
+            v = inference(v, batch.frame_mask)
+            if aspects is not None:
+                v = self.knowledge[layer](v, node_mask, aspects, batch.aspects != PAD)
         nodes = v.flatten(1, 2)
-        memory = Memory(self.attention.over(nodes, node_mask), self.gru.stepper())
+        copy = self.pointer.over(batch, self.word(batch.aspect_words)) if self.pointer else None
+        memory = Memory(self.attention.over(nodes, node_mask), self.gru.stepper(), copy)
         return memory, (masked_mean(nodes, node_mask),)  # 14
 
     def embed(self, words: Tensor) -> Tensor:
-        return self.gru.project(self.dropout(self.word(words)))
+        return self.gru.project(self.word(words))
 
     def step(self, memory: Memory, state: State, embedded: Tensor) -> tuple[Tensor, State]:
         (h,) = state
@@ -51,4 +67,5 @@ class Poet(CaptionModel):
         return h, (h,)
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
-        return self.out(self.dropout(outputs))
+        logits = self.out(self.dropout(outputs))
+        return memory.copy(outputs, logits) if memory.copy else logits

@@ -26,7 +26,23 @@ class Entry(NamedTuple):
     options: dict[str, Any] = {}  # noqa: RUF012
 
 
-MODELS = {"poet": Entry("poet:Poet", "The paper's model: a graph of parts and frames that reads filtered aspects")}
+MODELS = {
+    "poet": Entry("poet:Poet", "The paper's model: a graph of parts and frames that reads filtered aspects"),
+    "poet-pointer": Entry("poet:Poet", "Poet that also copies aspect words", {"pointer": True}),
+    "poet-pointer-no-kl": Entry(
+        "poet:Poet", "Poet that copies in place of knowledge leveraging", {"pointer": True, "knowledge": False}
+    ),
+    "poet-no-kl": Entry("poet:Poet", "Poet without aspects", {"knowledge": False}),
+    "poet-gcn": Entry("poet:Poet", "Poet with graph convolutions as its inference", {"inference": "gcn"}),
+    "aa-mplstm": Entry("mplstm:MeanPoolLSTM", "An LSTM on the mean frame and the mean aspect"),
+    "aa-seq2seq": Entry("seq2seq:Seq2Seq", "Two stacked LSTMs that read frames and then write"),
+    "aa-salstm": Entry("seq2seq:Seq2Seq", "aa-seq2seq with attention over frames", {"attention": True}),
+    "aa-hrne": Entry("hrne:HierarchicalSeq2Seq", "aa-seq2seq with two-level encoders"),
+    "aa-recnet": Entry("recnet:RecNet", "aa-salstm that rebuilds frames and aspects from its states"),
+    "unified-transformer": Entry("transformer:UnifiedTransformer", "A Transformer over frames, aspects and words"),
+    "pointernet": Entry("seq2seq:Seq2Seq", "aa-seq2seq that copies aspect words", {"pointer": True}),
+    "nearest": Entry("nearest:Nearest", "No learning: the description of the most similar training item"),
+}
 
 
 @dataclass(frozen=True)

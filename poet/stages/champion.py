@@ -18,7 +18,9 @@ from poet.workspace.records import About, FinishedCell
 
 def hold_contest(workspace: Workspace, cells: list[FinishedCell], run_ids: dict[Cell, str]) -> str:
     """Says what happened. Test scores play no part, and a tie leaves the champion in place."""
-    best = max(cells, key=lambda done: done.evaluation.val[done.evaluation.selection_metric])
+    # A look-up hands out other products' descriptions, so it is registered only if nothing was trained.
+    trained = [done for done in cells if done.training.history] or cells
+    best = max(trained, key=lambda done: done.evaluation.val[done.evaluation.selection_metric])
     dataset, search = best.cell.dataset, Search(**best.evaluation.search)
     folder = workspace.outputs(best.cell).model
     with TemporaryDirectory() as scratch:

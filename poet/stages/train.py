@@ -28,6 +28,10 @@ def run(workspace: Workspace, cell: Cell) -> None:
     recipe, about = workspace.recipe(cell.model).completed(), About.load(data.about)
     items, store, codec = load_items(data.items), FeatureStore(data.features), Codec.load(data.codec)
     train, val = store.split(items, "train"), store.split(items, "val")
+    if not (learns := recipe.model_class().learns):
+        codec = codec.with_every_word(
+            [d for item in train for d in item.descriptions], [item.aspects for item in train]
+        )
     sizes = sizes_for(train, store, codec, settings.model)
     job = Job(recipe, sizes, codec, settings.train, cell.seed, data.items, data.features)
 
@@ -45,7 +49,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
         ExtractorSpec.load(data.extractor).identity,
         [file_digest(path) for path in inputs],
     )
-    params, selected_on = _params(settings, cell, job), selection_metric(len(val))
+    params, selected_on = _params(settings, cell, job), selection_metric(len(val)) if learns else "nothing"
     if selected_on == "val/loss":
         print(f"{cell}: {len(val)} validation items are too few for CIDEr, so the epoch is selected on loss")
     checkpoints = workspace.private / "checkpoints" / identity
@@ -65,11 +69,11 @@ def run(workspace: Workspace, cell: Cell) -> None:
     parameters = sum(parameter.numel() for parameter in recipe.build(sizes).parameters())
     Training(identity, params, selected_on, result.best_epoch, result.history, parameters).save(outputs.training)
     shutil.rmtree(checkpoints, ignore_errors=True)
-    print(f"{title}: kept epoch {result.best_epoch} of {len(result.history)}")
+    print(f"{title}:", f"kept epoch {result.best_epoch} of {len(result.history)}" if learns else "memorised")
 
 
 def _fit(job: Job, checkpoints: Path, listener: Listener, settings: Settings) -> Checkpoint:
-    if job.settings.workers == 1 and not cluster_address():
+    if not job.recipe.model_class().learns or (job.settings.workers == 1 and not cluster_address()):
         return job.run(best_device(), FolderCheckpoints(checkpoints), listener)
     from poet.cluster.training import train_on_cluster
 

@@ -61,6 +61,13 @@ class Codec:
             aspect_keys=["", *_frequent((fold(a.key) for item in aspects for a in item if a.key), min_count)],
         )
 
+    def with_every_word(self, descriptions: Sequence[str], aspects: Sequence[Sequence[Aspect]]) -> Self:
+        """For a model that repeats descriptions, which must not lose their rare words."""
+        text = Text(
+            min_count=1, max_words=self.max_words, max_aspects=self.max_aspects, keep_stop_words=self.keep_stop_words
+        )
+        return self.fit(descriptions, aspects, self.language, text)
+
     def save(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})
 

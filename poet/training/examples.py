@@ -1,6 +1,6 @@
 """One split as a model learns from it: every reference of every item, in shuffled batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -9,6 +9,7 @@ from poet.catalog.items import Item
 from poet.features.store import Rows
 from poet.models.batching import make_batch, padded
 from poet.models.interface import Batch, CaptionModel
+from poet.models.writing import BATCH_SIZE
 from poet.text.codec import Codec
 
 BATCHES_SORTED_TOGETHER = 8
@@ -34,6 +35,9 @@ class Examples:
         features, aspects = [self.features[i] for i in owners], [self.aspects[i] for i in owners]
         captions = padded([self.captions[i] for i in indices]).to(model.device)
         return make_batch(features, aspects, model), captions
+
+    def in_order(self, indices: Sequence[int], model: CaptionModel) -> Iterator[tuple[Batch, Tensor]]:
+        return (self.batch(indices[start : start + BATCH_SIZE], model) for start in range(0, len(indices), BATCH_SIZE))
 
     def shuffled(self, batch_size: int, seed: int, epoch: int) -> list[list[int]]:
         """An epoch's batches, each of captions of like length so that few steps go to padding."""

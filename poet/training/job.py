@@ -37,6 +37,9 @@ class Job:
             for split in (store.split(items, "train"), store.split(items, "val"))
         )
         model.scaler.fit(train.features)
+        if not model.learns:
+            model.memorise(train.in_order(range(len(train)), model))
+            return Checkpoint(best_weights={name: tensor.cpu() for name, tensor in model.state_dict().items()})
         state = Trainer(model, train, val, self.settings, self.seed, checkpoints, listener).fit()
         return Checkpoint(state.history, state.best_epoch, state.best_weights)
 

@@ -14,7 +14,7 @@ from poet.errors import PoetError
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
 from poet.hardware import autocast
 from poet.models.interface import Batch, CaptionModel
-from poet.models.writing import BATCH_SIZE, GREEDY, write_captions
+from poet.models.writing import GREEDY, write_captions
 from poet.settings import Train
 from poet.training.checkpoint import Checkpoint, Checkpoints
 from poet.training.events import EpochDone, Listener, StepsDone
@@ -144,8 +144,7 @@ class Trainer:
         self.model.eval()
         mine: Sequence[int] = team.share(np.argsort(val.lengths, kind="stable").tolist())
         with autocast(self.model.device, precision):
-            spans = (mine[start : start + BATCH_SIZE] for start in range(0, len(mine), BATCH_SIZE))
-            losses = [self.model.loss(*val.batch(span, self.model)).item() for span in spans]
+            losses = [self.model.loss(*batch).item() for batch in val.in_order(mine, self.model)]
         metrics = {"val/loss": sum(team.join(losses)) / int(val.lengths.sum())}
         if selection_metric(len(val.items)) == "val/CIDEr":
             inputs = team.share(val.features), team.share(val.aspects)

@@ -9,10 +9,14 @@ from poet.models.kernels import formulas
 Reader = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
+def is_fused(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
 def attention_reader(keys: Tensor, values: Tensor, w: Tensor, mask: Tensor) -> Reader:
     """`formulas.attend` as a function of the queries alone, for the steps of one pass."""
     values = values.to(keys.dtype)
-    if not keys.is_cpu:
+    if not is_fused(keys):
         return lambda queries: formulas.attend(queries, keys, values, w, mask)
     from poet.models.kernels import cpu
 
@@ -20,7 +24,7 @@ def attention_reader(keys: Tensor, values: Tensor, w: Tensor, mask: Tensor) -> R
 
 
 def neighbour_max(v: Tensor, as_root: Tensor, as_neighbour: Tensor, frame_mask: Tensor) -> Tensor:
-    if not v.is_cpu:
+    if not is_fused(v):
         return formulas.neighbour_max(v, as_root, as_neighbour, frame_mask)
     from poet.models.kernels import cpu
 

@@ -2,7 +2,7 @@
 
 matrix:  # one cell is trained for each combination
   datasets: [sample]  # the first is the default of `poet caption`
-  models: [poet]
+  models: [poet, nearest]  # any of those under `models`
   seeds: [0]
 
 datasets:  # each lies in data/raw/NAME
@@ -48,6 +48,20 @@ model:  # shared by all models
 
 models:  # each model's own settings
   poet: {layers: 2, gamma: 0.5}
+  poet-pointer: {layers: 2}
+  poet-pointer-no-kl: {layers: 2}
+  poet-no-kl: {layers: 2}
+  poet-gcn: {layers: 2}
+  aa-mplstm: {}
+  aa-seq2seq: {}
+  aa-salstm: {}
+  aa-hrne: {chunk: 8}
+  aa-recnet: {reconstruction: 0.2}
+  unified-transformer: {layers: 2, heads: 8}
+  pointernet: {}
+  nearest: {}
+  poet-1-layer: {base: poet, layers: 1}  # a variant; `base` also takes my_model.py:Class
+  poet-3-layers: {base: poet, layers: 3}
 
 train:
   epochs: 30

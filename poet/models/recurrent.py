@@ -1,0 +1,71 @@
+"""Recurrent cells whose inputs come in two parts: one known in advance, projected for all steps at once, and
+a context that each step brings."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from poet.models.kernels.deferred import StepLinear
+
+GRUStep = Callable[[Tensor, Tensor, Tensor], Tensor]
+LSTMStep = Callable[[Tensor, Tensor | None, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+class GRU(nn.GRUCell):
+    """Eq. 17: a GRU on [word, context]."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(2 * width, width)
+
+    def project(self, words: Tensor) -> Tensor:
+        return F.linear(words, self.weight_ih[:, : self.hidden_size], self.bias_ih)
+
+    def stepper(self) -> GRUStep:
+        """A function from projected words, contexts and states to the next states, for one pass."""
+        width = self.hidden_size
+        from_context, from_state = StepLinear(self.weight_ih[:, width:]), StepLinear(self.weight_hh)
+
+        def step(words: Tensor, context: Tensor, h: Tensor) -> Tensor:
+            x_gates, x_new = (words + from_context(context)).float().split(2 * width, -1)
+            h_gates, h_new = (from_state(h) + self.bias_hh).split(2 * width, -1)
+            reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
+            return torch.lerp(torch.tanh(torch.addcmul(x_new, reset, h_new)), h, keep)
+
+        return step
+
+
+class LSTM(nn.Module):
+    def __init__(self, input_width: int, width: int, context_width: int = 0) -> None:
+        super().__init__()
+        self.width = width
+        self.project = nn.Linear(input_width, 4 * width)
+        self.recur = nn.Linear(context_width + width, 4 * width, bias=False)
+        nn.init.ones_(self.project.bias[:width])  # remember by default
+
+    def stepper(self) -> LSTMStep:
+        """A function from projected inputs, contexts, h and c to the next h and c, for one pass."""
+        recur = StepLinear(self.recur.weight)
+
+        def step(projected: Tensor, context: Tensor | None, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+            mixed = projected + recur(h if context is None else torch.cat([context, h], -1))
+            gates, new = mixed.float().split(3 * self.width, -1)
+            forget, write, show = gates.sigmoid().chunk(3, -1)
+            c = torch.addcmul(forget * c, write, new.tanh())
+            return show * c.tanh(), c
+
+        return step
+
+    def read(self, x: Tensor, mask: Tensor, contexts: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """Outputs [B, T, D] for x [B, T, in], then h and c [B, 1, D] after each item's last real input."""
+        step, outputs = self.stepper(), []
+        h = c = torch.zeros(len(x), 1, self.width, device=x.device)
+        steps = self.project(x).split(1, 1), mask[..., None].split(1, 1)
+        for projected, real, context in zip(
+            *steps, [None] * x.size(1) if contexts is None else contexts.split(1, 1), strict=True
+        ):
+            next_h, next_c = step(projected, context, h, c)
+            h, c = next_h.where(real, h), next_c.where(real, c)
+            outputs.append(h)
+        return torch.cat(outputs, 1), h, c

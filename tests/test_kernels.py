@@ -1,0 +1,72 @@
+"""The fused CPU kernels against their formulas, on ragged inputs."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from poet.models.kernels import cpu, formulas
+from poet.models.kernels.deferred import StepLinear
+
+sides = st.integers(1, 6)
+precisions = st.sampled_from([(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
+
+
+def assert_same(ours, formula, inputs, tolerance):
+    """Outputs and gradients. The formula computes in float32."""
+    results = []
+    for function, tensors in ((ours, inputs), (formula, [x.float() for x in inputs])):
+        tensors = [x.clone().requires_grad_() for x in tensors]
+        outputs = function(*tensors)
+        mix = sum((out.float() * torch.linspace(-1, 2, out.numel()).view_as(out).sin()).sum() for out in outputs)
+        results.append([*outputs, *torch.autograd.grad(mix, tensors)])
+    for found, wanted in zip(*results, strict=True):
+        assert (found.float() - wanted).norm() <= tolerance * max(1, wanted.norm())
+
+
+@given(sides, sides, sides, st.sampled_from([3, 16, 37]), st.sampled_from([1, 10]), precisions)
+def test_attention(items, keys, queries, width, scale, precision):
+    torch.manual_seed(keys)
+    dtype, tolerance = precision
+    mask = torch.rand(items, keys) < 0.7
+    q, k, v = ((s * torch.randn(items, n, width)).to(dtype) for n, s in ((queries, scale), (keys, scale), (keys, 1)))
+
+    def in_steps(q, k, v, w):
+        read = cpu.attention_reader(k, v, w, mask)
+        return [torch.cat(parts, 1) for parts in zip(*map(read, q.split(2, 1)), strict=True)]
+
+    inputs = [q, k, v, torch.randn(width) / width**0.5]
+    assert_same(in_steps, lambda *x: formulas.attend(*x, mask), inputs, tolerance)
+
+
+@given(sides, sides, sides, st.sampled_from([3, 16, 37]), precisions)
+def test_neighbour_max(items, frames, per_frame, width, precision):
+    torch.manual_seed(frames)
+    dtype, tolerance = precision
+    mask = torch.arange(frames) < torch.randint(1, frames + 1, (items, 1))
+    inputs = [torch.randn(items, frames, per_frame, width).to(dtype), *torch.randn(2, items, frames, per_frame)]
+    assert_same(
+        lambda *x: [cpu.neighbour_max(*x, mask)], lambda *x: [formulas.neighbour_max(*x, mask)], inputs, tolerance
+    )
+
+
+def test_a_deferred_weight_gradient_covers_every_step():
+    def unrolled(linear, h):
+        for _ in range(4):
+            h = linear(h).tanh()
+        return [h]
+
+    inputs = [torch.randn(5, 5), torch.randn(3, 2, 5)]
+    assert_same(lambda w, h: unrolled(StepLinear(w), h), lambda w, h: unrolled(lambda x: x @ w.T, h), inputs, 1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_agrees_with_the_cpu():
+    from benchmarks.oracle import as_batch, twin_of
+    from benchmarks.plain_poet import PlainPoet, random_batch
+
+    plain = PlainPoet()
+    *inputs, words = random_batch(plain.sizes, 4)
+    on_cpu = twin_of(plain)(as_batch(*inputs), words)
+    on_gpu = twin_of(plain.cuda())(as_batch(*(x.cuda() for x in inputs)), words.cuda())
+    torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=1e-3, rtol=1e-3)

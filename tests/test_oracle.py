@@ -1,0 +1,83 @@
+"""Poet against benchmarks/plain_poet.py, the paper's equations line by line."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from benchmarks.oracle import as_batch, name_in_poet, twin_of
+from benchmarks.plain_poet import PlainPoet, Sizes, random_batch
+from poet.models.kernels import dispatch, formulas
+from poet.models.search import beam_search
+from poet.text.special import EOS, PAD, UNK
+
+SMALL = {"part_dim": 6, "frame_dim": 10, "hidden": 24, "aspects": 5, "aspect_vocab": 20, "vocab": 30, "max_words": 7}
+SIZES = {
+    "paper": Sizes(),
+    "small": Sizes(frames=4, parts=3, **SMALL),
+    "photo": Sizes(frames=1, parts=3, **SMALL),
+    "no parts": Sizes(frames=3, parts=0, **SMALL),
+    "lone node": Sizes(frames=1, parts=0, **SMALL),
+}
+
+
+def ragged_batch(sizes):
+    frames, parts, aspects, words = random_batch(sizes, 4)
+    aspects[0], aspects[1, 1:], aspects[2, 3:] = PAD, PAD, PAD
+    words[1, 3], words[1, 4:] = EOS, PAD
+    return frames, parts, aspects, words
+
+
+@pytest.fixture(params=["fused", "formulas"])
+def kernels(request, monkeypatch):
+    if request.param == "formulas":  # what a GPU runs
+        monkeypatch.setattr(dispatch, "is_fused", lambda tensor: False)
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_logits_and_gradients_match(name, kernels):
+    plain = PlainPoet(SIZES[name])
+    ours = twin_of(plain)
+    *inputs, words = ragged_batch(plain.sizes)
+    expected = plain(*inputs, words[:, :-1])
+    torch.testing.assert_close(ours(as_batch(*inputs), words[:, :-1]), expected, atol=1e-5, rtol=1e-4)
+
+    F.cross_entropy(expected.flatten(0, 1), words[:, 1:].flatten(), ignore_index=PAD, reduction="sum").backward()
+    ours.loss(as_batch(*inputs), words).backward()
+    for key, parameter in plain.named_parameters():
+        wanted = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        found = ours.get_parameter(name_in_poet(key)).grad
+        assert (found - wanted).norm() <= 1e-3 * wanted.norm() + 1e-6, key
+
+
+@pytest.mark.parametrize("beams", [1, 3, 5])
+def test_beam_search_matches(beams):
+    plain = PlainPoet(SIZES["small"])
+    with torch.no_grad():
+        plain.out.weight *= 6
+        plain.out.bias[UNK], plain.out.bias[EOS] = -1e4, 1  # Poet never writes UNK
+    *inputs, _ = random_batch(plain.sizes, 32)
+    expected, found = plain.beam_search(*inputs, beams), beam_search(twin_of(plain), as_batch(*inputs), 7, beams)
+
+    compared = [(a, b) for a, b in zip(expected, found, strict=True) if a[0] != EOS]  # nor an empty caption
+    same = [a[a != PAD].tolist() == b[b != PAD].tolist() for a, b in compared]
+    assert len({int((a != PAD).sum()) for a, _ in compared}) > 2
+    assert len(same) >= 16 and all(same)
+
+
+def test_a_model_that_never_ends_stops_at_the_limit():
+    ours = twin_of(PlainPoet(SIZES["small"]))
+    with torch.no_grad():
+        ours.out.bias[EOS] = -torch.inf
+    found = beam_search(ours, as_batch(*random_batch(SIZES["small"], 3)[:3]), max_words=6, beams=50)
+    assert found.shape == (3, 7) and (found[:, -1] == EOS).all() and (found[:, :-1] > UNK).all()
+
+
+def test_a_formula_compiles_only_once_it_is_busy_and_a_compiler_exists(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(torch, "compile", lambda formula, dynamic: compiled.append(formula) or formula)
+    for has_compiler in (False, True):
+        monkeypatch.setattr(formulas, "can_compile", lambda answer=has_compiler: answer)
+        formula = formulas.compiled_once_busy(lambda pairs: pairs)(lambda pairs: "result")
+        assert formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) == "result" and not compiled
+        for _ in range(2):
+            assert formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) == "result" and len(compiled) == has_compiler
