@@ -35,7 +35,7 @@ vision:
   size: 112  # frames are scaled to an area of about size x size
 
 parts:
-  method: discovered
+  method: discovered  # or landmarks, or none
   count: 8
   temperature: 0.1
 

@@ -12,7 +12,7 @@ def name_in_poet(name: str) -> str:
     return f"graph.{name}" if name.startswith(("part_", "frame_", "project_")) else name
 
 
-def twin_of(plain: PlainPoet) -> Poet:
+def twin_of(plain: PlainPoet, dropout: float = 0) -> Poet:
     s = plain.sizes
     sizes = Sizes(
         frames=s.frames,
@@ -23,6 +23,7 @@ def twin_of(plain: PlainPoet) -> Poet:
         aspects=s.aspect_vocab,
         aspect_keys=1,
         width=s.hidden,
+        dropout=dropout,
     )
     model = Poet(sizes, layers=s.layers, gamma=s.gamma)
     weights = {name_in_poet(name): weight for name, weight in plain.state_dict().items()}

@@ -35,6 +35,8 @@ def matrix(cells_at_once: int | None = None) -> None:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 stop_stages()
+        for folder in ("models", "reports/cells"):  # the report depends on them even if every cell failed
+            (workspace.root / folder).mkdir(parents=True, exist_ok=True)
         for stage in ("report", "publish"):
             reproduce(workspace, stage)
     if failed:

@@ -13,7 +13,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from poet.errors import PoetError
-from poet.features.store import Rows
+from poet.features.released import REFUSAL, read_released
+from poet.features.store import Layout, Rows
 from poet.files import checked, read_json, write_json
 from poet.hardware import best_device
 from poet.models.interface import CaptionModel, Sizes
@@ -23,6 +24,7 @@ from poet.settings import Search
 from poet.text.aspects import Aspect, parse_aspects
 from poet.text.codec import Codec
 from poet.vision.extractor import Extractor, bundle_backbone
+from poet.vision.spec import ExtractorSpec
 
 FORMAT = 1
 CARD_FILE, WEIGHTS_FILE, CODEC_FILE, EXTRACTOR_FOLDER = ("model.json", "weights.safetensors", "codec.json", "extractor")
@@ -73,7 +75,13 @@ class Captioner:
         self.model.to(device or best_device()).eval()
 
     @cached_property
+    def spec(self) -> ExtractorSpec:
+        return ExtractorSpec.load(self.folder / EXTRACTOR_FOLDER)
+
+    @cached_property
     def extractor(self) -> Extractor:
+        if self.spec.method == "released":
+            raise PoetError(REFUSAL)
         return Extractor(self.folder / EXTRACTOR_FOLDER, self.model.device)
 
     def caption(self, media: Media, aspects: Any = None) -> str:
@@ -90,6 +98,8 @@ class Captioner:
         paths = [Path(media)] if isinstance(media, str | os.PathLike) else [Path(path) for path in media]
         if not paths:
             raise PoetError("there is no media to caption")
+        if self.spec.method == "released":
+            return read_released(paths, Layout.of(self.spec))[0]
         return self.extractor.encode([self.extractor.read(paths, self.card.sizes.frames)])[0]
 
     def write(self, features: Sequence[Rows], aspects: Sequence[Sequence[Aspect]]) -> list[str]:
@@ -105,6 +115,7 @@ def export_model(source: Path, into: Path, search: Search) -> Path:
     """A copy that carries its backbone, and writes with the settings that it was scored with."""
     target = into / EXPORT_NAME
     shutil.copytree(source, target, copy_function=shutil.copyfile)
-    bundle_backbone(target / EXTRACTOR_FOLDER)
+    if ExtractorSpec.load(target / EXTRACTOR_FOLDER).backbone:
+        bundle_backbone(target / EXTRACTOR_FOLDER)
     replace(Card.load(source), search=search).save(target)
     return target

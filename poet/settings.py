@@ -33,11 +33,17 @@ class Matrix(Section):
         return values
 
 
+class Release(Section):
+    frames: str
+    parts: str
+
+
 class Dataset(Section):
     catalog: str = "catalog.csv"
     language: Language | Literal["auto"] = "auto"
     columns: dict[Column, str] = {}
     ctr_unit: Literal["auto", "fraction", "percent"] = "auto"
+    release: Release | None = None
 
 
 class Rendered(Section):
@@ -77,9 +83,10 @@ class Vision(Section):
 
 
 class Parts(Section):
-    method: Literal["discovered", "none"] = "discovered"
+    method: Literal["discovered", "landmarks", "none"] = "discovered"
     count: int = Field(default=8, ge=1, le=64)
     temperature: Positive = 0.1
+    detector: str = "data/landmarks"
 
 
 class Features(Section):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-import poet  # noqa: F401  (turns telemetry off before a test imports anything else)
+from poet.workspace.creation import TEMPLATES
 from tests.support import SHARED
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -41,3 +41,11 @@ def tiny_backbone(tmp_path_factory):
     Dinov2Model(config).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text('{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.2, 0.2, 0.2]}')
     return folder
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """A workspace's two files, without git or DVC."""
+    for name in ("params.yaml", "dvc.yaml"):
+        (tmp_path / name).write_bytes((TEMPLATES / name).read_bytes())
+    return tmp_path

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from poet.catalog.items import SPLITS, Dropped, Item
 from poet.catalog.media import fill_digests, stored_name
+from poet.catalog.release import read_release
 from poet.catalog.rows import gather_items
 from poet.catalog.splits import assign_splits
 from poet.catalog.table import read_table
@@ -37,8 +38,12 @@ class Curated:
 
 def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split) -> Curated:
     """For a data set's raw folder, which holds the catalogue and all its media."""
-    table = read_table(raw / dataset.catalog, dataset.columns)
-    items, dropped = gather_items(table, TrafficFilter.for_table(table, traffic, dataset.ctr_unit), True)
+    if dataset.release:
+        items, dropped = gather_items(read_release(raw, dataset, dataset.release), None, need_description=True)
+    else:
+        table = read_table(raw / dataset.catalog, dataset.columns)
+        chosen = TrafficFilter.for_table(table, traffic, dataset.ctr_unit)
+        items, dropped = gather_items(table, chosen, need_description=True)
     for item in items:
         item.media = [stored_name(name) for name in item.media]
     fill_digests(items, raw)

@@ -49,6 +49,8 @@ def parse_row(row: dict[str, Any], number: int, need_description: bool) -> Item:
     if need_description and not descriptions:
         raise PoetError("description is empty")
     split = _SPLIT_NAMES.get(cell_text(row.get("split", "")).lower())
+    if str(row.get("split")).lower() == "unused":
+        raise PoetError("its split is `unused`")
     if split is None:
         raise PoetError(f"split {row['split']!r} is not train, val or test")
     return Item(

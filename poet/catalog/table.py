@@ -35,32 +35,42 @@ Rows = Iterable[Sequence[Any]]
 
 @dataclass(frozen=True)
 class Table:
-    headers: dict[Column, str]  # as the file spells them
+    headers: dict[str, str]  # as the file spells them
     rows: list[tuple[int, dict[str, Any]]]  # by the number that a spreadsheet or an editor shows
 
 
 def read_table(path: Path, columns: Mapping[Column, str] = {}) -> Table:
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
-        raise PoetError(f"{path}: a catalogue's name ends in one of {', '.join(_READERS)}")
+    """A catalogue. `columns` gives the user's own header for a standard column."""
+    names: dict[str, str] = {
+        _plain(header): column for column, headers in HEADERS.items() if column not in columns for header in headers
+    }
+    names |= {_plain(header): column for column, header in columns.items()}
+    if (table := find_table(path, names, {"id", "media"})) is None:
+        raise PoetError(
+            f"{path}: found no header row with the columns `id` and `media`; "
+            "rename them, or map your names under datasets.NAME.columns (--column id=YOURS)"
+        )
+    if missing := [header for column, header in columns.items() if column not in table.headers]:
+        raise PoetError(f"{path}: there is no column {missing[0]!r}")
+    return table
+
+
+def find_table(path: Path, names: Mapping[str, str], required: set[str]) -> Table | None:
+    """The rows below the first header that has the required columns. `names` maps plain headers to columns."""
+    if (reader := _READERS.get(path.suffix.lower())) is None:
+        raise PoetError(f"{path}: a table's name ends in one of {', '.join(_READERS)}")
     if not path.is_file():
         raise PoetError(f"{path}: no such file")
-    names = {_plain(header): column for column, headers in HEADERS.items() for header in headers}
-    names = {header: column for header, column in names.items() if column not in columns}
-    names |= {_plain(header): column for column, header in columns.items()}
     try:
         for first_row, rows in reader(path):
             numbered = enumerate(rows, first_row)
             for _, cells in islice(numbered, MAX_TITLE_ROWS + 1):
                 found = [(i, names[_plain(cell)]) for i, cell in enumerate(cells) if _plain(cell) in names]
-                if {"id", "media"} <= {column for _, column in found}:
-                    return _table(cells, found, numbered, columns)
+                if required <= {column for _, column in found}:
+                    return _table(cells, found, numbered)
     except (PoetError, csv.Error, ValueError) as error:
         raise PoetError(f"{path}: {error}") from None
-    raise PoetError(
-        f"{path}: found no header row with the columns `id` and `media`; "
-        "rename them, or map your names under datasets.NAME.columns (--column id=YOURS)"
-    )
+    return None
 
 
 def _plain(header: Any) -> str:
@@ -71,19 +81,12 @@ def is_blank(cell: Any) -> bool:
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def _table(
-    header: Sequence[Any],
-    found: list[tuple[int, Column]],
-    numbered: Iterator[tuple[int, Sequence[Any]]],
-    mapped: Mapping[Column, str],
-) -> Table:
-    headers: dict[Column, str] = {}
+def _table(header: Sequence[Any], found: list[tuple[int, str]], numbered: Iterator[tuple[int, Sequence[Any]]]) -> Table:
+    headers: dict[str, str] = {}
     for i, column in found:
         if column in headers:
             raise PoetError(f"the columns {headers[column]!r} and {header[i]!r} could both be `{column}`")
         headers[column] = str(header[i])
-    if missing := [name for column, name in mapped.items() if column not in headers]:
-        raise PoetError(f"there is no column {missing[0]!r}")
     rows = []
     for number, cells in numbered:
         if not all(map(is_blank, cells[len(header) :])):
@@ -138,7 +141,7 @@ def _workbook(path: Path) -> Iterator[tuple[int, Rows]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
             for name in book.sheet_names:
                 yield 1, book.get_sheet_by_name(name).to_python(skip_empty_area=False)
     except CalamineError as error:

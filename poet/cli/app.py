@@ -4,7 +4,7 @@ import logging
 
 import typer
 
-from poet.cli import captioning, inspecting, services, workspaces
+from poet.cli import captioning, inspecting, preparing, ratings, services, workspaces
 from poet.errors import exit_on_error
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (workspaces, inspecting, captioning, services):
+for module in (workspaces, inspecting, captioning, services, preparing, ratings):
     app.add_typer(module.commands)
 
 

@@ -108,14 +108,13 @@ def models() -> None:
 @commands.command()
 def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show for each data set.")] = 3) -> None:
     """Print the workspace's test scores and some captions."""
-    from poet.workspace.records import About, finished_cells
+    from poet.workspace.records import About, by_dataset, finished_cells
 
     workspace = Workspace.here()
     if not (finished := finished_cells(workspace)):
         raise PoetError("there are no results yet; run `dvc repro`")
     columns = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
-    for dataset in dict.fromkeys(done.cell.dataset for done in finished):
-        cells = [done for done in finished if done.cell.dataset == dataset]
+    for dataset, cells in by_dataset(finished).items():
         synthetic = About.load(workspace.data(dataset).about).synthetic
         print(f"\nTest scores on {dataset}" + " (synthetic data: they say nothing about real products)" * synthetic)
         print(f"{'model':<21}seed", *(f"{name:>8}" for name in columns))

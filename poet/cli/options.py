@@ -7,12 +7,20 @@ from pydantic import ValidationError
 
 from poet.errors import PoetError
 from poet.settings import Dataset, describe
+from poet.workspace.layout import Workspace
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="NAME=YOURS", help="Your header for a column; repeatable.")
 ]
 CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="How to read a ctr that has no %.")]
+DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the first in params.yaml.")]
+
+
+def chosen_dataset(workspace: Workspace, dataset: str | None) -> str:
+    if dataset is not None and dataset not in workspace.settings.datasets:
+        raise PoetError(f"params.yaml has no data set {dataset!r}")
+    return dataset or workspace.settings.matrix.datasets[0]
 
 
 def pairs(written: list[str] | None, option: str) -> dict[str, str]:

@@ -5,10 +5,11 @@ Each is kept as counts for every item, from whose sums the score of any subset o
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
@@ -37,20 +38,31 @@ class Scores:
     counts: dict[str, Floats] = field(default_factory=dict)  # a row for each item
     not_computed: dict[str, str] = field(default_factory=dict)  # with the reason
 
-    def add_ratio(
-        self, name: str, numerators: Sequence[float] | Floats, denominators: Sequence[float] | float = 1
-    ) -> None:
+    def save(self, path: Path) -> None:
+        np.savez(path, allow_pickle=False, **self.counts)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as stored:
+            return cls(dict(stored))
+
+    def add_ratio(self, name: str, numerators: ArrayLike, denominators: ArrayLike = 1) -> None:
         self.counts[name] = np.column_stack(np.broadcast_arrays(numerators, denominators)).astype(float)
+
+    def include(self, prefix: str, other: "Scores") -> None:
+        self.counts |= {f"{prefix}/{name}": counts for name, counts in other.counts.items()}
 
     def weighted(self, weights: Floats) -> dict[str, Floats]:
         """Every score when item i counts weights[..., i] times."""
         scores: dict[str, Floats] = {}
         for name, counts in self.counts.items():
             totals = weights @ counts
-            if name == "BLEU":
-                scores |= _bleu(totals)
+            if name.endswith("BLEU"):
+                scores |= {f"{name}-{n}": value for n, value in enumerate(_bleu(totals), 1)}
+            elif name.endswith("METEOR"):
+                scores[name] = meteor(totals)
             else:
-                scores[name] = meteor(totals) if name == "METEOR" else totals[..., 0] / totals[..., 1].clip(min=1)
+                scores[name] = totals[..., 0] / totals[..., 1].clip(min=1)
         return {name: 100 * value for name, value in scores.items()}
 
     @property
@@ -111,8 +123,8 @@ def _bleu_counts(caption: str, references: list[str]) -> list[int]:
     return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
 
 
-def _bleu(totals: Floats) -> dict[str, Floats]:
+def _bleu(totals: Floats) -> list[Floats]:
     tiny, small = 1e-15, 1e-9  # pycocoevalcap's guards against dividing by zero
     precisions = np.cumprod((totals[..., :4] + tiny) / (totals[..., 4:8] + small), -1)
     brevity = np.exp(np.minimum(0, 1 - (totals[..., 9] + small) / (totals[..., 8] + tiny)))
-    return {f"BLEU-{n}": brevity * precisions[..., n - 1] ** (1 / n) for n in range(1, 5)}
+    return [brevity * precisions[..., n - 1] ** (1 / n) for n in range(1, 5)]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from poet.catalog.items import Item
 from poet.files import checked, digest, read_json, write_json
+from poet.vision.spec import ExtractorSpec
 
 FORMAT = 1
 ITEMS_PER_SHARD = 1024
@@ -25,6 +26,10 @@ class Layout:
     frame_dim: int
     parts: int
     part_dim: int
+
+    @classmethod
+    def of(cls, spec: ExtractorSpec) -> "Layout":
+        return cls(spec.dim, spec.parts, spec.part_dim)
 
 
 def write_store(folder: Path, layout: Layout, ids: Sequence[str], rows_of: Callable[[str], Rows]) -> None:

@@ -78,13 +78,3 @@ def render_shop(folder: Path, videos: int, seed: int) -> None:
         }
 
     write_catalog(folder, map(product, tqdm(range(videos), "rendering", unit="video", disable=None)))
-
-
-def look_accuracy(captions: list[str], references: list[str]) -> dict[str, float]:
-    """For each look, the share of captions that name the reference's value and no other."""
-
-    def named(text: str, look: str) -> set[str]:
-        return {value for value in LOOKS[look] if value in text}
-
-    pairs = list(zip(captions, references, strict=True))
-    return {look: sum(named(a, look) == named(b, look) for a, b in pairs) / len(pairs) for look in LOOKS}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from poet.captioner import EXTRACTOR_FOLDER, Captioner, export_model
+from poet.captioner import Captioner, export_model
 from poet.catalog.items import Item, load_items
 from poet.errors import PoetError
 from poet.evaluation.metrics import ranking_metric, score, tokenized
@@ -62,7 +62,7 @@ def _rescore(workspace: Workspace, dataset: str, rivals: list[Captioner]) -> tup
         raise PoetError("it was trained on all of today's validation rows")
     metric, scores = ranking_metric(len(rows)), []
     for rival in rivals:
-        if ExtractorSpec.load(rival.folder / EXTRACTOR_FOLDER).identity == ExtractorSpec.load(data.extractor).identity:
+        if rival.spec.identity == ExtractorSpec.load(data.extractor).identity:
             features = [store[item.id] for item in rows]
         else:
             features = [rival.features([data.raw / name for name in item.media]) for item in rows]

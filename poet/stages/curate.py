@@ -5,8 +5,10 @@ from dataclasses import asdict
 from poet.catalog.curation import curate, require_every_split
 from poet.catalog.items import save_items
 from poet.catalog.media import SYNTHETIC_MARK
+from poet.evaluation import published
 from poet.files import write_json, write_json_lines
 from poet.text.tokens import detect_language
+from poet.vision.duration import total_hours
 from poet.workspace.layout import Workspace
 from poet.workspace.records import About
 
@@ -16,8 +18,11 @@ def run(workspace: Workspace, dataset: str) -> None:
     source = settings.datasets[dataset]
     curated = curate(data.raw, source, settings.filter, settings.split)
     write_json_lines(data.dropped, map(asdict, curated.dropped))
-    write_json(data.funnel, curated.funnel())
+    hours = total_hours(data.raw / name for item in curated.items for name in item.media)
+    write_json(data.funnel, curated.funnel() | {"hours": hours})
     print(f"{dataset}: {curated.summary()}")
+    if source.release and (splits := published.SPLITS.get(dataset.upper())):
+        print(f"{dataset}: the paper has", ", ".join(f"{split} {count:,}" for split, count in splits.items()))
     if curated.dropped:
         print(f"{dataset}: every dropped row is in {data.dropped.relative_to(workspace.root)}")
     require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")

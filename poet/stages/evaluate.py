@@ -2,13 +2,13 @@
 
 import time
 
-import numpy as np
-
 from poet.captioner import Captioner
 from poet.catalog.items import Item, load_items
-from poet.evaluation.metrics import ranking_metric, score, tokenized
+from poet.evaluation.content import aspect_mentions, distinct_ngrams
+from poet.evaluation.metrics import Scores, ranking_metric, score, tokenized
 from poet.features.store import FeatureStore
 from poet.files import digest, write_json, write_json_lines
+from poet.text.codec import Codec
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import Evaluation, Training
 
@@ -26,7 +26,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     start = time.perf_counter()
     captions = captions_for(test)
     rate = len(test) / (time.perf_counter() - start)
-    scores = score(tokenized(captions, [item.descriptions for item in test], language))
+    scores, diversity = _measure(captions, test, Codec.load(data.codec))
 
     evaluation = Evaluation(
         identity=Training.load(outputs.training).identity,
@@ -34,7 +34,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
         validation_rows=digest(language, [(item.id, item.digests, item.aspects, item.descriptions) for item in val]),
         selection_metric=ranking_metric(len(val)),
         val=score(val_corpus, with_meteor=False).values,
-        test=scores.values,
+        test=scores.values | diversity,
         not_computed=scores.not_computed,
         captions_per_second=rate,
     )
@@ -43,8 +43,26 @@ def run(workspace: Workspace, cell: Cell) -> None:
         for item, caption in zip(test, captions, strict=True)
     )
     write_json_lines(outputs.captions, rows)
-    np.savez(outputs.counts, allow_pickle=False, **scores.counts)
+    scores.save(outputs.counts)
     label = {"data": "synthetic"} if captioner.card.synthetic else {}
     write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
     evaluation.save(outputs.evaluation)
     print(f"{cell}: {len(test):,} {'synthetic ' * captioner.card.synthetic}test items", *scores.lines(), sep="\n  ")
+
+
+def _measure(captions: list[str], items: list[Item], codec: Codec) -> tuple[Scores, dict[str, float]]:
+    corpus = tokenized(captions, [item.descriptions for item in items], codec.language)
+    scores = score(corpus)
+    named, wanted = zip(*aspect_mentions(corpus, [item.aspects for item in items], codec.language), strict=True)
+    if any(wanted):
+        scores.add_ratio("aspect_recall", named, wanted)
+    else:
+        scores.not_computed["aspect_recall"] = "no reference names a listed aspect"
+    if not codec.keep_stop_words:  # the paper's preparation, which its published scores rest on
+
+        def processed(text: str) -> str:
+            return codec.decode(codec.encode(text))
+
+        references = [[processed(text) for text in item.descriptions] for item in items]
+        scores.include("processed", score(tokenized(list(map(processed, captions)), references, "none")))
+    return scores, {f"distinct-{n}": distinct_ngrams(corpus, n) for n in (4, 5)}

@@ -4,6 +4,7 @@ from poet.catalog.curation import require_every_split
 from poet.catalog.items import load_items
 from poet.errors import PoetError
 from poet.features.cache import FeatureCache
+from poet.features.released import copy_into_cache
 from poet.features.store import Layout, write_store
 from poet.files import digest, write_json_lines
 from poet.vision.spec import ExtractorSpec
@@ -33,7 +34,9 @@ def run(workspace: Workspace, dataset: str) -> None:
         if item.id not in failed and keys[item.id] not in cache
     }
     unreadable: dict[str, str] = {}
-    if todo:
+    if spec.method == "released":
+        unreadable = copy_into_cache(todo, Layout.of(spec), cache)
+    elif todo:
         from poet.cluster.extraction import extract_into_cache
 
         unreadable = extract_into_cache(todo, data.extractor, cache)
@@ -41,8 +44,7 @@ def run(workspace: Workspace, dataset: str) -> None:
     report_failures()
     usable = [item for item in items if item.id not in failed]
     require_every_split(usable, "none of its media can be read")
-    layout = Layout(spec.dim, spec.parts, spec.part_dim)
-    write_store(data.features, layout, [item.id for item in usable], lambda name: cache[keys[name]])
+    write_store(data.features, Layout.of(spec), [item.id for item in usable], lambda name: cache[keys[name]])
     reused = sum(keys[item.id] not in todo for item in usable)
     print(f"{dataset}: extracted {len(todo) - len(unreadable):,}, reused {reused:,}, set aside {len(failed):,}")
     if failed:

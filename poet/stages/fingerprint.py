@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 import poet
-from poet.files import digest, file_digest, write_text
+from poet.files import digest, file_digest, folder_digest, write_text
 from poet.models.registry import MODELS
 from poet.vision.hub import backbone_digest
 from poet.workspace.layout import Workspace
@@ -22,6 +22,9 @@ def run(workspace: Workspace) -> None:
     prints = {stage: [code_digest(f"poet.stages.{stage}")] for stage in STAGES}
     if (folder := workspace.root / settings.vision.backbone).is_dir():
         prints["parts"].append(backbone_digest(folder))
+    if settings.parts.method == "landmarks":
+        prints["parts"].append(folder_digest(workspace.root / settings.parts.detector))
+    prints["report"] += sorted(map(file_digest, workspace.ratings.glob("*.json")))
     for model in settings.matrix.models:
         recipe = workspace.recipe(model)
         own = recipe.source or f"from poet.models import {MODELS[recipe.base].where.partition(':')[0]}"

@@ -1,5 +1,6 @@
 """Learn the product parts, and fix the feature extractor."""
 
+from poet.features.released import describe_release
 from poet.files import read_json
 from poet.hardware import best_device
 from poet.vision.extractor import fit_extractor
@@ -9,5 +10,8 @@ from poet.workspace.layout import Workspace
 def run(workspace: Workspace, dataset: str) -> None:
     settings, data = workspace.settings, workspace.data(dataset)
     media = [[data.raw / name for name in names] for names in read_json(data.part_media)]
+    if settings.datasets[dataset].release:
+        describe_release(media).save(data.extractor)
+        return
     fit_extractor(media, settings.vision, settings.parts, data.extractor, best_device())
     print(f"{dataset}: {settings.vision.backbone} with parts: {settings.parts.method}")

@@ -1,18 +1,25 @@
-"""Gather every cell's scores."""
+"""Compare the cells that exist, and show which do not."""
 
-from poet.files import write_json
+from dataclasses import asdict
+
+from poet.files import write_json, write_text
+from poet.reporting.comparison import compare
+from poet.reporting.page import render_page
 from poet.workspace.layout import Workspace
-from poet.workspace.records import About, finished_cells
+from poet.workspace.records import About, by_dataset, finished_cells
 
 
 def run(workspace: Workspace) -> None:
-    rows = [
-        vars(done.cell)
-        | {
-            "synthetic": About.load(workspace.data(done.cell.dataset).about).synthetic,
-            "metrics": done.evaluation.test,
-            "not_computed": done.evaluation.not_computed,
-        }
-        for done in finished_cells(workspace)
-    ]
-    write_json(workspace.results, rows)
+    finished = finished_cells(workspace)
+    comparisons = {name: compare(workspace, name, cells) for name, cells in by_dataset(finished).items()}
+    results, models = [], []
+    for name, found in comparisons.items():
+        label = {"synthetic": About.load(workspace.data(name).about).synthetic}
+        for cell, metrics in found.metrics.items():
+            lacking = {measure: reason for measure, reason in found.not_computed.items() if measure not in metrics}
+            results.append(vars(cell) | label | {"metrics": metrics, "not_computed": lacking})
+        models += [{"dataset": name, "model": model} | label | asdict(row) for model, row in found.rows.items()]
+    write_json(workspace.results, results)
+    write_json(workspace.comparison, models)
+    write_text(workspace.report, render_page(workspace, finished, comparisons))
+    print(f"{workspace.report.relative_to(workspace.root)} holds {len(finished)} of {len(workspace.cells())} cells")

@@ -9,7 +9,7 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 
 from poet.files import digest, file_digest, read_json, read_json_lines
-from poet.tracking.store import connect, experiment_id
+from poet.tracking.store import connect, experiment_id, run_with_key
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.provenance import data_hashes, git_tags
 from poet.workspace.records import About, FinishedCell
@@ -21,11 +21,11 @@ class CellRun:
     def __init__(self, workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any]) -> None:
         self.client, search = connect(workspace), workspace.settings.search.model_dump()
         synthetic = About.load(workspace.data(cell.dataset).about).synthetic
-        experiment = experiment_id(self.client, workspace, cell.dataset, synthetic)
+        experiment = experiment_id(self.client, workspace, cell.dataset + " (synthetic)" * synthetic)
         # One run is one training scored in one way: a new beam width gets a run of its own.
         key = digest(identity, search, file_digest(workspace.fingerprint("evaluate")))
-        if found := self.client.search_runs([experiment], f"tags.`poet.key` = '{key}'", max_results=1):
-            self.id, self.tags = found[0].info.run_id, found[0].data.tags
+        if found := run_with_key(self.client, experiment, key):
+            self.id, self.tags = found.info.run_id, found.data.tags
             return
         self.tags = git_tags(workspace.root) | {name: str(value) for name, value in vars(cell).items()}
         self.tags |= {"poet.key": key, "poet.cell": identity, "synthetic": str(synthetic).lower()}
@@ -89,14 +89,9 @@ def _log_outputs(
     training, evaluation, outputs = done.training, done.evaluation, workspace.outputs(done.cell)
     logged = run.epochs_logged()
     run.log({epoch: metrics for epoch, metrics in enumerate(training.history, 1) if epoch not in logged})
-    cost = {
-        "cost/parameters": training.parameters,
-        "cost/train_seconds": sum(epoch["seconds"] for epoch in training.history),
-        "cost/captions_per_second": evaluation.captions_per_second,
-    }
     scores = {f"test/{name}": value for name, value in result["metrics"].items()}
     scores |= {f"val_beam/{name}": value for name, value in evaluation.val.items()}
-    run.log({training.best_epoch: scores | cost | {"best_epoch": training.best_epoch}})
+    run.log({training.best_epoch: scores | done.costs() | {"best_epoch": training.best_epoch}})
     run.tag({f"dvc.{kind}": value for kind, value in hashes.items()} | {"selected_on": training.selected_on})
     run.tag({f"not_computed.{name}": reason for name, reason in result["not_computed"].items()})
     source = json.dumps({"uri": f"data/raw/{done.cell.dataset}"})

@@ -6,6 +6,7 @@ import os
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import Run
 
 from poet.errors import PoetError
 from poet.tracking.location import local_store, local_uri, tracking_uri
@@ -31,13 +32,16 @@ def _lock(workspace: Workspace) -> FileLock:
     return FileLock(local_store(workspace) / "lock")
 
 
-def experiment_id(client: MlflowClient, workspace: Workspace, dataset: str, synthetic: bool) -> str:
-    name = f"{dataset} (synthetic)" if synthetic else dataset
+def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:
     with _lock(workspace):
         if (experiment := client.get_experiment_by_name(name)) is None:
             is_local = tracking_uri(workspace) == local_uri(workspace)
-            artifacts = (local_store(workspace) / "artifacts" / dataset).as_uri() if is_local else None
+            artifacts = (local_store(workspace) / "artifacts").as_uri() if is_local else None
             return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
+
+
+def run_with_key(client: MlflowClient, experiment: str, key: str) -> Run | None:
+    return next(iter(client.search_runs([experiment], f"tags.`poet.key` = '{key}'", max_results=1)), None)

@@ -2,8 +2,9 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from poet.settings import Parts, Vision
 from poet.vision.backbone import Backbone
 from poet.vision.frames import sample_frames
 from poet.vision.hub import backbone_digest, backbone_files, find_backbone
+from poet.vision.landmarks import LANDMARKS, LandmarkHead, detector_weights
 from poet.vision.parts import discover_parts, part_maps
 from poet.vision.spec import BACKBONE_FOLDER, PARTS_FILE, ExtractorSpec
 from poet.vision.video import Picture
@@ -30,7 +32,7 @@ class Extractor:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.spec = ExtractorSpec.load(folder)
         self.backbone = Backbone(locate_backbone(folder), device)
-        self.weights = load_file(folder / PARTS_FILE, str(device))
+        self.part_maps = _part_finder(self.spec, load_file(folder / PARTS_FILE, str(device)))
 
     def read(self, paths: Sequence[Path], frames: int | None = None) -> list[Picture]:
         return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch)
@@ -39,13 +41,18 @@ class Extractor:
         pictures, spec = [picture for clip in clips for picture in clip], self.spec
         rows = np.empty((len(pictures), spec.dim + spec.parts * spec.part_dim), np.float16)
         for indices, whole, patches in encoded_batches(self.backbone, pictures):
-            rows[indices] = torch.cat([whole, self._parts(patches).flatten(1)], 1).half().cpu().numpy()
+            parts = self.part_maps(patches) @ patches.flatten(1, 2)
+            rows[indices] = torch.cat([whole, parts.flatten(1)], 1).half().cpu().numpy()
         return np.split(rows, np.cumsum([len(clip) for clip in clips]))[:-1]
 
-    def _parts(self, patches: Tensor) -> Tensor:
-        if self.spec.method == "none":
-            return patches.new_empty(len(patches), 0)
-        return part_maps(patches, self.weights["centres"], self.spec.temperature) @ patches.flatten(1, 2)
+
+def _part_finder(spec: ExtractorSpec, weights: dict[str, Tensor]) -> Callable[[Tensor], Tensor]:
+    """A function from patches [N, rows, columns, D] to pooling weights [N, parts, rows * columns]."""
+    if spec.method == "discovered":
+        return partial(part_maps, centres=weights["centres"], temperature=spec.temperature)
+    if spec.method == "landmarks":
+        return partial(LandmarkHead.from_weights(weights).maps, temperature=spec.temperature)
+    return lambda patches: patches.new_empty(len(patches), 0, patches.size(1) * patches.size(2))
 
 
 def encoded_batches(backbone: Backbone, pictures: Sequence[Picture]) -> Iterator[tuple[list[int], Tensor, Tensor]]:
@@ -73,6 +80,8 @@ def fit_extractor(
     dim, weights = backbone(pictures[:1])[0].size(1), {}
     if parts.method == "discovered":
         weights["centres"] = discover_parts((p for *_, p in encoded_batches(backbone, pictures)), parts.count)
+    elif parts.method == "landmarks":
+        weights = detector_weights(Path(parts.detector), backbone_digest(source))
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / PARTS_FILE)
     is_folder = Path(vision.backbone).is_dir()
@@ -84,7 +93,7 @@ def fit_extractor(
         frames=vision.frames,
         size=vision.size,
         method=parts.method,
-        parts=0 if parts.method == "none" else parts.count,
+        parts={"discovered": parts.count, "landmarks": len(LANDMARKS), "none": 0}[parts.method],
         part_dim=dim,
         temperature=parts.temperature,
         parts_digest=file_digest(folder / PARTS_FILE),

@@ -18,8 +18,13 @@ def _foreground(unit: Tensor) -> Tensor:
     """For unit patches [N, rows, columns, D]: how unlike all four picture edges each is, from 0 to 1."""
     edges = torch.stack([edge.mean(1) for edge in (unit[:, 0], unit[:, -1], unit[:, :, 0], unit[:, :, -1])], 1)
     likeness = (unit.flatten(1, 2) @ F.normalize(edges, dim=-1).mT).amax(-1)
+    # Midway between the two sides of the mean, which itself lies close to the background if a product is small.
+    above = likeness > likeness.mean(1, keepdim=True)
+    sides = [
+        (likeness * side).sum(1, keepdim=True) / side.sum(1, keepdim=True).clamp(min=1) for side in (above, ~above)
+    ]
     spread = likeness.std(1, correction=0, keepdim=True) + 1e-6
-    return torch.sigmoid(4 * (likeness.mean(1, keepdim=True) - likeness) / spread).clamp(min=1e-12)
+    return torch.sigmoid(4 * ((sides[0] + sides[1]) / 2 - likeness) / spread).clamp(min=1e-12)
 
 
 def _describe(patches: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,17 +14,17 @@ SPEC_FILE, PARTS_FILE, BACKBONE_FOLDER = "extractor.json", "parts.safetensors", 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractorSpec:
-    backbone: str
-    revision: str
-    backbone_digest: str
+    method: str  # of finding parts; for `released` features, only the three sizes are known
     dim: int
-    frames: int
-    size: int
-    method: str
     parts: int
     part_dim: int
-    temperature: float
-    parts_digest: str
+    backbone: str = ""
+    revision: str = ""
+    backbone_digest: str = ""
+    frames: int = 0
+    size: int = 0
+    temperature: float = 0
+    parts_digest: str = ""
 
     @property
     def identity(self) -> str:

@@ -21,9 +21,9 @@ _CONTAINERS = "mov,matroska,avi,flv,gif,mpeg,mpegts,asf,ogg,mp3,wav,aac,flac"
 
 def read_video(path: Path, count: int, fit: Fit) -> list[Picture]:
     try:
-        with _open(path) as container:
+        with open_container(path) as container:
             times, keyframes = _timeline(container, _picture_stream(container))
-        with _open(path) as container:
+        with open_container(path) as container:
             stream = _picture_stream(container)
             stretch = float(stream.sample_aspect_ratio or 1)
             frames = _frames_at(container, stream, _evenly(times, count), keyframes)
@@ -35,7 +35,7 @@ def read_video(path: Path, count: int, fit: Fit) -> list[Picture]:
     return pictures
 
 
-def _open(path: Path) -> InputContainer:
+def open_container(path: Path) -> InputContainer:
     return av.open(str(path.absolute()), options={"format_whitelist": _CONTAINERS}, metadata_errors="ignore")
 
 

@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -15,14 +16,18 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from poet.catalog.curation import split_up
-from poet.catalog.items import Item
+from poet.catalog.items import SPLITS, Item
+from poet.catalog.media import SYNTHETIC_MARK
+from poet.catalog.release import read_release, survey
 from poet.catalog.rows import gather_items
 from poet.catalog.table import read_table
 from poet.catalog.traffic import TrafficFilter, has_traffic
 from poet.errors import PoetError
+from poet.evaluation import published
+from poet.models.registry import MODELS
 from poet.settings import Dataset, Filter, Settings, Split, describe
 from poet.text.tokens import detect_language
-from poet.workspace.importing import import_catalog
+from poet.workspace.importing import import_catalog, import_files
 from poet.workspace.layout import Workspace
 
 TEMPLATES = files("poet.workspace") / "templates"
@@ -30,11 +35,15 @@ TEMPLATES = files("poet.workspace") / "templates"
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
 
 
+def _template() -> Any:
+    return YAML().load((TEMPLATES / "params.yaml").read_text("utf-8"))
+
+
 @dataclass
 class Plan:
     """A workspace before anything is written, so that bad input leaves nothing behind."""
 
-    params: Any = field(default_factory=lambda: YAML().load((TEMPLATES / "params.yaml").read_text("utf-8")))
+    params: Any = field(default_factory=_template)
     imports: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each fills a raw folder
     notes: list[str] = field(default_factory=list)
 
@@ -72,6 +81,34 @@ class Plan:
             name or _name_for(catalog), entry, lambda raw: import_catalog(catalog, table, raw / catalog.name)
         )
         self._ensure_validation_rows(items)
+        if (catalog.parent / SYNTHETIC_MARK).exists():
+            self.update({"vision": _template()["vision"]})
+            self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
+
+    def add_release(self, name: str, folder: Path, dataset: Dataset) -> None:
+        index, release = survey(folder)
+        entry = {"catalog": index, "release": release.model_dump()} | dataset.model_dump(exclude_defaults=True)
+        items, _ = gather_items(
+            read_release(folder, Dataset.model_validate(entry), release), None, need_description=True
+        )
+        names = [index, SYNTHETIC_MARK, *(path for item in items for path in item.media)]
+        self.add_dataset(name, entry, lambda raw: import_files(folder, names, raw))
+        counts, paper = Counter(item.split for item in items), published.SPLITS.get(name.upper(), {})
+        beside = {split: f" (the paper has {count:,})" for split, count in paper.items()}
+        self.notes.append(f"{name}: " + ", ".join(f"{s} {counts[s]:,}{beside.get(s, '')}" for s in SPLITS))
+
+    def follow_paper(self) -> None:
+        if not self.imports:
+            raise PoetError("say where the data is: --features BFVD=DIR --features FFVD=DIR, or --catalog FILE")
+        self.update(YAML(typ="safe").load((TEMPLATES / "paper.yaml").read_text("utf-8")))
+
+    def choose_cells(self, models: str | None, seeds: int) -> None:
+        matrix = self.params["matrix"]
+        matrix["seeds"][:] = range(seeds)
+        if models:
+            matrix["models"][:] = MODELS if models == "all" else [name.strip() for name in models.split(",")]
+        if models or seeds > 1:
+            self.params["train"]["workers"] = 1  # whole cells side by side beat sharing one between workers
 
     def _ensure_validation_rows(self, items: list[Item]) -> None:
         """5% of a few dozen rows can be none."""

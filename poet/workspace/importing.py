@@ -1,7 +1,8 @@
 """Copying a user's catalogue and media into a data set's raw folder. The originals are only read."""
 
+import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,14 +19,18 @@ def import_catalog(catalog: Path, table: Table, target: Path) -> None:
     for _, row in table.rows:
         with suppress(PoetError):  # curating reports the row
             names.update(media_references(row.get("media", "")))
-    media = [(catalog.parent / name, target.parent / stored_name(name)) for name in sorted(names)]
-    copy_files([*media, (catalog, target)], target.parent.name)
+    import_files(catalog.parent, sorted(names), target.parent)
+    _copy(catalog, target)
 
 
-def copy_files(pairs: Iterable[tuple[Path, Path]], title: str) -> None:
+def import_files(folder: Path, names: Sequence[str], raw: Path) -> None:
+    for name in tqdm(names, f"copying {raw.name}", unit="file", disable=None, leave=False):
+        _copy(folder / name, raw / stored_name(name))
+
+
+def _copy(source: Path, target: Path) -> None:
     """A source that is missing is left for extraction to report."""
-    for source, target in tqdm(list(pairs), f"copying {title}", unit="file", disable=None, leave=False):
-        if source.is_file() and source.resolve() != target.resolve():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)  # it may be a link into DVC's cache
-            shutil.copyfile(source, target)
+    if os.path.isfile(source) and source.resolve() != target.resolve():  # noqa: PTH113  (Path's raises on long names)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)  # it may be a link into DVC's cache
+        shutil.copyfile(source, target)

@@ -84,6 +84,18 @@ class Workspace:
     def results(self) -> Path:
         return self.root / "reports" / "results.json"
 
+    @property
+    def comparison(self) -> Path:
+        return self.root / "reports" / "comparison.json"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "reports" / "report.html"
+
+    @property
+    def ratings(self) -> Path:
+        return self.root / "reports" / "ratings"
+
     def fingerprint(self, name: str) -> Path:
         return self.private / "fingerprints" / name
 

@@ -55,6 +55,14 @@ class FinishedCell:
     training: Training
     evaluation: Evaluation
 
+    def costs(self) -> dict[str, float]:
+        return {
+            "cost/parameters": self.training.parameters,
+            "cost/epochs": len(self.training.history),
+            "cost/train_seconds": sum(epoch["seconds"] for epoch in self.training.history),
+            "cost/captions_per_second": self.evaluation.captions_per_second,
+        }
+
 
 def finished_cells(workspace: Workspace) -> list[FinishedCell]:
     """Scores left over from an earlier training do not count."""
@@ -66,3 +74,8 @@ def finished_cells(workspace: Workspace) -> list[FinishedCell]:
             if training.identity == evaluation.identity:
                 finished.append(FinishedCell(cell, training, evaluation))
     return finished
+
+
+def by_dataset(finished: list[FinishedCell]) -> dict[str, list[FinishedCell]]:
+    names = dict.fromkeys(done.cell.dataset for done in finished)
+    return {name: [done for done in finished if done.cell.dataset == name] for name in names}

@@ -96,6 +96,7 @@ stages:
     deps:
       - .poet/fingerprints/evaluate
       - data/curated/${item.dataset}/items.jsonl
+      - data/text/${item.dataset}/codec.json
       - data/features/${item.dataset}
       - models/${item.dataset}/${item.model}/${item.seed}
     params: [search]
@@ -104,7 +105,7 @@ stages:
       - reports/cells/${item.dataset}/${item.model}/${item.seed}/metrics.json: {cache: false}
 
   report:
-    desc: Gather every cell's scores
+    desc: Compare the cells, with intervals, and write the report
     cmd: python -m poet.stages report
     deps:
       - .poet/fingerprints/report
@@ -115,9 +116,11 @@ stages:
     params: [matrix]
     outs:
       - reports/results.json: {cache: false}
+      - reports/comparison.json: {cache: false}
+      - reports/report.html
 
   publish:
     desc: Bring MLflow up to date, and move each data set's champion
     cmd: python -m poet.stages publish
     always_changed: true
-    deps: [reports/results.json]
+    deps: [reports/results.json, reports/report.html]

@@ -1,0 +1,1 @@
+"""Training the garment landmark detector on DeepFashion."""

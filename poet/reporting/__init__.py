@@ -1,0 +1,1 @@
+"""The comparison of all cells, as figures and as a page."""

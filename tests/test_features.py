@@ -1,0 +1,97 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from poet.errors import MediaError, PoetError
+from poet.features.released import read_released
+from poet.features.store import FeatureStore, Layout, write_store
+from poet.files import file_digest
+from poet.sample.shop import render_shop
+from poet.settings import Parts, Vision
+from poet.vision.backbone import Backbone
+from poet.vision.extractor import Extractor, fit_extractor
+from poet.vision.parts import discover_parts, part_maps
+
+CPU = torch.device("cpu")
+
+
+def test_a_new_item_changes_one_shard(tmp_path):
+    rows = {str(i): np.full((1 + i % 3, 4), i % 1000, np.float16) for i in range(3000)}
+    for name, ids in (("before", list(rows)[:-1]), ("after", list(rows))):
+        write_store(tmp_path / name, Layout(2, 1, 2), ids, rows.get)
+    store = FeatureStore(tmp_path / "after")
+    assert all(np.array_equal(store[name], block) for name, block in rows.items())
+    assert isinstance(store["5"], np.memmap)
+    shards = [path.name for path in (tmp_path / "after").glob("*.npy")]
+    changed = [
+        name for name in shards if file_digest(tmp_path / "before" / name) != file_digest(tmp_path / "after" / name)
+    ]
+    assert len(shards) > 2 and len(changed) == 1
+
+
+def test_discovered_parts_follow_the_product_and_ignore_its_colour():
+    background, top, bottom = torch.eye(16)[:3]
+
+    def product(row, column):
+        colour = torch.cat([torch.zeros(3), 0.5 * torch.randn(13)])
+        patches = 2 * background.repeat(12, 12, 1)
+        patches[row : row + 3, column : column + 4] = top + colour
+        patches[row + 3 : row + 6, column : column + 4] = bottom + colour
+        return patches
+
+    centres = discover_parts([torch.stack([product(1 + i % 4, 1 + i % 6) for i in range(40)])], 2)
+    maps = part_maps(product(5, 7)[None], centres, 0.1)[0].view(2, 12, 12)
+    assert maps[0, 5:8, 7:11].sum() > 0.8 and maps[1, 8:11, 7:11].sum() > 0.8
+
+
+@pytest.mark.parametrize(("method", "parts"), [("discovered", 8), ("none", 0)])
+def test_an_extractor_gives_a_row_for_each_frame(method, parts, tiny_backbone, tmp_path):
+    render_shop(tmp_path, 4, 0)
+    Image.new("RGB", (90, 40), "red").save(tmp_path / "photo.png")
+    media = [[path] for path in (*sorted(tmp_path.glob("videos/*")), tmp_path / "photo.png")]
+    vision = Vision(backbone=str(tiny_backbone), frames=5, size=56)
+    for folder in ("first", "second"):
+        fit_extractor(media, vision, Parts(method=method), tmp_path / folder, CPU)
+    extractor = Extractor(tmp_path / "first", CPU)
+    assert extractor.spec.identity == Extractor(tmp_path / "second", CPU).spec.identity
+
+    together = extractor.encode([extractor.read(paths) for paths in media])
+    assert [rows.shape for rows in together] == [(5, 32 * (1 + parts))] * 4 + [(1, 32 * (1 + parts))]
+    np.testing.assert_allclose(together[2], extractor.encode([extractor.read(media[2])])[0], atol=0.05)
+
+
+def test_a_backbone_that_has_changed_is_refused(tiny_backbone, tmp_path):
+    backbone = shutil.copytree(tiny_backbone, tmp_path / "backbone")
+    Image.new("RGB", (56, 56)).save(tmp_path / "a.png")
+    fit_extractor([[tmp_path / "a.png"]], Vision(backbone=str(backbone)), Parts(method="none"), tmp_path / "e", CPU)
+    (backbone / "preprocessor_config.json").write_text('{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}')
+    with pytest.raises(PoetError, match="has changed"):
+        Extractor(tmp_path / "e", CPU)
+
+
+@pytest.mark.parametrize("kind", ["vit", "clip", "siglip", "resnet"])
+def test_other_backbones_give_a_grid_of_patches(kind, tiny_backbone, tmp_path):
+    from transformers import AutoConfig, AutoModel
+
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vit = small | {"image_size": 64, "patch_size": 32}
+    towers = {"vision_config": vit, "text_config": small}
+    options = {"vit": vit, "resnet": {"hidden_sizes": [16] * 4, "depths": [1] * 4}}.get(kind, towers)
+    AutoModel.from_config(AutoConfig.for_model(kind, **options)).save_pretrained(tmp_path)
+    shutil.copy(tiny_backbone / "preprocessor_config.json", tmp_path)
+    whole, patches = Backbone(tmp_path, CPU)([np.zeros((128, 96, 3), np.uint8)] * 2)
+    assert whole.shape == (2, 16) and patches.shape == (2, 4, 3, 16)
+
+
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [(np.ones((3, 5)), "is expected"), (np.ones((2, 4)), "the shapes"), (np.full((3, 4), 1e9), "half precision")],
+)
+def test_released_features_are_checked(frames, message, tmp_path):
+    np.save(tmp_path / "frames.npy", frames)
+    np.save(tmp_path / "parts.npy", np.ones((3, 2, 6)))
+    with pytest.raises(MediaError, match=message):
+        read_released([tmp_path / "frames.npy", tmp_path / "parts.npy"], Layout(4, 2, 6))

@@ -1,0 +1,198 @@
+"""The paper's experiment on a made-up release, through `poet up` and its deployments. Each test builds on the last."""
+
+import csv
+import re
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from mlflow import MlflowClient
+from openpyxl import load_workbook
+from prefect.client.orchestration import SyncPrefectClient
+
+from poet import Captioner, PoetError
+from poet.files import read_json, write_json
+from poet.models.registry import MODELS
+from poet.tracking.location import local_uri
+from poet.workspace.layout import Workspace
+from tests.support import environment, free_port, poet, run, set_params
+
+pytestmark = pytest.mark.slow
+COLOURS, GARMENTS = ["红色", "蓝色", "绿色"], ["连衣裙", "衬衫"]
+HOSTILE = "=1+1 <script>alert(1)</script>"
+OWN_MODEL = """
+from poet.models.mplstm import MeanPoolLSTM
+
+
+class Mine(MeanPoolLSTM):
+    def __init__(self, sizes, *, sharpness: float = 1.0):
+        super().__init__(sizes)
+        self.sharpness = sharpness
+
+    def predict(self, memory, outputs):
+        return self.sharpness * super().predict(memory, outputs) * MISSPELT
+"""
+
+
+def write_release(folder):
+    rng, index = np.random.default_rng(0), {}
+    for name in ("global128", "local64"):
+        (folder / name).mkdir(parents=True)
+    for i in range(100):
+        colour, garment = i % 3, GARMENTS[i % 2]
+        np.save(folder / "global128" / f"{i}.npy", rng.normal(size=(30, 128)) + np.eye(3).repeat(43, 1)[colour, :128])
+        np.save(folder / "local64" / f"{i}.npy", rng.normal(size=(30, 8, 64)).astype(np.float32))
+        title = f"这件{COLOURS[colour]}的{garment}很好看，面料柔软。"
+        index[i] = {
+            "attributes": [HOSTILE, garment],
+            "title": title,
+            "split": int(np.searchsorted([48, 70, 95], i, "right")),
+        }
+    write_json(folder / "index.json", index)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    base = tmp_path_factory.mktemp("paper")
+    write_release(base / "release")
+    output = poet("init", base / "w", "--preset", "paper", "--features", f"BFVD={base / 'release'}")
+    assert "train 48 (the paper has 28,058), val 22 (the paper has 2,158), test 25" in output
+    (base / "w" / "my_model.py").write_text(OWN_MODEL)
+    set_params(
+        base / "w",
+        matrix={"models": [*MODELS, "mine"]},
+        models={"mine": {"base": "my_model.py:Mine", "sharpness": 2}},
+        text={"min_count": 2},
+        model={"width": 32},
+        train={"epochs": 3, "batch_size": 8, "lr": 0.02},
+    )
+    return base / "w"
+
+
+class Up:
+    def __init__(self, root):
+        self.root, ports = root, ["--mlflow-port", str(free_port()), "--prefect-port", str(free_port())]
+        # Without Java, which would spend most of these tests' time starting METEOR for each cell.
+        tools = root.parent / "tools"
+        tools.mkdir()
+        (tools / "java").write_text("#!/bin/sh\nexit 1\n")
+        (tools / "java").chmod(0o755)
+        env = environment()
+        env["PATH"] = f"{tools}:{env['PATH']}"
+        self.process = psutil.Popen(["poet", "up", *ports], cwd=root, env=env, stdout=subprocess.PIPE, text=True)
+        assert any("Ctrl-C" in line for line in self.process.stdout)
+        self.env = dict(re.findall(r"export (PREFECT_\w+)=(.*)", (root / ".poet/env").read_text()))
+        self.client = SyncPrefectClient(self.env["PREFECT_API_URL"], auth_string=self.env["PREFECT_API_AUTH_STRING"])
+
+    def trigger(self, name):
+        output = run(self.root, sys.executable, "-m", "prefect", "deployment", "run", f"poet/{name}", **self.env)
+        return re.search(r"UUID: (\S+)", output)[1]
+
+    def finish(self, run_id):
+        wait_until(lambda: self.client.read_flow_run(run_id).state.is_final())
+        return self.client.read_flow_run(run_id).state
+
+    def log(self):
+        return (self.root / ".poet/logs/flows.log").read_text()
+
+
+def wait_until(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+
+
+@pytest.fixture(scope="module")
+def up(root):
+    services = Up(root)
+    yield services
+    started = services.process.children(recursive=True)
+    services.process.terminate()
+    services.process.wait(60)
+    assert not psutil.wait_procs(started, 15)[1]
+
+
+def test_services_listen_on_loopback_and_prefect_wants_its_password(up):
+    sockets = [c for process in up.process.children(recursive=True) for c in process.net_connections()]
+    assert {c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    with pytest.raises(Exception, match="401"):
+        SyncPrefectClient(up.env["PREFECT_API_URL"]).read_deployments()
+
+
+def test_a_cancelled_matrix_leaves_no_process(up):
+    idle, run_id = set(up.process.children(recursive=True)), up.trigger("matrix")
+    wait_until(lambda: "Running stage 'train@" in up.log())
+    started = set(up.process.children(recursive=True)) - idle
+    run(up.root, sys.executable, "-m", "prefect", "flow-run", "cancel", run_id, **up.env)
+    assert up.finish(run_id).is_cancelled()
+    assert len(started) > 5 and not psutil.wait_procs(started, 30)[1]
+
+
+def test_a_failed_cell_stops_no_other(root, up):
+    state = up.finish(up.trigger("matrix"))
+    assert state.is_failed() and "1 of 14 cells failed: BFVD/mine/0" in state.message
+    results = {row["model"]: row["metrics"] for row in read_json(root / "reports/results.json")}
+    assert list(results) == list(MODELS)
+    assert results["nearest"]["processed/CIDEr"] > results["poet-no-kl"]["processed/CIDEr"]
+
+    page = (root / "reports/report.html").read_text()
+    assert "BFVD/mine/0" in page and "MISSPELT" in page
+    assert "published 13.48" in page and "Table 4" in page and "Table 5" in page
+    assert "&lt;script&gt;" in page and "<script>" not in page and not re.search(r'(src|href)="(?!data:)', page)
+
+
+def test_the_failed_cell_alone_reruns_in_the_pipeline_flow(root, up):
+    (root / "my_model.py").write_text(OWN_MODEL.replace(" * MISSPELT", ""))
+    start = len(up.log())
+    assert up.finish(up.trigger("pipeline")).is_completed()
+    log = up.log()[start:]
+    assert re.findall(r"Running stage '(\w+@\S+)'", log) == ["train@BFVD-mine-0", "evaluate@BFVD-mine-0"]
+    for stage in ("curate@BFVD", "features@BFVD", "train@BFVD-poet-0", "publish"):
+        assert f"Task run '{stage}' - Finished in state Completed" in log
+
+    client = MlflowClient(local_uri(Workspace(root)))
+    runs = client.search_runs([client.get_experiment_by_name("BFVD").experiment_id], "status = 'FINISHED'")
+    assert sorted(found.info.run_name for found in runs) == sorted(f"{name} seed 0" for name in [*MODELS, "mine"])
+
+
+def test_a_users_model_is_saved_with_its_code_and_takes_features_not_media(root, tmp_path):
+    (root / "my_model.py").rename(tmp_path / "moved.py")
+    captioner = Captioner.load(root / "models/BFVD/mine/0")
+    (tmp_path / "moved.py").rename(root / "my_model.py")
+    assert captioner.model.sharpness == 2
+    assert "红色" in captioner.caption([root / f"data/raw/BFVD/{name}/0.npy" for name in ("global128", "local64")])
+    with pytest.raises(PoetError, match="trained on released features"):
+        captioner.caption("video.mp4")
+
+
+def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch):
+    monkeypatch.chdir(root)
+    poet("ratings", "export", "--out", tmp_path / "a.xlsx", "--items", 12, "--model", "poet", "--model", "nearest")
+    book, (key,) = load_workbook(tmp_path / "a.xlsx"), (root / "reports/ratings/keys").iterdir()
+    rows, models = list(book.active.iter_rows(min_row=3)), read_json(key)["models"]
+    assert len(rows) == 24 and set(list(models.values())[::2]) == {"poet", "nearest"}
+    assert all(row[2].value.startswith("=1+1") and row[2].data_type == "s" for row in rows)
+    assert not any("nearest" in str(cell.value) for row in rows for cell in row)
+
+    for row in rows:
+        row[4].value, row[5].value, row[6].value = 5 if models[row[0].value] == "poet" else 2, 3, None
+    book.save(tmp_path / "a.xlsx")
+    with (tmp_path / "b.csv").open("w", newline="", encoding="gb18030") as file:
+        csv.writer(file, delimiter=";").writerows([cell.value for cell in row] for row in book.active.iter_rows())
+    poet("ratings", "import", tmp_path / "a.xlsx", tmp_path / "b.csv")
+    client = MlflowClient(local_uri(Workspace(root)))
+    experiment = client.get_experiment_by_name("Reports and ratings").experiment_id
+    (logged,) = client.search_runs([experiment], "run_name = 'ratings on BFVD'")
+    means = {"fluency/poet": 5, "fluency/nearest": 2, "diversity/poet": 3, "diversity/nearest": 3}
+    assert logged.data.metrics == means | {"agreement/fluency": 1}
+
+    rows[0][4].value = 7
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(PoetError, match="row 3: fluency is '7'"):
+        poet("ratings", "import", tmp_path / "a.xlsx")
+    run(root, "dvc", "repro", "report")
+    assert "Table 3" in (root / "reports/report.html").read_text()

@@ -1,0 +1,139 @@
+import os
+import signal
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from poet.catalog.items import save_items
+from poet.errors import PoetError
+from poet.settings import Cluster
+from poet.training.checkpoint import FolderCheckpoints
+from poet.training.events import EpochDone
+from poet.training.job import Job
+from tests.support import ROOT
+from tests.toy import ROWS, Toy, fit
+
+
+@pytest.fixture
+def toy(tmp_path):
+    return Toy(tmp_path, ROWS)
+
+
+def test_an_epoch_shows_every_caption_once(toy):
+    examples = toy.examples(toy.job().recipe.build(toy.job().sizes))
+    first, second = (examples.shuffled(2, seed=0, epoch=epoch) for epoch in (1, 2))
+    assert sorted(i for batch in first for i in batch) == list(range(len(ROWS))) and first != second
+
+
+def test_a_resumed_run_ends_with_the_weights_of_an_undisturbed_one(toy, tmp_path):
+    job, checkpoints, epochs = (
+        toy.job(dropout=0.3, feature_dropout=0.2, epochs=5, batch_size=3),
+        FolderCheckpoints(tmp_path),
+        [],
+    )
+
+    def interrupt_once(event):
+        if isinstance(event, EpochDone):
+            epochs.append(event.epoch)
+            if event.epoch == 2:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(job, checkpoints, interrupt_once)
+    resumed = fit(job, checkpoints, interrupt_once)
+    assert epochs == [1, 2, 3, 4, 5] and resumed.best_epoch > 2
+    torch.testing.assert_close(resumed.best_weights, fit(job).best_weights, atol=0, rtol=0)
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(toy, tmp_path):
+    for item, other in zip(toy.val, toy.texts[::-1], strict=True):
+        item.descriptions = [other]  # so that fitting the training split soon stops helping
+    save_items(tmp_path / "items.jsonl", toy.items + toy.val)
+    job = toy.job(epochs=200, patience=3)
+    result = fit(job)
+    losses = [epoch["val/loss"] for epoch in result.history]
+    assert len(losses) == result.best_epoch + 3 and min(losses) == losses[result.best_epoch - 1]
+
+    model = job.recipe.build(job.sizes).eval()
+    model.load_state_dict(result.best_weights)
+    toy.items = toy.val
+    examples = toy.examples(model)
+    assert model.loss(*examples.batch(range(len(ROWS)), model)).item() / examples.lengths.sum() == pytest.approx(
+        min(losses), rel=1e-4
+    )
+
+
+def test_with_enough_validation_items_cider_selects(tmp_path):
+    result = fit(Toy(tmp_path, ROWS * 3).job(epochs=12))
+    ciders = [epoch["val/CIDEr"] for epoch in result.history]
+    assert ciders[result.best_epoch - 1] == max(ciders) > ciders[0]
+
+
+def test_divergence_is_an_error_that_names_the_setting(toy):
+    with pytest.raises(PoetError, match=r"train\.lr"):
+        fit(toy.job(lr=1e30, batch_size=2))
+
+
+@pytest.mark.parametrize(
+    ("cpus", "gpus", "workers", "expected"),
+    [
+        (2, 0, 2, (2, {"CPU": 1})),
+        (16, 0, 2, (2, {"CPU": 8})),
+        (1, 0, 2, (2, {"CPU": 0.5})),
+        (8, 1, 2, (1, {"CPU": 1, "GPU": 1})),
+    ],
+)
+def test_workers_always_fit_the_cluster(cpus, gpus, workers, expected):
+    from poet.cluster.connection import RayCluster
+    from poet.cluster.training import scaling
+
+    config = scaling(workers, RayCluster("", cpus, gpus, 1))
+    assert (config.num_workers, config.resources_per_worker) == expected
+
+
+@dataclass(frozen=True)
+class DiesOnce(Job):
+    marker: Path = Path()
+
+    def run(self, device, checkpoints, listener):
+        def listen(event):
+            listener(event)
+            if (
+                isinstance(event, EpochDone)
+                and event.epoch == 3
+                and torch.distributed.get_rank()
+                and not self.marker.exists()
+            ):
+                self.marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        return super().run(device, checkpoints, listen)
+
+
+@pytest.mark.slow
+def test_two_ray_train_workers_update_as_one_does_even_when_one_is_killed(tmp_path, monkeypatch):
+    from poet.cluster.training import train_on_cluster
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # 21 ragged captions in batches of 5: shares of 2 and 3, and a last batch that leaves one worker nothing.
+    alone = Toy(tmp_path, ROWS * 3).job(epochs=5, batch_size=5, lr=0.003, label_smoothing=0.1)
+    shared = DiesOnce(
+        **vars(replace(alone, settings=alone.settings.model_copy(update={"workers": 2}))), marker=tmp_path / "died"
+    )
+    listening = set()
+
+    def note_listeners(event):
+        if isinstance(event, EpochDone) and event.epoch == 1:
+            for process in psutil.Process().children(recursive=True):
+                listening.update(c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+
+    together, expected = train_on_cluster(shared, tmp_path / "checkpoints", note_listeners, Cluster()), fit(alone)
+
+    assert shared.marker.exists() and together.best_epoch == expected.best_epoch > 3
+    for found, wanted in zip(together.history, expected.history, strict=True):
+        assert found | {"seconds": 0} == pytest.approx(wanted | {"seconds": 0}, rel=1e-4)
+    torch.testing.assert_close(together.best_weights, expected.best_weights, atol=1e-4, rtol=1e-3)
+    assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
