@@ -142,6 +142,15 @@ def test_a_bad_row_costs_only_itself(index, value, reason, tmp_path):
     assert reason in found["dropped"][0]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("纯棉T恤，透气", "gb18030"), ("Robe d’été en crêpe", "cp1252"), ("crêpe", "utf-8")]
+)
+def test_a_single_row_is_enough_to_tell_the_encoding(text, encoding, tmp_path):
+    assert check(tmp_path, f"id,media,description\n1,a.mp4,{text}\n".encode(encoding))["kept"][0]["descriptions"] == [
+        text
+    ]
+
+
 def test_own_column_names(tmp_path):
     assert check(tmp_path, as_csv([["sku", *HEADER[1:]], *ROWS]), "c.csv", "--column", "id=SKU")["kept"] == KEPT
 

@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from poet.settings import Parts, Vision
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import Extractor, fit_extractor
 from poet.vision.parts import discover_parts, part_maps
+from poet.vision.spec import EXTRACTOR_VERSION
 
 CPU = torch.device("cpu")
 
@@ -95,3 +97,16 @@ def test_released_features_are_checked(frames, message, tmp_path):
     np.save(tmp_path / "parts.npy", np.ones((3, 2, 6)))
     with pytest.raises(MediaError, match=message):
         read_released([tmp_path / "frames.npy", tmp_path / "parts.npy"], Layout(4, 2, 6))
+
+
+def test_features_do_not_change_without_a_new_extractor_version(tmp_path):
+    """The cache is keyed by EXTRACTOR_VERSION. If this fails, raise that and then renew these figures."""
+    render_shop(tmp_path, 1, 0)
+    video = [tmp_path / "videos/00000.mp4"]
+    fit_extractor([video], Vision(frames=3, size=112), Parts(), tmp_path, CPU)
+    extractor = Extractor(tmp_path, CPU)
+    noise = torch.arange(8 * 386.0).view(8, 386).square().sin()  # fixed centres: clustering counts by its result
+    extractor.part_maps = partial(extractor.part_maps, centres=0.2 * noise)
+    (rows,) = extractor.encode([extractor.read(video)])
+    figures = np.sin(np.arange(6 * rows.size).reshape(6, -1) ** 2.0) @ rows.ravel() / 100
+    assert (EXTRACTOR_VERSION, figures.tolist()) == (1, pytest.approx([1.49, 0.78, -0.96, 0.76, -1.22, 2.30], abs=0.15))

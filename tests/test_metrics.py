@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -10,15 +9,16 @@ from pycocoevalcap.meteor.meteor import Meteor
 
 from poet.errors import PoetError
 from poet.evaluation.agreement import krippendorff_alpha
-from poet.evaluation.bootstrap import Bootstrap, Estimate, holm, p_value
+from poet.evaluation.bootstrap import Uncertain, holm, resampling_weights
 from poet.evaluation.content import aspect_mentions, distinct_ngrams, novel_rows
+from poet.evaluation.java import has_java
 from poet.evaluation.metrics import score, tokenized
 from poet.evaluation.tagger import AspectTagger, TaggerUnavailable
 from poet.files import read_json, read_json_lines, write_json_lines
 from poet.text.aspects import parse_aspects
 from tests.support import poet
 
-needs_java = pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
+needs_java = pytest.mark.skipif(not has_java(), reason="METEOR needs Java")
 sentences = st.lists(st.sampled_from("abcd"), min_size=1, max_size=8).map(" ".join)
 
 
@@ -83,10 +83,10 @@ def test_what_cannot_be_computed_is_said_and_is_never_zero(tmp_path, without_jav
 
 
 def test_a_java_that_fails_is_not_a_score(tmp_path, without_java):
-    (tmp_path / "java").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "java").write_text('#!/bin/sh\n[ "$1" = -version ]\n')
     (tmp_path / "java").chmod(0o755)
-    scores = score(tokenized(["a", "b"], [["a"], ["b"]], "en"))
-    assert "METEOR" not in scores.values and "java -version" in scores.not_computed["METEOR"]
+    with pytest.raises(PoetError, match="Java stopped"):
+        score(tokenized(["a", "b"], [["a"], ["b"]], "en"))
 
 
 @pytest.mark.parametrize(
@@ -121,21 +121,31 @@ def test_near_duplicates():
     assert novel_rows(references, [seen, "cotton socks"], "en").tolist() == [False, True, False]
 
 
+def mean_over_seeds(scores_by_seed, weights):
+    return Uncertain.mean(
+        [seed.mean() for seed in scores_by_seed], [weights @ seed / len(seed) for seed in scores_by_seed]
+    )
+
+
 def test_an_interval_has_the_width_that_theory_gives():
-    values, bootstrap = np.random.default_rng(0).normal(size=400), Bootstrap(400)
-    estimate = Estimate.of(values.mean(), bootstrap.over_seeds([bootstrap.weights @ values / 400]))
-    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
+    values = np.random.default_rng(0).normal(size=400)
+    estimate = mean_over_seeds([values], resampling_weights(400)).estimate()
+    assert estimate.high - estimate.low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.05)
 
 
-def test_pairing_finds_a_small_steady_gain_and_seed_noise_hides_it():
-    rng, bootstrap = np.random.default_rng(0), Bootstrap(400)
-    base = rng.normal(size=400)
+@pytest.mark.parametrize(
+    ("gain", "seed_noise", "least", "most"), [(0, 0.1, 0.01, 0.07), (0, 0, 0, 0.07), (0.1, 0, 0.95, 1)]
+)
+def test_a_paired_test_finds_small_gains_and_is_not_fooled_by_seeds(gain, seed_noise, least, most):
+    rng, weights, found = np.random.default_rng(0), resampling_weights(50), 0
+    for _ in range(500):
+        difficulty = rng.normal(size=50)
+        a, b = (difficulty + 0.1 * rng.normal(size=(3, 50)) + seed_noise * rng.normal(size=(3, 1)) for _ in range(2))
+        found += (mean_over_seeds(a + gain, weights) - mean_over_seeds(b, weights)).p_value() < 0.05
+    assert least <= found / 500 <= most
 
-    def p(*shifts):
-        better = [bootstrap.weights @ (base + shift + 0.05 * rng.normal(size=400)) for shift in shifts]
-        return p_value(bootstrap.over_seeds(better) - bootstrap.weights @ base)
 
-    assert p(0.03, 0.03, 0.03) < 0.01 and p(0.33, 0.03, -0.27) > 0.3
+def test_holms_correction():
     assert holm({"a": 0.01, "b": 0.04, "c": 0.03}) == pytest.approx({"a": 0.03, "c": 0.06, "b": 0.06})
 
 

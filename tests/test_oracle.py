@@ -72,12 +72,14 @@ def test_a_model_that_never_ends_stops_at_the_limit():
     assert found.shape == (3, 7) and (found[:, -1] == EOS).all() and (found[:, :-1] > UNK).all()
 
 
-def test_a_formula_compiles_only_once_it_is_busy_and_a_compiler_exists(monkeypatch):
-    compiled = []
-    monkeypatch.setattr(torch, "compile", lambda formula, dynamic: compiled.append(formula) or formula)
-    for has_compiler in (False, True):
-        monkeypatch.setattr(formulas, "can_compile", lambda answer=has_compiler: answer)
-        formula = formulas.compiled_once_busy(lambda pairs: pairs)(lambda pairs: "result")
-        assert formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) == "result" and not compiled
-        for _ in range(2):
-            assert formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) == "result" and len(compiled) == has_compiler
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_a_formula_compiles_once_it_is_busy_and_survives_a_missing_compiler(has_compiler, monkeypatch):
+    def compiled(pairs):
+        if not has_compiler:
+            raise RuntimeError("no compiler")
+        return "compiled"
+
+    monkeypatch.setattr(torch, "compile", lambda formula, dynamic: compiled)
+    formula = formulas.compiled_once_busy(lambda pairs: pairs)(lambda pairs: "eager")
+    results = [formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) for _ in range(3)]
+    assert results == ["eager", *["compiled" if has_compiler else "eager"] * 2]

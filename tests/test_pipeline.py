@@ -113,3 +113,10 @@ def test_a_clone_pulls_finds_nothing_to_rerun_and_fills_its_own_mlflow(root, tmp
     run(tmp_path, "git", "clone", "-q", root, "clone")
     run(tmp_path / "clone", "dvc", "pull", "--allow-missing")
     assert stages_run(run(tmp_path / "clone", "dvc", "repro")) == [] and champion(tmp_path / "clone") == 1
+
+
+def test_parts_learned_from_what_is_now_held_out_must_be_refitted(root):
+    set_params(root, split={"test": 0.3})
+    assert "poet refit-parts" in run(root, "dvc", "repro", "part_media", ok=False)
+    run(root, "poet", "refit-parts")
+    run(root, "dvc", "repro", "part_media")

@@ -82,7 +82,8 @@ def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp
     script = f"""
 import mlflow, pandas
 model = mlflow.pyfunc.load_model({CHAMPION!r}, dst_path=".")
-print(model.predict(pandas.DataFrame({{"media": [{str(video)!r}], "aspects": [{aspects!r}]}})).to_json(orient="records"))
+rows = pandas.DataFrame({{"media": [{str(video)!r}], "aspects": [{aspects!r}]}})
+print(model.predict(rows).to_json(orient="records"))
 import poet
 print(poet.__file__)
 """

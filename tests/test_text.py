@@ -73,6 +73,9 @@ def test_aspects_match_in_any_case_and_unseen_ones_take_no_place():
         "colour:red|colour:blue|size:3:4",
         " colour : red ；colour：blue\nsize:3:4|",
         "colour#red*colour#blue*size#3:4*colour#red",
+        "colour:red, colour:blue，size:3:4",
+        "colour#red|colour#blue|size#3:4",
+        "{'colour': ['red', 'blue'], 'size': '3:4'}",
         ["colour:red", "colour:blue", "size:3:4"],
         [["colour", "red"], {"key": "colour", "value": "blue"}, {"size": "3:4"}],
         {"colour": ["red", "blue"], "size": "3:4", "empty": None},
@@ -81,6 +84,10 @@ def test_aspects_match_in_any_case_and_unseen_ones_take_no_place():
 )
 def test_every_way_to_write_aspects(written):
     assert parse_aspects(written) == [Aspect("colour", "red"), Aspect("colour", "blue"), Aspect("size", "3:4")]
+
+
+def test_a_separator_inside_a_value_stays_there():
+    assert parse_aspects("fabric:cotton, wool|size:30*40") == [("fabric", "cotton, wool"), ("size", "30*40")]
 
 
 def test_scores_count_words_without_case_or_punctuation():

@@ -100,4 +100,4 @@ def test_changed_code_reruns_only_the_stages_that_use_it(bare):
     assert rerun_after_editing("training/loop.py") == {"train/poet", "train/aa-seq2seq", "train/aa-hrne"}
     assert rerun_after_editing("reporting/report.html") == {"report"}
     assert rerun_after_editing("tracking/runs.py") == set()
-    assert "parts" in rerun_after_editing("vision/parts.py")
+    assert rerun_after_editing("vision/parts.py") == {"parts"}

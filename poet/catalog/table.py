@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
+import chardet
 
 from poet.errors import PoetError
 from poet.settings import Column
@@ -27,7 +27,7 @@ HEADERS: dict[Column, tuple[str, ...]] = {
     "split": ("split", "划分"),
     "product_id": ("productid", "商品id", "商品编号"),
 }
-ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"]
 MAX_TITLE_ROWS = 20
 
 Rows = Iterable[Sequence[Any]]
@@ -98,10 +98,12 @@ def _table(header: Sequence[Any], found: list[tuple[int, str]], numbered: Iterat
 
 
 def read_text(path: Path) -> str:
-    decoded = from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=1).best()
-    if decoded is None:
-        raise PoetError(f"{path.name} is not text in any of {', '.join(ENCODINGS)}")
-    return str(decoded)
+    data = path.read_bytes()
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS, compat_names=False)
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise PoetError(f"{path.name} is not text in any of {', '.join(ENCODINGS)}") from None
 
 
 def read_records(path: Path) -> list[dict[str, Any]]:
@@ -141,9 +143,9 @@ def _workbook(path: Path) -> Iterator[tuple[int, Rows]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path) as book:
             for name in book.sheet_names:
-                yield 1, book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                yield 1, book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise PoetError(f"not a readable workbook: {error}") from None
 

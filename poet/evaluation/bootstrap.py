@@ -1,45 +1,65 @@
-"""Intervals and paired tests that resample both the test items and the training seeds."""
+"""Intervals and paired tests that allow for both the choice of test items and the luck of training.
+
+The items' share of the variance comes from a bootstrap. Seeds are too few to resample, which would understate
+their share, so they enter as in Welch's t test.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from poet.evaluation.metrics import Floats
 
 RESAMPLES = 2000
 
 
+def resampling_weights(items: int) -> Floats:
+    """How often each item is drawn in each resample. All models meet the same, which is what pairs a test."""
+    return np.random.default_rng(0).multinomial(items, np.full(items, 1 / items), RESAMPLES).astype(float)
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    low: float
+    low: float  # of a 95% interval
     high: float
 
+
+@dataclass(frozen=True)
+class Uncertain:
+    """A mean over seeds, or the difference of two."""
+
+    value: float
+    resampled: Floats
+    seed_variances: list[tuple[float, int]]  # of each mean, with their degrees of freedom
+
     @classmethod
-    def of(cls, value: float, resampled: Floats) -> "Estimate":
-        """With a 95% percentile interval."""
-        low, high = np.percentile(resampled, [2.5, 97.5])
-        return cls(float(value), float(low), float(high))
+    def mean(cls, values: Sequence[float], resampled: Sequence[Floats]) -> "Uncertain":
+        count = len(values)
+        spread = [(float(np.var(values, ddof=1)) / count, count - 1)] if count > 1 else []
+        return cls(float(np.mean(values)), np.mean(resampled, 0), spread)
 
+    def __sub__(self, other: "Uncertain") -> "Uncertain":
+        variances = self.seed_variances + other.seed_variances
+        return Uncertain(self.value - other.value, self.resampled - other.resampled, variances)
 
-class Bootstrap:
-    """All models meet the same resampled items, which is what pairs a test."""
+    def estimate(self) -> Estimate:
+        error, freedom = self._error()
+        margin = float(stats.t.ppf(0.975, freedom)) * error
+        return Estimate(self.value, self.value - margin, self.value + margin)
 
-    def __init__(self, items: int) -> None:
-        self.rng = np.random.default_rng(0)
-        self.weights = self.rng.multinomial(items, np.full(items, 1 / items), RESAMPLES).astype(float)
+    def p_value(self) -> float:
+        """Two-sided, against zero."""
+        error, freedom = self._error()
+        return float(2 * stats.t.sf(abs(self.value) / error, freedom)) if error else float(self.value == 0)
 
-    def over_seeds(self, resampled: Sequence[Floats]) -> Floats:
-        """From each seed's scores on the resampled items, the mean over resampled seeds."""
-        picks = self.rng.integers(len(resampled), size=(len(resampled), RESAMPLES))
-        return np.take_along_axis(np.stack(resampled), picks, 0).mean(0)
-
-
-def p_value(differences: Floats) -> float:
-    """Two-sided, for resampled differences."""
-    rarer_side = min((differences <= 0).sum(), (differences >= 0).sum())
-    return min(1.0, 2 * (int(rarer_side) + 1) / (len(differences) + 1))
+    def _error(self) -> tuple[float, float]:
+        """The standard error, and Satterthwaite's degrees of freedom."""
+        total = float(self.resampled.var()) + sum(variance for variance, _ in self.seed_variances)
+        doubt = sum(variance**2 / freedom for variance, freedom in self.seed_variances)
+        return total**0.5, total**2 / doubt if doubt else np.inf
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:

@@ -1,19 +1,16 @@
 """METEOR 1.5 from pycocoevalcap's Java program, as counts that add up over items."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 from pycocoevalcap.meteor.meteor import Meteor
 
+from poet.errors import PoetError
+
 # The program's parameters for English, and the weights of exact, stem, synonym and paraphrase matches.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
 STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
-
-
-class MeteorUnavailable(Exception):
-    """The message says how to get it."""
 
 
 class _Program(Meteor):
@@ -23,8 +20,6 @@ class _Program(Meteor):
 
 def meteor_counts(pairs: Iterable[tuple[str, Sequence[str]]]) -> NDArray[np.float64]:
     """For each caption and its references: weighted matches and lengths of both, chunks, and matches."""
-    if not shutil.which("java"):
-        raise MeteorUnavailable("it needs Java; install a runtime such as default-jre-headless")
     program = _Program()
     try:
         with program.meteor_p as java:
@@ -34,7 +29,7 @@ def meteor_counts(pairs: Iterable[tuple[str, Sequence[str]]]) -> NDArray[np.floa
                 java.kill()
         return _condensed(stats)
     except (OSError, ValueError, IndexError):
-        raise MeteorUnavailable("Java did not run it; check `java -version` and that 2 GB are free") from None
+        raise PoetError("Java stopped while computing METEOR; it needs 2 GB of free memory") from None
 
 
 def _condensed(stats: NDArray[np.float64]) -> NDArray[np.float64]:

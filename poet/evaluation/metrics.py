@@ -15,7 +15,8 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from poet.errors import PoetError
-from poet.evaluation.meteor import MeteorUnavailable, meteor, meteor_counts
+from poet.evaluation.java import has_java
+from poet.evaluation.meteor import meteor, meteor_counts
 from poet.settings import Language
 from poet.text.tokens import scoring_tokens
 
@@ -105,11 +106,10 @@ def cider(corpus: Corpus) -> float:
 def score(corpus: Corpus, with_meteor: bool = True) -> Scores:
     pairs = [(corpus.captions[i][0], references) for i, references in corpus.references.items()]
     scores = Scores({"BLEU": np.array([_bleu_counts(*pair) for pair in pairs], float)})
-    if with_meteor:
-        try:
-            scores.counts["METEOR"] = meteor_counts(pairs)
-        except MeteorUnavailable as reason:
-            scores.not_computed["METEOR"] = str(reason)
+    if with_meteor and has_java():
+        scores.counts["METEOR"] = meteor_counts(pairs)
+    elif with_meteor:
+        scores.not_computed["METEOR"] = "it needs Java; install a runtime such as default-jre-headless"
     scores.add_ratio("ROUGE_L", Rouge().compute_score(*corpus)[1])
     if len(pairs) > 1:
         scores.add_ratio("CIDEr", Cider().compute_score(*corpus)[1])

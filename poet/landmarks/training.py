@@ -24,7 +24,7 @@ VOTE_WEIGHT = 20
 def train_detector(deepfashion: Path, out: Path, vision: Vision, most_photos: int, epochs: int) -> Detector:
     rng, source = np.random.default_rng(0), find_backbone(vision.backbone, vision.revision)
     photos = {
-        split: [found[i] for i in rng.permutation(len(found))[:most_photos]]
+        split: [found[i] for i in sorted(rng.permutation(len(found))[:most_photos])]
         for split, found in read_deepfashion(deepfashion).items()
     }
     backbone = Backbone(source, best_device())

@@ -1,5 +1,7 @@
 """AA-HRNE (after Pan et al., CVPR 2016): AA-Seq2Seq over chunks, each summed up by an LSTM of its own level."""
 
+from typing import Literal
+
 from pydantic import PositiveInt
 from torch.nn import functional as F
 
@@ -10,9 +12,10 @@ from poet.models.seq2seq import Seq2Seq
 
 
 class HierarchicalSeq2Seq(Seq2Seq):
-    def __init__(self, sizes: Sizes, *, chunk: PositiveInt = 8) -> None:
+    def __init__(self, sizes: Sizes, *, chunk: PositiveInt | Literal["auto"] = "auto") -> None:
         super().__init__(sizes)
-        self.chunk = chunk
+        # The original's 8 would make a short clip one chunk, and leave no hierarchy.
+        self.chunk = min(8, max(2, sizes.frames // 2)) if chunk == "auto" else chunk
         self.frame_chunks, self.aspect_chunks = LSTM(sizes.width, sizes.width), LSTM(sizes.width, sizes.width)
 
     def sequences(self, batch: Batch) -> tuple[Masked, Masked]:

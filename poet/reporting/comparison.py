@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from poet.catalog.items import load_items
-from poet.evaluation.bootstrap import Bootstrap, Estimate, holm, p_value
+from poet.evaluation.bootstrap import Estimate, Uncertain, holm, resampling_weights
 from poet.evaluation.content import novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
 from poet.evaluation.tagger import AspectTagger, TaggerUnavailable
@@ -67,7 +67,7 @@ def compare(workspace: Workspace, dataset: str, cells: Sequence[FinishedCell]) -
         | {k: float(v) for k, v in _weighted(scores[done.cell], everyone, subset).items()}
         for done in cells
     }
-    rows = _rows(cells, metrics, scores, Bootstrap(len(references)), subset)
+    rows = _rows(cells, metrics, scores, resampling_weights(len(references)), subset)
     return Comparison(rows, metrics, not_computed, len(references), int(novel.sum()), floor)
 
 
@@ -80,7 +80,7 @@ def _rows(
     cells: Sequence[FinishedCell],
     metrics: Mapping[Cell, dict[str, float]],
     scores: Mapping[Cell, Scores],
-    bootstrap: Bootstrap,
+    weights: Floats,
     novel: NDArray[np.bool_] | None,
 ) -> dict[str, ModelRow]:
     rows, ciders = {}, {}
@@ -90,15 +90,16 @@ def _rows(
         shared = [name for name in figures[0] if all(name in other for other in figures)]
         row = rows[model] = ModelRow([done.cell.seed for done in seeds])
         row.means = {name: float(np.mean([seed[name] for seed in figures])) for name in shared}
-        by_seed = [_weighted(scores[done.cell], bootstrap.weights, novel) for done in seeds]
-        resampled = {
-            name: bootstrap.over_seeds([seed[name] for seed in by_seed]) for name in shared if name in by_seed[0]
+        by_seed = [_weighted(scores[done.cell], weights, novel) for done in seeds]
+        means = {
+            name: Uncertain.mean([seed[name] for seed in figures], [seed[name] for seed in by_seed])
+            for name in shared
+            if name in by_seed[0]
         }
-        row.estimates = {name: Estimate.of(row.means[name], values) for name, values in resampled.items()}
-        if "CIDEr" in resampled:
-            ciders[model] = resampled["CIDEr"]
-    if (reference := ciders.pop(REFERENCE_MODEL, None)) is not None:
-        for model, p in holm({model: p_value(values - reference) for model, values in ciders.items()}).items():
-            difference = rows[model].means["CIDEr"] - rows[REFERENCE_MODEL].means["CIDEr"]
-            rows[model].against_poet, rows[model].p = Estimate.of(difference, ciders[model] - reference), p
+        row.estimates = {name: mean.estimate() for name, mean in means.items()}
+        if "CIDEr" in means:
+            ciders[model] = means["CIDEr"]
+    if reference := ciders.pop(REFERENCE_MODEL, None):
+        for model, p in holm({model: (mean - reference).p_value() for model, mean in ciders.items()}).items():
+            rows[model].against_poet, rows[model].p = (ciders[model] - reference).estimate(), p
     return rows

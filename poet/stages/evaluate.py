@@ -59,10 +59,8 @@ def _measure(captions: list[str], items: list[Item], codec: Codec) -> tuple[Scor
     else:
         scores.not_computed["aspect_recall"] = "no reference names a listed aspect"
     if not codec.keep_stop_words:  # the paper's preparation, which its published scores rest on
-
-        def processed(text: str) -> str:
-            return codec.decode(codec.encode(text))
-
-        references = [[processed(text) for text in item.descriptions] for item in items]
-        scores.include("processed", score(tokenized(list(map(processed, captions)), references, "none")))
+        vocabulary = {word.lower() for word in codec.words}
+        written = [" ".join(word for word in caption.lower().split() if word in vocabulary) for caption in captions]
+        references = [[codec.decode(codec.encode(text)).lower() for text in item.descriptions] for item in items]
+        scores.include("processed", score(tokenized(written, references, "none")))
     return scores, {f"distinct-{n}": distinct_ngrams(corpus, n) for n in (4, 5)}

@@ -5,21 +5,25 @@ from functools import cache
 from pathlib import Path
 
 import poet
+from poet.evaluation.java import has_java
 from poet.files import digest, file_digest, folder_digest, write_text
 from poet.models.registry import MODELS
 from poet.vision.hub import backbone_digest
 from poet.workspace.layout import Workspace
 
 SOURCE = Path(poet.__file__).parents[1]
-STAGES = ("render", "curate", "text", "parts", "features", "evaluate", "report")
+STAGES = ("render", "curate", "text", "parts", "features", "report")
 # Where results go and what runs them cannot change them. Settings and models count by their values.
 _NO_EFFECT = re.compile(r"poet\.(cluster|tracking|workspace|errors|files|settings|models\.registry|training\.events)\b")
+# Stages that start from stored features depend on those, and not on the code that made them.
+_EXTRACTION = ("poet.vision", "poet.features.cache", "poet.features.released")
 _IMPORT = re.compile(r"^\s*from (poet[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def run(workspace: Workspace) -> None:
     settings = workspace.settings
     prints = {stage: [code_digest(f"poet.stages.{stage}")] for stage in STAGES}
+    prints["evaluate"] = [code_digest("poet.stages.evaluate", without=_EXTRACTION), str(has_java())]
     if (folder := workspace.root / settings.vision.backbone).is_dir():
         prints["parts"].append(backbone_digest(folder))
     if settings.parts.method == "landmarks":
@@ -28,17 +32,19 @@ def run(workspace: Workspace) -> None:
     for model in settings.matrix.models:
         recipe = workspace.recipe(model)
         own = recipe.source or f"from poet.models import {MODELS[recipe.base].where.partition(':')[0]}"
-        prints[f"train/{model}"] = [code_digest("poet.stages.train", *_imports(own)), digest(vars(recipe))]
+        code = code_digest("poet.stages.train", *_imports(own), without=(*_EXTRACTION, "poet.evaluation.meteor"))
+        prints[f"train/{model}"] = [code, digest(vars(recipe))]
     for name, parts in prints.items():
         write_text(workspace.fingerprint(name), digest(parts) + "\n")
 
 
-def code_digest(*modules: str) -> str:
+def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
     """Of these modules, all that they import from the package, and the data files beside those."""
     seen, waiting = set(), list(modules)
     while waiting:
         module = waiting.pop()
-        if module not in seen and not _NO_EFFECT.match(module) and _file(module).is_file():
+        counts = not _NO_EFFECT.match(module) and not module.startswith(without)
+        if counts and module not in seen and _file(module).is_file():
             seen.add(module)
             waiting += _imports(_source(module))
     data = {path for module in seen for kind in ("*.txt", "*.html") for path in _file(module).parent.glob(kind)}

@@ -1,9 +1,11 @@
 """A product's aspects, however a catalogue or a caller writes them."""
 
+import ast
 import json
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from poet.errors import PoetError
@@ -41,15 +43,26 @@ def parse_aspects(written: Any) -> list[Aspect]:
 
 
 def _split(text: str) -> Any:
-    if re.match(r'[\[{]\s*["\[\]{}]', text):
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            raise PoetError(f"the aspects look like JSON but are not: {error}") from None
+    if re.match(r"""[\[{]\s*["'\[\]{}]""", text):
+        return _literal(text)
     if re.match(r"[^:：|｜#]+#", text):
-        return [entry.split("#", 1) if "#" in entry else entry for entry in text.split("*")]
-    # A semicolon separates only where another key follows; otherwise it is part of the value.
-    return re.split(r"[|｜\r\n]|[;；](?=[^;；|｜:：]+[:：])", text)
+        return [entry.split("#", 1) if "#" in entry else entry for entry in _separated(text, "#")]
+    return _separated(text, ":：")
+
+
+def _separated(text: str, marks: str) -> list[str]:
+    """A comma, semicolon or star separates only where another key follows; otherwise it is part of the value."""
+    return re.split(rf"[|｜\r\n]|[,，;；*](?=\s*[^\W\d][^,，;；*|｜{marks}]*[{marks}])", text)
+
+
+def _literal(text: str) -> Any:
+    """JSON, or a list or dict as pandas writes one into a CSV cell."""
+    with suppress(json.JSONDecodeError):
+        return json.loads(text)
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        raise PoetError("the aspects start like a list or a mapping, but are not one") from None
 
 
 def _entry(entry: Any) -> list[Aspect]:

@@ -7,7 +7,7 @@ from mlflow import MlflowClient
 
 from poet.files import digest, file_digest
 from poet.reporting.ratings import Ratings
-from poet.tracking.store import connect, experiment_id, run_with_key
+from poet.tracking.store import connect, experiment_id, runs_with_key
 from poet.workspace.layout import Workspace
 from poet.workspace.provenance import git_tags
 
@@ -19,7 +19,7 @@ def _run(workspace: Workspace, name: str, key: str) -> Iterator[tuple[MlflowClie
     client = connect(workspace)
     experiment = experiment_id(client, workspace, EXPERIMENT)
     tags = git_tags(workspace.root) | {"poet.key": key}
-    run = run_with_key(client, experiment, key) or client.create_run(experiment, tags=tags, run_name=name)
+    run, *_ = runs_with_key(client, experiment, key) or [client.create_run(experiment, tags=tags, run_name=name)]
     yield client, run.info.run_id
     client.set_terminated(run.info.run_id)
 

@@ -8,23 +8,33 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 
+from poet.captioner import WEIGHTS_FILE
 from poet.files import digest, file_digest, read_json, read_json_lines
-from poet.tracking.store import connect, experiment_id, run_with_key
+from poet.tracking.store import connect, experiment_id, runs_with_key
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.provenance import data_hashes, git_tags
 from poet.workspace.records import About, FinishedCell
 
 CAPTIONS_IN_TABLE = 1000
+WEIGHTS_TAG = "poet.weights"
 
 
 class CellRun:
-    def __init__(self, workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any]) -> None:
+    def __init__(
+        self, workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any], weights: str = ""
+    ) -> None:
+        """Training the same cell again can give other weights, so a run with results is kept for its own `weights`."""
         self.client, search = connect(workspace), workspace.settings.search.model_dump()
         synthetic = About.load(workspace.data(cell.dataset).about).synthetic
         experiment = experiment_id(self.client, workspace, cell.dataset + " (synthetic)" * synthetic)
         # One run is one training scored in one way: a new beam width gets a run of its own.
         key = digest(identity, search, file_digest(workspace.fingerprint("evaluate")))
-        if found := run_with_key(self.client, experiment, key):
+        runs = [
+            run
+            for run in runs_with_key(self.client, experiment, key)
+            if run.data.tags.get(WEIGHTS_TAG, weights) == weights
+        ]
+        if found := next(iter(runs), None):
             self.id, self.tags = found.info.run_id, found.data.tags
             return
         self.tags = git_tags(workspace.root) | {name: str(value) for name, value in vars(cell).items()}
@@ -75,11 +85,12 @@ def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell])
     hashes, run_ids = data_hashes(workspace.root, dataset), {}
     results = {Cell(row["dataset"], row["model"], row["seed"]): row for row in read_json(workspace.results)}
     for done in cells:
-        run = CellRun(workspace, done.cell, done.training.identity, done.training.params)
+        weights = file_digest(workspace.outputs(done.cell).model / WEIGHTS_FILE)
+        run = CellRun(workspace, done.cell, done.training.identity, done.training.params, weights)
         run_ids[done.cell], result = run.id, results[done.cell]
         if run.tags.get("poet.published") != (state := digest(result["metrics"])):
             _log_outputs(run, workspace, done, result, hashes)
-            run.tag({"poet.published": state})
+            run.tag({"poet.published": state, WEIGHTS_TAG: weights})
     return run_ids
 
 

@@ -43,5 +43,6 @@ def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:
         return experiment.experiment_id
 
 
-def run_with_key(client: MlflowClient, experiment: str, key: str) -> Run | None:
-    return next(iter(client.search_runs([experiment], f"tags.`poet.key` = '{key}'", max_results=1)), None)
+def runs_with_key(client: MlflowClient, experiment: str, key: str) -> list[Run]:
+    """The newest first."""
+    return client.search_runs([experiment], f"tags.`poet.key` = '{key}'")

@@ -1,9 +1,8 @@
 """What the kernels compute, in plain torch. GPUs run these, compiled when a job is long enough."""
 
-import shutil
+import logging
 from collections.abc import Callable
 from functools import wraps
-from importlib.util import find_spec
 from typing import ParamSpec, TypeVar
 
 import torch
@@ -12,14 +11,9 @@ from torch import Tensor
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# An eager call writes out every pair, and the compiled one does not. Compiling takes about a minute,
-# which is what a GPU spends on this many pair elements. A job that never gets there never compiles,
-# and one that does has by then spent as long uncompiled as compiling costs.
+# An eager call writes out every pair, and a compiled one does not. Compiling waits for this many pair elements,
+# an estimate of what a GPU gets through in the minute that it takes. So a small job never pays for it.
 PAIRS_BEFORE_COMPILING = 2e12
-
-
-def can_compile() -> bool:
-    return find_spec("triton") is not None and any(map(shutil.which, ("cc", "gcc", "clang")))
 
 
 def compiled_once_busy(pairs: Callable[..., int]) -> Callable[[Callable[P, R]], Callable[P, R]]:
@@ -29,8 +23,13 @@ def compiled_once_busy(pairs: Callable[..., int]) -> Callable[[Callable[P, R]], 
         @wraps(formula)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
             nonlocal current, budget
-            if budget > 0 and (budget := budget - pairs(*args)) <= 0 and can_compile():
+            if budget > 0 and (budget := budget - pairs(*args)) <= 0:
                 current = torch.compile(formula, dynamic=True)
+                try:
+                    return current(*args, **kwargs)
+                except Exception as error:  # no Triton, no C compiler or an old GPU; a real fault recurs below
+                    logging.getLogger("poet").warning("%s stays uncompiled: %.200s", formula.__name__, error)
+                    current = formula
             return current(*args, **kwargs)
 
         return run

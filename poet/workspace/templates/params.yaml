@@ -46,16 +46,16 @@ model:  # shared by all models
   width: 128
   dropout: 0.1
 
-models:  # each model's own settings
+models:  # each model's own settings; no entry inherits another's
   poet: {layers: 2, gamma: 0.5}
-  poet-pointer: {layers: 2}
+  poet-pointer: {layers: 2, gamma: 0.5}
   poet-pointer-no-kl: {layers: 2}
   poet-no-kl: {layers: 2}
-  poet-gcn: {layers: 2}
+  poet-gcn: {layers: 2, gamma: 0.5}
   aa-mplstm: {}
   aa-seq2seq: {}
   aa-salstm: {}
-  aa-hrne: {chunk: 8}
+  aa-hrne: {chunk: auto}
   aa-recnet: {reconstruction: 0.2}
   unified-transformer: {layers: 2, heads: 8}
   pointernet: {}
