@@ -12,8 +12,8 @@ from poet.models.seq2seq import Seq2Seq
 
 
 class HierarchicalSeq2Seq(Seq2Seq):
-    def __init__(self, sizes: Sizes, *, chunk: PositiveInt | Literal["auto"] = "auto") -> None:
-        super().__init__(sizes)
+    def __init__(self, sizes: Sizes, *, chunk: PositiveInt | Literal["auto"] = "auto", remind: bool = True) -> None:
+        super().__init__(sizes, remind=remind)
         # The original's 8 would make a short clip one chunk, and leave no hierarchy.
         self.chunk = min(8, max(2, sizes.frames // 2)) if chunk == "auto" else chunk
         self.frame_chunks, self.aspect_chunks = LSTM(sizes.width, sizes.width), LSTM(sizes.width, sizes.width)

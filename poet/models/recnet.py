@@ -15,8 +15,8 @@ from poet.text.special import PAD
 
 
 class RecNet(Seq2Seq):
-    def __init__(self, sizes: Sizes, *, reconstruction: NonNegativeFloat = 0.2) -> None:
-        super().__init__(sizes, attention=True)
+    def __init__(self, sizes: Sizes, *, reconstruction: NonNegativeFloat = 0.2, remind: bool = True) -> None:
+        super().__init__(sizes, attention=True, remind=remind)
         self.reconstruction = reconstruction
         self.reconstructor = LSTM(2 * sizes.width, sizes.width)
         self.rebuild_frame = nn.Linear(sizes.width, sizes.frame_dim)
