@@ -76,6 +76,7 @@ SAVED_AS = {
     "bare percentages": as_csv([HEADER, *with_column(5, ["5.2", "5.01", "20", "5"])]),
     "percent in the header": as_csv([[*HEADER[:5], "CTR (%)"], *with_column(5, ["5.2", "5.01", "0.2", "0.9"])]),
     "grouped counts": as_csv([HEADER, *with_column(4, ["12万", "100,001", "100.000", "500 000"])]),
+    "control codes": as_csv([HEADER, *with_column(3, [f"\x1b[32m{row[3]}\x1b[0m\0" for row in ROWS])]),
     "clicks": as_csv([[*HEADER[:5], "clicks"], *with_column(5, [6240, 5001, 20000, 25000])]),
     "other aspect forms": as_csv([HEADER, *with_column(2, ["颜色#红色*材质#纯棉", '{"颜色": "蓝色"}', "", ""])]),
     "full-width separators": as_csv([HEADER, *with_column(2, ["颜色：红色｜材质：纯棉", "颜色： 蓝色｜", "", ""])]),

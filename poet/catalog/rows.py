@@ -11,6 +11,7 @@ from poet.errors import PoetError
 from poet.text.aspects import parse_aspects
 from poet.text.tokens import is_word
 
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")  # a model would learn these as words
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "验证", "验证集"), "val"),
@@ -44,7 +45,10 @@ def parse_row(row: dict[str, Any], number: int, need_description: bool) -> Item:
     if "id" not in row:
         raise PoetError("id is empty")
     written = row.get("description", "")
-    texts = (" ".join(cell_text(text).split()) for text in (written if isinstance(written, list) else [written]))
+    texts = (
+        " ".join(_CONTROL.sub(" ", cell_text(text)).split())
+        for text in (written if isinstance(written, list) else [written])
+    )
     descriptions = [text for text in texts if is_word(text)]
     if need_description and not descriptions:
         raise PoetError("description is empty")

@@ -122,6 +122,7 @@ def read_records(path: Path) -> list[dict[str, Any]]:
 
 def _delimited(path: Path) -> Iterator[tuple[int, Rows]]:
     text = read_text(path)
+    csv.field_size_limit(2**31 - 1)  # or an unclosed quote would fail on the limit, without a row number
     for delimiter in ",\t;|":  # the right one is that under which a header row appears
         start = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
         if any(len(cells) > 1 for cells in islice(start, MAX_TITLE_ROWS + 1)):

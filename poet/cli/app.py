@@ -1,6 +1,8 @@
 """The `poet` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import logging
+import sys
 
 import typer
 
@@ -18,6 +20,8 @@ for module in (workspaces, inspecting, captioning, services, preparing, ratings)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # captions and JSON, whatever the locale
     notes = logging.StreamHandler()
     notes.setFormatter(logging.Formatter("note: %(message)s"))
     logging.getLogger("poet").addHandler(notes)

@@ -12,6 +12,7 @@ from poet.workspace.layout import Workspace
 from poet.workspace.services import Services, env_file
 
 commands = typer.Typer()
+TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwise opens on its pages for LLM traces
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
@@ -39,7 +40,7 @@ def ui(mlflow_port: Port = 5000) -> None:
     """Open the workspace's runs and models in the MLflow UI."""
     unwind_on_terminate()
     with Services(Workspace.here()) as services:
-        print(f"MLflow   {_start_mlflow(services, mlflow_port)}")
+        print(f"MLflow   {_start_mlflow(services, mlflow_port)}{TRAINING_VIEW}")
         _keep_running(services)
 
 
@@ -57,7 +58,7 @@ def up(mlflow_port: Port = 5000, prefect_port: Port = 4200) -> None:
         services.start("flows", ["flows", str(ready)], prefect)
         services.wait_for(ready.as_uri())
         with env_file(workspace.private / "env", prefect):
-            print(f"MLflow   {mlflow}")
+            print(f"MLflow   {mlflow}{TRAINING_VIEW}")
             address, password = prefect["PREFECT_API_URL"].removesuffix("/api"), prefect["PREFECT_API_AUTH_STRING"]
             print(f"Prefect  {address}  password: {password}")
             print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
