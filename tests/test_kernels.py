@@ -1,5 +1,7 @@
 """The fused CPU kernels against their formulas, on ragged inputs."""
 
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 
 from poet.models.kernels import cpu, formulas
 from poet.models.kernels.deferred import StepLinear
+from tests.support import ROOT, run
 
 sides = st.integers(1, 6)
 precisions = st.sampled_from([(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
@@ -58,6 +61,13 @@ def test_a_deferred_weight_gradient_covers_every_step():
 
     inputs = [torch.randn(5, 5), torch.randn(3, 2, 5)]
     assert_same(lambda w, h: unrolled(StepLinear(w), h), lambda w, h: unrolled(lambda x: x @ w.T, h), inputs, 1e-5)
+
+
+@pytest.mark.slow
+def test_the_kernels_compile_where_no_program_is_installed(tmp_path):
+    test = f"{ROOT}/tests/test_oracle.py::test_logits_and_gradients_match[fused-small]"
+    assert "1 passed" in run(ROOT, sys.executable, "-m", "pytest", test, PATH="", NUMBA_CACHE_DIR=str(tmp_path))
+    assert any(tmp_path.rglob("*.nbc"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,5 +1,8 @@
 """What must hold for every model in the registry."""
 
+import re
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -13,6 +16,7 @@ from poet.models.writing import GREEDY, write_captions
 from poet.settings import Search, Variant
 from poet.text.aspects import parse_aspects
 from poet.text.special import EOS, PAD, SOS, UNK
+from tests.support import ROOT
 from tests.toy import ROWS, Toy, trained
 
 
@@ -131,3 +135,13 @@ def test_only_the_ablation_without_aspects_ignores_them(toy, job):
 def test_a_wrong_model_setting_is_named(entry, message, tmp_path):
     with pytest.raises(PoetError, match=message):
         Recipe.from_settings("mine", Variant(**entry), tmp_path).completed()
+
+
+def test_the_manuals_own_model_learns(tmp_path):
+    (tmp_path / "my_model.py").write_text(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1]
+    )
+    toy = Toy(tmp_path, ROWS)
+    recipe = Recipe.from_settings("mine", Variant(base="my_model.py:Mine", boost=2), tmp_path).completed()
+    model = trained(replace(toy.job(epochs=80, patience=80), recipe=recipe))
+    assert write_captions(model, toy.codec, toy.features, toy.examples(model).aspects, Search()) == toy.texts

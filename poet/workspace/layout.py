@@ -57,7 +57,7 @@ class Workspace:
     def find(cls) -> Self | None:
         """The nearest one at or above the current folder."""
         for folder in (Path.cwd(), *Path.cwd().parents):
-            if (folder / "params.yaml").is_file() and (folder / "dvc.yaml").is_file():
+            if (pipeline := folder / "dvc.yaml").is_file() and b"poet.stages" in pipeline.read_bytes():
                 return cls(folder)
         return None
 
