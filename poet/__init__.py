@@ -1,5 +1,6 @@
 """Marketing descriptions from product videos and the seller's aspects."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,8 @@ from poet.privacy import silence_telemetry
 __all__ = ["Captioner", "PoetError"]
 
 silence_telemetry()  # the libraries read these switches as they are imported
+# Logits are too large for malloc to keep, so without huge pages a third of a CPU step goes to page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def __getattr__(name: str) -> Any:
