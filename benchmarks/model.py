@@ -38,8 +38,6 @@ def poet_train(name: str, batch_size: int, precision: Any) -> dict[str, Any]:
 
 def poet_beam(name: str, batch_size: int, precision: Any) -> dict[str, Any]:
     plain, (frames, parts, aspects, _) = _plain(batch_size)
-    with torch.no_grad():
-        plain.out.bias[plain_poet.EOS] = -100  # both then search to the full length
     ours = twin_of(plain).eval()
 
     def search() -> Tensor:
@@ -49,4 +47,6 @@ def poet_beam(name: str, batch_size: int, precision: Any) -> dict[str, Any]:
     def plain_search() -> Tensor:
         return plain.beam_search(frames, parts, aspects, BEAMS).cpu()
 
+    if search().shape != plain_search().shape:
+        raise RuntimeError("the searches took different numbers of steps, so their times do not compare")
     return race(name, search, plain_search, batch_size)
