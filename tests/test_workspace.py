@@ -101,3 +101,11 @@ def test_changed_code_reruns_only_the_stages_that_use_it(bare):
     assert rerun_after_editing("reporting/report.html") == {"report"}
     assert rerun_after_editing("tracking/runs.py") == set()
     assert rerun_after_editing("vision/parts.py") == {"parts"}
+
+
+def test_opening_one_workspaces_mlflow_does_not_redirect_another(tmp_path):
+    from poet.tracking.location import local_uri, tracking_uri
+    from poet.tracking.store import connect
+
+    connect(Workspace(tmp_path / "first"))
+    assert tracking_uri(Workspace(tmp_path / "second")) == local_uri(Workspace(tmp_path / "second"))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from unittest.mock import patch
 
 import mlflow
 from filelock import FileLock
@@ -19,11 +20,13 @@ def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
     if workspace is not None and tracking_uri(workspace) == local_uri(workspace):
         if not create and not local_store(workspace).exists():
             raise PoetError("nothing has been trained in this workspace yet; run `dvc repro`")
-        mlflow.set_tracking_uri(local_uri(workspace))
+        with patch.dict(os.environ):  # MLflow exports the address, which would then win in every other workspace
+            mlflow.set_tracking_uri(local_uri(workspace))
         with _lock(workspace):  # processes that open a new database together break its migration
             return MlflowClient()
     if "MLFLOW_TRACKING_URI" not in os.environ:
         raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
+    mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
     return MlflowClient()
 
 
