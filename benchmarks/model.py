@@ -9,10 +9,11 @@ from benchmarks import plain_poet
 from benchmarks.oracle import as_batch, twin_of
 from benchmarks.timing import race
 from poet.hardware import autocast, best_device
+from poet.models.phases import Lesson, cross_entropy
 from poet.models.search import beam_search
 from poet.settings import Model, Train
-from poet.training.loop import make_optimizer, train_step
 from poet.training.team import Team
+from poet.training.update import begin_phase, make_optimizer, train_step
 
 BEAMS, LR = 5, 4e-4
 
@@ -28,9 +29,11 @@ def poet_train(name: str, batch_size: int, precision: Any) -> dict[str, Any]:
     plain, sample = _plain(batch_size)
     ours, settings, (*inputs, captions) = twin_of(plain, Model().dropout), Train(lr=LR, precision=precision), sample
     optimizer, adam = make_optimizer(ours, settings), torch.optim.Adam(plain.parameters(), lr=LR)
+    begin_phase(ours, phase := cross_entropy(ours, settings.label_smoothing))
+    lesson = Lesson(as_batch(*inputs), captions)
     return race(
         name,
-        lambda: train_step(ours, optimizer, (as_batch(*inputs), captions), captions.numel(), settings, Team()).item(),
+        lambda: train_step(phase, optimizer, lesson, captions.numel(), settings, Team()).tolist(),
         lambda: plain_poet.train_step(plain, adam, sample),
         batch_size,
     )

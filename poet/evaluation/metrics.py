@@ -1,22 +1,24 @@
-"""pycocoevalcap's scores, times 100.
+"""Scores as pycocoevalcap defines them, times 100.
 
 Each is kept as counts for every item, from whose sums the score of any subset or resample follows.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
 
 from poet.errors import PoetError
 from poet.evaluation.java import has_java
 from poet.evaluation.meteor import meteor, meteor_counts
+from poet.evaluation.ngrams import ORDERS
+from poet.evaluation.overlap import overlap
+from poet.evaluation.rouge import rouge_l
 from poet.settings import Language
 from poet.text.tokens import scoring_tokens
 
@@ -99,28 +101,37 @@ def ranking_metric(items: int) -> str:
     return "CIDEr" if items >= MIN_ITEMS_FOR_CIDER else "ROUGE_L"
 
 
+def _as_ids(corpus: Corpus) -> tuple[list[list[int]], list[list[list[int]]]]:
+    id_of = defaultdict[str, int](count().__next__).__getitem__
+    captions = [list(map(id_of, caption.split())) for (caption,) in corpus.captions.values()]
+    return captions, [[list(map(id_of, text.split())) for text in texts] for texts in corpus.references.values()]
+
+
 def cider(corpus: Corpus) -> float:
-    return 100 * float(Cider().compute_score(*corpus)[0])
+    return 100 * float(overlap(*_as_ids(corpus)).final_cider().mean())
 
 
 def score(corpus: Corpus, with_meteor: bool = True) -> Scores:
-    pairs = [(corpus.captions[i][0], references) for i, references in corpus.references.items()]
-    scores = Scores({"BLEU": np.array([_bleu_counts(*pair) for pair in pairs], float)})
+    captions, references = _as_ids(corpus)
+    found, lengths = overlap(captions, references), np.array(list(map(len, captions)))
+    closest = [
+        min((abs(len(text) - n), len(text)) for text in texts)[1]
+        for n, texts in zip(lengths.tolist(), references, strict=True)
+    ]
+    guesses = (lengths[:, None] - np.arange(ORDERS)).clip(min=0)
+    scores = Scores({"BLEU": np.column_stack([found.totals(found.matched), guesses, lengths, closest]).astype(float)})
     if with_meteor and has_java():
-        scores.counts["METEOR"] = meteor_counts(pairs)
+        scores.counts["METEOR"] = meteor_counts(
+            [(corpus.captions[i][0], texts) for i, texts in corpus.references.items()]
+        )
     elif with_meteor:
         scores.not_computed["METEOR"] = "it needs Java; install a runtime such as default-jre-headless"
-    scores.add_ratio("ROUGE_L", Rouge().compute_score(*corpus)[1])
-    if len(pairs) > 1:
-        scores.add_ratio("CIDEr", Cider().compute_score(*corpus)[1])
+    scores.add_ratio("ROUGE_L", list(map(rouge_l, captions, references)))
+    if len(captions) > 1:
+        scores.add_ratio("CIDEr", found.final_cider())
     else:
         scores.not_computed["CIDEr"] = "it is always 0 for a single item"
     return scores
-
-
-def _bleu_counts(caption: str, references: list[str]) -> list[int]:
-    counts = cook_test(caption, cook_refs(references), "closest")
-    return [*counts["correct"], *counts["guess"], counts["testlen"], counts["reflen"]]
 
 
 def _bleu(totals: Floats) -> list[Floats]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from poet.models.interface import Batch, Sizes
+from poet.models.interface import Batch, Filtered, Sizes
 from poet.models.kernels.dispatch import neighbour_max
 from poet.models.layers import AdditiveAttention, masked_mean
 
@@ -82,10 +82,10 @@ class KnowledgeLeveraging(nn.Module):
             above = share > 1 / present.sum(-1, keepdim=True).clamp(min=1)  # 10
             return alpha, (above | (share == share.amax(-1, keepdim=True))) & present
 
-    def forward(self, v: Tensor, node_mask: Tensor, aspects: Tensor, present: Tensor) -> Tensor:
+    def forward(self, v: Tensor, node_mask: Tensor, aspects: Tensor, present: Tensor) -> tuple[Tensor, Filtered]:
         nodes = v.flatten(1, 2)
         video = masked_mean(nodes, node_mask)  # 8
         alpha, kept = self.filter(video, aspects, present)
         memory = alpha * self.write_aspect(aspects) + (1 - alpha) * self.write_video(video)  # 11
         read, _ = self.attention.over(memory, kept)(nodes)  # 12
-        return torch.add(read, nodes, alpha=self.gamma).view_as(v)  # 13
+        return torch.add(read, nodes, alpha=self.gamma).view_as(v), Filtered(alpha[..., 0], kept)  # 13

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,10 @@ from torch.nn import functional as F
 
 from poet.models.scaler import Scaler
 from poet.text.special import PAD
+
+if TYPE_CHECKING:
+    from poet.models.phases import Phase
+    from poet.settings import Train
 
 State = tuple[Tensor, ...]
 
@@ -38,6 +42,22 @@ class Batch(NamedTuple):
     aspects: Tensor  # [B, A], one id for each known aspect
     aspect_words: Tensor  # [B, C], the words of all aspect values; ids past the vocabulary can be copied
     aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
+
+
+class Focus(NamedTuple):
+    """What one decoder step attended to, as far as a model can tell."""
+
+    frames: Tensor | None = None  # [B, K, F, nodes]: a frame's parts, if it reads any, then the frame itself
+    aspects: Tensor | None = None  # [B, K, A]
+    new_goal: Tensor | None = None  # [B, K, 1]
+    goal_frames: Tensor | None = None  # [B, K, F]
+
+
+class Filtered(NamedTuple):
+    """One layer's verdict on the aspects [B, A]."""
+
+    scores: Tensor
+    kept: Tensor
 
 
 class CaptionModel(nn.Module):
@@ -78,6 +98,22 @@ class CaptionModel(nn.Module):
     def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
         """Only for a model that does not learn."""
         raise NotImplementedError
+
+    def pretraining(self) -> "list[Phase]":
+        """What must be learned before cross-entropy, and then stays frozen."""
+        return []
+
+    def reinforcement(self, settings: "Train") -> "list[Phase]":
+        """The model's own phases after cross-entropy, which take turns."""
+        return []
+
+    def focus(self, memory: Any, before: State, after: State) -> Focus:
+        """For `poet explain`: what the step between these states looked at."""
+        return Focus()
+
+    def filtered(self, batch: Batch) -> list[Filtered]:
+        """For `poet explain`, if the model filters its aspects."""
+        return []
 
     def unroll(self, memory: Any, state: State, words: Tensor) -> Tensor:
         """Teacher forcing: the outputs [B, T, ...] after each of words [B, T]."""

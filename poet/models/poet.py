@@ -6,7 +6,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from poet.models.graph import GraphConvolution, KnowledgeLeveraging, SpatialTemporalInference, VideoGraph
-from poet.models.interface import Batch, CaptionModel, Sizes, State
+from poet.models.interface import Batch, CaptionModel, Filtered, Focus, Sizes, State
 from poet.models.kernels.dispatch import Reader
 from poet.models.layers import AdditiveAttention, WordEmbedding, masked_mean
 from poet.models.pointer import Mixer, Pointer
@@ -44,15 +44,19 @@ class Poet(CaptionModel):
         self.dropout = nn.Dropout(sizes.dropout)
         self.pointer, self.copies = Pointer(sizes) if pointer else None, pointer
 
-    def encode(self, batch: Batch) -> tuple[Memory, State]:
-        v = self.graph(batch)
+    def _reason(self, batch: Batch) -> tuple[Tensor, Tensor, list[Filtered]]:
+        v, filtered = self.graph(batch), []
         node_mask = batch.frame_mask.repeat_interleave(v.size(2), 1)
         aspects = self.aspect(batch.aspects) if self.aspect else None
         for layer, inference in enumerate(self.inference):
             v = inference(v, batch.frame_mask)
             if aspects is not None:
-                v = self.knowledge[layer](v, node_mask, aspects, batch.aspects != PAD)
-        nodes = v.flatten(1, 2)
+                v, verdict = self.knowledge[layer](v, node_mask, aspects, batch.aspects != PAD)
+                filtered.append(verdict)
+        return v.flatten(1, 2), node_mask, filtered
+
+    def encode(self, batch: Batch) -> tuple[Memory, State]:
+        nodes, node_mask, _ = self._reason(batch)
         copy = self.pointer.over(batch, self.word(batch.aspect_words)) if self.pointer else None
         memory = Memory(self.attention.over(nodes, node_mask), self.gru.stepper(), copy)
         return memory, (masked_mean(nodes, node_mask),)  # 14
@@ -69,3 +73,9 @@ class Poet(CaptionModel):
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         logits = self.out(self.dropout(outputs))
         return memory.copy(outputs, logits) if memory.copy else logits
+
+    def focus(self, memory: Memory, before: State, after: State) -> Focus:
+        return Focus(frames=memory.read_nodes(before[0])[1].unflatten(-1, (-1, self.sizes.parts + 1)))
+
+    def filtered(self, batch: Batch) -> list[Filtered]:
+        return self._reason(batch)[2]

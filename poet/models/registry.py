@@ -41,6 +41,9 @@ MODELS = {
     "aa-recnet": Entry("recnet:RecNet", "aa-salstm that rebuilds frames and aspects from its states"),
     "unified-transformer": Entry("transformer:UnifiedTransformer", "A Transformer over frames, aspects and words"),
     "pointernet": Entry("seq2seq:Seq2Seq", "aa-seq2seq that copies aspect words", {"pointer": True}),
+    "hrl": Entry("hrl:Hierarchical", "A manager sets goals and a worker writes, both trained by reinforcement"),
+    "hrl-xe": Entry("hrl:Hierarchical", "hrl with cross-entropy alone", {"reinforce": False}),
+    "hrl-flat": Entry("hrl:Hierarchical", "hrl's worker with reinforcement, and no manager", {"manager": False}),
     "nearest": Entry("nearest:Nearest", "No learning: the description of the most similar training item"),
 }
 

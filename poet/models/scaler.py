@@ -1,7 +1,7 @@
 """Standardises features. A backbone's vectors share a large mean that hides what tells products apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -21,8 +21,8 @@ class Scaler(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def fit(self, features: Sequence[Rows]) -> None:
-        items = features[:: math.ceil(len(features) / ITEMS_SAMPLED)]
+    def fit(self, features: Callable[[int], Rows], count: int) -> None:
+        items = map(features, range(0, count, math.ceil(count / ITEMS_SAMPLED)))
         sample = np.concatenate([rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items], dtype=np.float32)
         spread = sample.std(0)
         self.mean.copy_(torch.from_numpy(sample.mean(0)))

@@ -1,20 +1,29 @@
 """Batched beam search for every model. One beam is greedy decoding."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from poet.models.interface import Batch, CaptionModel
 from poet.text.special import EOS, PAD, SOS, UNK
 
+Veto = Callable[[int, list[int]], bool]  # for an item's number and a caption's words so far
+CHOICES_UNDER_VETO = 24
 
-@torch.no_grad()
+
 def beam_search(
     model: CaptionModel, batch: Batch, max_words: int, beams: int = 1, length_penalty: float = 0.0
 ) -> Tensor:
-    """The best caption [B, T] for each item: at least one word, then EOS, then PAD.
+    """The best caption [B, T] for each item: at least one word, then EOS, then PAD."""
+    return ranked_beams(model, batch, max_words, beams, length_penalty)[0][:, 0]
 
-    Finished captions are ranked by log-probability / length ** length_penalty.
-    """
+
+@torch.no_grad()
+def ranked_beams(
+    model: CaptionModel, batch: Batch, max_words: int, beams: int, length_penalty: float, veto: Veto | None = None
+) -> tuple[Tensor, Tensor]:
+    """Captions [B, K, T] from the best down, and their log-probability / length ** length_penalty."""
     memory, state = model.encode(batch)
     size, device = len(batch.frames), batch.frames.device
     rows = torch.arange(size, device=device)[:, None]
@@ -28,11 +37,13 @@ def beam_search(
         if length == max_words:
             scores[..., EOS + 1 :] = -torch.inf
             scores[..., EOS].clamp_(min=-1e9)  # the end is forced, however unlikely
-        gains, choices = scores.topk(min(beams, scores.size(-1)))
+        gains, choices = scores.topk(min(max(beams, CHOICES_UNDER_VETO) if veto else beams, scores.size(-1)))
         # A finished caption goes on in one way, with PAD, at no cost.
         gains.masked_fill_(done[..., None], -torch.inf)[..., 0].masked_fill_(done, 0)
         choices.masked_fill_(done[..., None], PAD)
         candidates = (total[..., None] + gains).flatten(1)
+        if veto:
+            candidates = _allowed(candidates, words[..., 1:], choices, beams, veto)
         total, best = candidates.topk(min(beams, candidates.size(1)))
         parent, word = best // gains.size(-1), choices.flatten(1).gather(1, best)
         words = torch.cat([words[rows, parent], word[..., None]], -1)
@@ -41,5 +52,21 @@ def beam_search(
             break
         state = tuple(part[rows, parent] for part in state)
     words = words[..., 1:]
-    winner = (total / (words != PAD).sum(-1) ** length_penalty).argmax(1)
-    return words[rows[:, 0], winner]
+    ranked = (total / (words != PAD).sum(-1).clamp(min=1) ** length_penalty).sort(descending=True, stable=True)
+    return words[rows, ranked.indices], ranked.values
+
+
+def _allowed(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, veto: Veto) -> Tensor:
+    """Only each item's best few that pass; the veto is asked about no more than that takes."""
+    passed = torch.zeros_like(candidates, dtype=torch.bool, device="cpu")
+    ranked, alive = candidates.argsort(descending=True).tolist(), candidates.isfinite().sum(1).tolist()
+    for item, (so_far, options) in enumerate(zip(words.tolist(), choices.tolist(), strict=True)):
+        found = []
+        for index in ranked[item][: alive[item]]:
+            beam, rank = divmod(index, choices.size(-1))
+            if (word := options[beam][rank]) == PAD or not veto(item, [*so_far[beam], word]):
+                found.append(index)
+                if len(found) == beams:
+                    break
+        passed[item, found] = True
+    return candidates.masked_fill(~passed.to(candidates.device), -torch.inf)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from poet.models.interface import Batch, CaptionModel, Sizes, State
+from poet.models.interface import Batch, CaptionModel, Focus, Sizes, State
 from poet.models.kernels.dispatch import Reader
 from poet.models.layers import AdditiveAttention, FramesAndAspects, Masked, WordEmbedding, word_head
 from poet.models.pointer import Mixer, Pointer
@@ -75,3 +75,6 @@ class Seq2Seq(CaptionModel):
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         return memory.copy(outputs, self.out(outputs)) if memory.copy else self.out(outputs)
+
+    def focus(self, memory: Memory, before: State, after: State) -> Focus:
+        return Focus(frames=memory.read_frames(before[2])[1][..., None]) if memory.read_frames else Focus()

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from poet.catalog.formats import read_records
 from poet.catalog.splits import hashed_split
-from poet.catalog.table import read_records
 from poet.errors import PoetError
 from poet.sample.drawing import COLOURS, Garment
 from poet.sample.filming import film
@@ -72,7 +72,7 @@ def render_adgen(train: Path, dev: Path, folder: Path, seed: int) -> int:
     def product(name: str, number: int, record: dict[str, str]) -> dict[str, object]:
         rng, item_id = np.random.default_rng([seed, name == "dev", number]), f"{name}-{number:06}"
         garment, aspects = dress_up(parse_aspects(record["content"]), rng)
-        film(garment, folder / "videos" / f"{item_id}.mp4", rng)
+        film([garment], folder / "videos" / f"{item_id}.mp4", rng)
         return {
             "id": item_id,
             "media": f"videos/{item_id}.mp4",

@@ -1,6 +1,7 @@
-"""A short MP4 of a drawn garment that sways, turns and drifts."""
+"""A short MP4 of drawn garments that sway, turn and drift."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import av
@@ -17,8 +18,9 @@ def mark_synthetic(folder: Path) -> None:
     (folder / SYNTHETIC_MARK).write_text("These videos were rendered by Poet. They show no real product.\n")
 
 
-def film(garment: Garment, path: Path, rng: np.random.Generator) -> None:
-    picture = draw(garment, rng).convert("RGBa")
+def film(garments: Sequence[Garment], path: Path, rng: np.random.Generator) -> None:
+    """One after another, each for as long."""
+    pictures = [draw(garment, rng).convert("RGBa") for garment in garments]
     wall = Image.new("RGB", (SIZE, SIZE), tuple(int(c) for c in rng.integers(175, 205) + rng.integers(-8, 9, 3)))
     phases = rng.uniform(0, 2 * math.pi, 4)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -28,6 +30,7 @@ def film(garment: Garment, path: Path, rng: np.random.Generator) -> None:
         stream.width = stream.height = SIZE
         for index in range(FRAMES):
             sway, turn, drift, zoom = np.sin(phases + 2 * math.pi * index / FRAMES)
+            picture = pictures[index * len(pictures) // FRAMES]
             moved = _placed(picture, 0.1 * sway, 0.92 + 0.08 * turn, 0.05 * drift, 0.92 + 0.06 * zoom)
             frame = wall.copy()
             frame.paste(moved, mask=moved)

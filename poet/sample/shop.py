@@ -67,7 +67,7 @@ def render_shop(folder: Path, videos: int, seed: int) -> None:
         rng = np.random.default_rng([seed, index])  # per product, so that a larger shop keeps the smaller
         dress = Garment(**{name: pick(rng, options) for name, options in LOOKS.items()})
         fabric, style, media = pick(rng, FABRICS), pick(rng, STYLES), f"videos/{index:05}.mp4"
-        film(dress, folder / media, rng)
+        film([dress], folder / media, rng)
         return {
             "id": f"{index:05}",
             "media": media,

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from poet.errors import PoetError
@@ -38,15 +39,24 @@ def parse_aspects(written: Any) -> list[Aspect]:
         return []
     if not isinstance(written, list | tuple):
         written = [written]
-    aspects = [aspect for entry in written for aspect in _entry(entry) if aspect.value]
-    return list({aspect.name: aspect for aspect in aspects}.values())
+    named: dict[str, Aspect] = {}
+    for entry in written:
+        named.update(_remembered(entry) if isinstance(entry, str | Aspect) else _named(entry))
+    return list(named.values())
+
+
+def _named(entry: Any) -> dict[str, Aspect]:
+    return {aspect.name: aspect for aspect in _entry(entry) if aspect.value}
+
+
+_remembered = lru_cache(2**16)(_named)  # a catalogue repeats its aspects, so its rows can share them
 
 
 def _split(text: str) -> Any:
     if re.match(r"""[\[{]\s*["'\[\]{}]""", text):
         return _literal(text)
     if re.match(r"[^:：|｜#]+#", text):
-        return [entry.split("#", 1) if "#" in entry else entry for entry in _separated(text, "#")]
+        return [Aspect(*entry.split("#", 1)) if "#" in entry else entry for entry in _separated(text, "#")]
     return _separated(text, ":：")
 
 

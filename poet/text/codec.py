@@ -101,30 +101,41 @@ class Codec:
         tokens = [token for token, _ in pairs]
         new_words = list({t.lower(): t for t in tokens if t.lower() not in self._word_ids}.values())
         ids = [self._aspect_ids[aspect.name] for aspect in self.known(aspects)]
-        return EncodedAspects(ids, self._ids(tokens, new_words), [key for _, key in pairs], new_words)
+        return EncodedAspects(ids, self.ids(tokens, new_words), [key for _, key in pairs], new_words)
 
     def encode(self, description: str, new_words: Sequence[str] = ()) -> list[int]:
         """Ids between SOS and EOS."""
         tokens = caption_tokens(description, self.language, self.keep_stop_words)
-        return [SOS, *self._ids(whole_sentences(tokens, self.max_words), new_words), EOS]
+        return [SOS, *self.ids(whole_sentences(tokens, self.max_words), new_words), EOS]
 
     def decode(self, ids: Iterable[int], new_words: Sequence[str] = ()) -> str:
-        size = len(self.words)
-        tokens = [self.words[i] if i < size else new_words[i - size] for i in ids if i > UNK]
-        if len(tokens) >= self.max_words and self.keep_stop_words and tokens[-1] not in SENTENCE_ENDS:
-            tokens = whole_sentences([*tokens, ""], len(tokens))  # the limit cut it off mid-phrase
-        if not self.keep_stop_words:
-            return " ".join(tokens)  # no longer sentences, so the word boundaries are kept
-        return detokenize(tokens, self.language)
+        return self.spell(self.whole(self.tokens(ids, new_words)))
 
-    def _ids(self, tokens: Iterable[str], new_words: Sequence[str]) -> list[int]:
+    def tokens(self, ids: Iterable[int], new_words: Sequence[str] = ()) -> list[str]:
+        size = len(self.words)
+        return [self.words[i] if i < size else new_words[i - size] for i in ids if i > UNK]
+
+    def whole(self, tokens: list[str]) -> list[str]:
+        """Without a last phrase that the limit cut off."""
+        is_cut = len(tokens) >= self.max_words and self.keep_stop_words and tokens[-1] not in SENTENCE_ENDS
+        return whole_sentences([*tokens, ""], len(tokens)) if is_cut else tokens
+
+    def spell(self, tokens: Sequence[str]) -> str:
+        """Without stop words they are no longer sentences, so the word boundaries are kept."""
+        return detokenize(tokens, self.language) if self.keep_stop_words else " ".join(tokens)
+
+    def ids(self, tokens: Iterable[str], new_words: Sequence[str]) -> list[int]:
         extra = {word.lower(): i for i, word in enumerate(new_words, len(self.words))}
         return [self._word_ids.get(token.lower()) or extra.get(token.lower(), UNK) for token in tokens]
 
 
 def caption_tokens(description: str, language: Language, keep_stop_words: bool) -> list[str]:
     tokens = tokenize(description, language)
-    return tokens if keep_stop_words else [t for t in tokens if is_word(t) and t.lower() not in stop_words()]
+    return tokens if keep_stop_words else [token for token in tokens if is_kept(token, keep_stop_words)]
+
+
+def is_kept(token: str, keep_stop_words: bool) -> bool:
+    return keep_stop_words or (is_word(token) and token.lower() not in stop_words())
 
 
 def _frequent(names: Iterable[str], min_count: int) -> list[str]:

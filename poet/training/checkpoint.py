@@ -1,15 +1,18 @@
-"""All that is needed to carry on after an epoch, and where it is kept."""
+"""All that is needed to carry on training, and where it is kept."""
 
+import io
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from poet.files import checked, replacing
+from poet.errors import PoetError
+from poet.files import checked
+from poet.storage import Folder
+from poet.training.team import Team
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "checkpoint.pt"
 
 
@@ -20,29 +23,35 @@ class Checkpoint:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
-
-    def write(self, folder: Path) -> None:
-        with replacing(folder / FILE_NAME) as scratch:
-            torch.save({"format": FORMAT, **vars(self)}, scratch)
-
-    @classmethod
-    def read(cls, folder: Path) -> Self:
-        return cls(**checked(torch.load(folder / FILE_NAME, "cpu", weights_only=True), FORMAT, folder))
-
-
-class Checkpoints(Protocol):
-    def latest(self) -> Checkpoint | None: ...
-
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Every worker calls this after every epoch."""
+    # Format 1 lacks the rest, and its defaults describe it.
+    course: int = 0
+    earlier_epochs: int = 0  # those of the courses before this one
+    steps: int = 0  # into the unfinished epoch
+    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of those steps' figure
 
 
 @dataclass(frozen=True)
-class FolderCheckpoints:
-    folder: Path
+class Checkpoints:
+    """Of one job. Every worker reads them, and the first writes them."""
+
+    folder: Folder
 
     def latest(self) -> Checkpoint | None:
-        return Checkpoint.read(self.folder) if (self.folder / FILE_NAME).exists() else None
+        try:
+            stored = torch.load(io.BytesIO(self.folder.read(FILE_NAME)), "cpu", weights_only=True)
+        except FileNotFoundError:
+            return None
+        return Checkpoint(**checked(stored, FORMAT, self.folder.location))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        checkpoint.write(self.folder)
+        team, faults = Team(), []
+        if team.rank == 0:
+            torch.save({"format": FORMAT, **vars(checkpoint)}, content := io.BytesIO())
+            try:
+                self.folder.write(FILE_NAME, content.getvalue())
+            except (OSError, PoetError) as error:
+                faults.append(getattr(error, "strerror", None) or str(error))
+        for fault in team.join(faults):  # or the others would wait for the first for ever
+            raise PoetError(
+                f"no checkpoint can be saved in {self.folder.location}: {fault}; a rerun carries on from the last"
+            )

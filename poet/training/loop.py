@@ -1,154 +1,97 @@
-"""The training loop: the same code alone, or as one of several data-parallel workers."""
+"""The training loop: the same code for every phase, alone or as one of several data-parallel workers."""
 
-import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional as F
 
 from poet.errors import PoetError
-from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
-from poet.hardware import autocast
-from poet.models.interface import Batch, CaptionModel
-from poet.models.writing import GREEDY, write_captions
+from poet.models.phases import Phase
 from poet.settings import Train
 from poet.training.checkpoint import Checkpoint, Checkpoints
+from poet.training.courses import Course
 from poet.training.events import EpochDone, Listener, StepsDone
-from poet.training.examples import Examples
+from poet.training.lessons import Lessons
 from poet.training.team import Team
-
-MAX_GRADIENT_NORM = 1.0
-WARM_UP_SHARE = 0.05
-
-
-def make_optimizer(model: CaptionModel, settings: Train) -> torch.optim.Optimizer:
-    for parameter in model.parameters():
-        parameter.grad = torch.zeros_like(parameter)  # a worker with no share of a batch adds zeros
-    groups = [
-        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": settings.weight_decay},
-        {"params": [p for p in model.parameters() if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, settings.lr, fused=True)
-
-
-def train_step(
-    model: CaptionModel,
-    optimizer: torch.optim.Optimizer,
-    share: tuple[Batch, Tensor] | None,
-    words_per_batch: float,
-    settings: Train,
-    team: Team,
-) -> Tensor:
-    """One update from this worker's share of a batch. Gives the whole batch's summed loss.
-
-    Shares are summed, not averaged, so the update does not depend on how the batch was dealt.
-    """
-    optimizer.zero_grad(set_to_none=False)
-    total = torch.zeros((), device=model.device)
-    if share:
-        batch, captions = share
-        with autocast(model.device, settings.precision):
-            loss = model.loss(drop_features(batch, settings.feature_dropout), captions, settings.label_smoothing)
-        (loss / words_per_batch).backward()
-        total += loss.detach()
-    team.add_up([total, *(p.grad for p in model.parameters() if p.grad is not None)])
-    torch.nn.utils.clip_grad_norm_(model.parameters(), MAX_GRADIENT_NORM, foreach=True)
-    optimizer.step()
-    return total
-
-
-def drop_features(batch: Batch, share: float) -> Batch:
-    """The same dimensions go in every frame, since a neighbouring frame would give them back."""
-    if not share:
-        return batch
-    frames, parts = (x * F.dropout(torch.ones_like(x[:, :1]), share) for x in (batch.frames, batch.parts))
-    return batch._replace(frames=frames, parts=parts)
-
-
-def selection_metric(validation_items: int) -> str:
-    return "val/CIDEr" if validation_items >= MIN_ITEMS_FOR_CIDER else "val/loss"
-
-
-def learning_rate(peak: float, step: int, planned: int) -> float:
-    """A linear rise, then half a cosine."""
-    return peak * min(1, (step + 1) / (WARM_UP_SHARE * planned)) * (1 + math.cos(math.pi * step / planned)) / 2
+from poet.training.update import begin_phase, learning_rate, make_optimizer, train_step
+from poet.training.validation import Validator, merit
 
 
 @dataclass
 class Trainer:
-    model: CaptionModel
-    train: Examples
-    val: Examples
+    lessons: Lessons
+    validate: Validator
     settings: Train
     seed: int
     checkpoints: Checkpoints
     listener: Listener
-    team: Team = field(default_factory=Team)
+    team: Team
 
-    def fit(self) -> Checkpoint:
-        """Carries on from the latest checkpoint, and leaves the model with its best weights."""
-        optimizer = make_optimizer(self.model, self.settings)
-        state = self.checkpoints.latest() or Checkpoint()
-        if state.history:
-            self.model.load_state_dict(state.weights)
-            optimizer.load_state_dict(state.optimizer)
-        while not self._finished(state):
-            epoch, start = len(state.history) + 1, time.perf_counter()
-            metrics = {"train/loss": self._train_epoch(optimizer, epoch), **self._validate()}
-            state.history.append(metrics | {"seconds": time.perf_counter() - start})
-            state.weights, state.optimizer = self.model.state_dict(), optimizer.state_dict()
-            if epoch == 1 or self._merit(metrics) > self._merit(state.history[state.best_epoch - 1]):
-                state.best_epoch = epoch
-                state.best_weights = {name: w.to("cpu", copy=True) for name, w in state.weights.items()}
-            self.checkpoints.save(state)
-            self.listener(EpochDone(epoch, state.history[-1]))
-        self.model.load_state_dict(state.best_weights)
+    def fit(self, courses: list[Course]) -> Checkpoint:
+        """Carries on from the latest checkpoint."""
+        model, state = self.lessons.model, self.checkpoints.latest() or Checkpoint()
+        if state.weights:
+            model.load_state_dict(state.weights)
+        for number, course in list(enumerate(courses))[state.course :]:
+            optimizer = make_optimizer(model, self.settings)
+            if number > state.course:
+                state.course, state.earlier_epochs = number, len(state.history)
+                model.load_state_dict(state.best_weights or state.weights)
+            elif state.optimizer:
+                optimizer.load_state_dict(state.optimizer)
+            while not self._finished(course, state):
+                self._epoch(course, optimizer, state)
         return state
 
-    def _merit(self, metrics: dict[str, float]) -> tuple[float, float]:
-        """Validation CIDEr where there is one; the loss decides otherwise, and breaks ties."""
-        return metrics.get("val/CIDEr", 0), -metrics["val/loss"]
-
-    def _finished(self, state: Checkpoint) -> bool:
+    def _finished(self, course: Course, state: Checkpoint) -> bool:
         """Out of epochs, or out of patience. CIDEr is noisy, so a falling loss counts as progress too."""
-        losses = [metrics["val/loss"] for metrics in state.history]
-        last_progress = max(state.best_epoch, int(np.argmin(losses)) + 1) if losses else 0
-        return len(losses) >= self.settings.epochs or len(losses) - last_progress >= self.settings.patience
+        own = state.history[state.earlier_epochs :]
+        losses = [metrics.get("val/loss", -number) for number, metrics in enumerate(own)]
+        last_progress = max(state.best_epoch - state.earlier_epochs, int(np.argmin(losses)) + 1) if own else 0
+        return len(own) >= course.epochs or len(own) - last_progress >= self.settings.patience * len(course.phases)
 
-    def _train_epoch(self, optimizer: torch.optim.Optimizer, epoch: int) -> float:
-        settings, examples = self.settings, self.train
-        # Seeded by epoch, so that a resumed run draws what an undisturbed one would.
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch, self.team.rank]).generate_state(1)[0]))
-        batches = examples.shuffled(settings.batch_size, self.seed, epoch)
-        words, planned = int(examples.lengths.sum()), settings.epochs * len(batches)
-        total = torch.zeros((), device=self.model.device)
-        self.model.train()
-        for step, indices in enumerate(batches, (epoch - 1) * len(batches)):
+    def _epoch(self, course: Course, optimizer: torch.optim.Optimizer, state: Checkpoint) -> None:
+        start, phase = (
+            time.perf_counter(),
+            course.phases[(len(state.history) - state.earlier_epochs) % len(course.phases)],
+        )
+        metrics = {f"train/{phase.measure}": self._steps(course, phase, optimizer, state), **self.validate(phase)}
+        state.history.append(metrics | {"seconds": time.perf_counter() - start})
+        best = state.history[state.best_epoch - 1] if state.best_epoch else None
+        if not phase.check and (not best or merit(metrics, course.is_rewarded) > merit(best, course.is_rewarded)):
+            state.best_epoch = len(state.history)
+            state.best_weights = {name: w.to("cpu", copy=True) for name, w in self.lessons.model.state_dict().items()}
+        self._save(state, optimizer, steps=0, sums=[0.0, 0.0])
+        self.listener(EpochDone(len(state.history), state.history[-1]))
+
+    def _steps(self, course: Course, phase: Phase, optimizer: torch.optim.Optimizer, state: Checkpoint) -> float:
+        settings, examples, epoch = self.settings, self.lessons.examples, len(state.history) + 1
+        batches = examples.shuffled(settings.batch_size, self.seed, epoch, once_per_item=course.is_rewarded)
+        # A policy gradient is left large, so that clipping gives every step the same norm: its spikes ruin a model.
+        words_per_batch = 1 if course.is_rewarded else int(examples.lengths.sum()) / len(batches)
+        before, planned = (epoch - 1 - state.earlier_epochs) * len(batches), course.epochs * len(batches)
+        sums = torch.tensor(state.sums, dtype=torch.float64, device=self.lessons.model.device)
+        begin_phase(self.lessons.model, phase)
+        for step in range(state.steps, len(batches)):
+            if step % settings.checkpoint_steps == 0:
+                if step > state.steps:
+                    self._save(state, optimizer, step, sums.tolist())
+                # Seeded at each checkpoint, so that a resumed run draws what an undisturbed one would.
+                seeds = np.random.SeedSequence([self.seed, epoch, self.team.rank, step])
+                torch.manual_seed(int(seeds.generate_state(1)[0]))
             for group in optimizer.param_groups:
-                group["lr"] = learning_rate(settings.lr, step, planned)
-            mine = self.team.share(indices)
-            share = examples.batch(mine, self.model) if mine else None
-            total += train_step(self.model, optimizer, share, words / len(batches), settings, self.team)
-            self.listener(StepsDone(step + 1, planned))
-        if not total.isfinite():
-            raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower train.lr")
-        return total.item() / words
+                group["lr"] = learning_rate(course.lr, before + step, planned)
+            mine = self.team.share(batches[step].tolist())
+            lesson = self.lessons.of(mine) if mine else None
+            sums += train_step(phase, optimizer, lesson, words_per_batch, settings, self.team)
+            self.listener(StepsDone(before + step + 1, planned))
+        if not (sums.isfinite().all() and all(parameter.isfinite().all() for parameter in phase.parameters)):
+            setting = "train.rl_lr" if course.is_rewarded else "train.lr"
+            raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower {setting}")
+        return (sums[0] / sums[1].clamp(min=1)).item()
 
-    @torch.no_grad()
-    def _validate(self) -> dict[str, float]:
-        val, team, precision = self.val, self.team, self.settings.precision
-        self.model.eval()
-        mine: Sequence[int] = team.share(np.argsort(val.lengths, kind="stable").tolist())
-        with autocast(self.model.device, precision):
-            losses = [self.model.loss(*batch).item() for batch in val.in_order(mine, self.model)]
-        metrics = {"val/loss": sum(team.join(losses)) / int(val.lengths.sum())}
-        if selection_metric(len(val.items)) == "val/CIDEr":
-            inputs = team.share(val.features), team.share(val.aspects)
-            captions = team.join(write_captions(self.model, val.codec, *inputs, GREEDY, precision))
-            references = [item.descriptions for item in val.items]
-            metrics["val/CIDEr"] = cider(tokenized(captions, references, val.codec.language))
-        return metrics
+    def _save(self, state: Checkpoint, optimizer: torch.optim.Optimizer, steps: int, sums: list[float]) -> None:
+        state.weights, state.optimizer = self.lessons.model.state_dict(), optimizer.state_dict()
+        state.steps, state.sums = steps, sums
+        self.checkpoints.save(state)

@@ -1,0 +1,22 @@
+"""pycocoevalcap's CIDEr for one caption, with document frequencies counted once: the reward's oracle and baseline."""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+
+from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
+
+
+class PlainCider(CiderScorer):
+    def __init__(self, training_references: Sequence[list[str]]) -> None:
+        super().__init__()
+        self.crefs, self.cooked = list(map(cook_refs, training_references)), cache(cook_refs)
+        self.compute_doc_freq()
+        self.items = len(training_references)
+
+    # The scorer sets this to the log of the number of items being scored, which here must stay the training split's.
+    ref_len = property(lambda self: math.log(self.items), lambda self, _: None)
+
+    def __call__(self, caption: str, references: list[str]) -> float:
+        self.ctest, self.crefs = [cook_test(caption)], [self.cooked(tuple(references))]
+        return float(self.compute_cider()[0])

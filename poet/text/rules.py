@@ -1,0 +1,101 @@
+"""What a caption must not say, and how long it may be."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from poet.errors import PoetError
+from poet.text.aspects import fold
+from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word
+
+MAX_CANDIDATES = 10
+
+Spell = Callable[[Sequence[str]], str]  # from tokens to text
+
+
+def any_of(terms: Iterable[str]) -> re.Pattern[str]:
+    """For folded text. Latin terms match whole words, Chinese ones anywhere; the longest term wins."""
+
+    def pattern(term: str) -> str:
+        before, after = (edge.isascii() and edge.isalnum() for edge in (term[0], term[-1]))
+        return "(?<![a-z0-9])" * before + "[ -]?".join(map(re.escape, re.split("[ -]", term))) + "(?![a-z0-9])" * after
+
+    return re.compile("|".join(map(pattern, sorted(filter(None, terms), key=len, reverse=True))) or "(?!)")
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asks of one product's captions."""
+
+    candidates: int = 1
+    banned: Sequence[str] = ()  # each may list several, joined by commas, bars or lines
+    max_length: int | None = None  # in characters
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.candidates <= MAX_CANDIDATES:
+            raise PoetError(f"candidates must be from 1 to {MAX_CANDIDATES}")
+        if self.max_length is not None and self.max_length < 1:
+            raise PoetError("max_length must be at least 1")
+
+    @cached_property
+    def banned_pattern(self) -> re.Pattern[str]:
+        entries = [self.banned] if isinstance(self.banned, str) else self.banned
+        return any_of(fold(word) for entry in entries for word in re.split(r"[,，、;；|｜\r\n]", entry))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Wishes, for one product and one model's way of spelling."""
+
+    wishes: Wishes
+    spell: Spell
+    checks: Sequence[Callable[[str], object]] = field(
+        default=()
+    )  # each gives something true for folded text that it forbids
+
+    def forbid(self, tokens: Sequence[str]) -> bool:
+        text = fold(self.spell(tokens))
+        return bool(self.wishes.banned_pattern.search(text)) or any(check(text) for check in self.checks)
+
+    def mended(self, tokens: Sequence[str]) -> list[str]:
+        """Without the clauses that are forbidden or go past the limit, and with its full stop."""
+        if not self.forbid(tokens) and self._fits(tokens):
+            return list(tokens)
+        stop = [tokens[-1]] if tokens[-1] in SENTENCE_ENDS else []
+        clauses = list(_clauses(tokens))
+        kept = self._keep(clauses, stop) if len(clauses) > 1 else []
+        return kept or self._keep([[token] for token in tokens], stop)  # when no clause is left, as many words as are
+
+    def _keep(self, pieces: list[list[str]], stop: list[str]) -> list[str]:
+        kept: list[str] = []
+        for piece in pieces:
+            if self.forbid([*kept, *piece]):
+                kept = _closed(kept, stop) if piece[-1] in SENTENCE_ENDS else kept
+            elif self._fits(_closed([*kept, *piece], stop)):
+                kept += piece
+            else:
+                break
+        return _closed(kept, stop)
+
+    def _fits(self, tokens: Sequence[str]) -> bool:
+        return self.wishes.max_length is None or len(self.spell(tokens)) <= self.wishes.max_length
+
+
+def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:
+    start = 0
+    for end, token in enumerate(tokens, 1):
+        if token in SENTENCE_ENDS or token in CLAUSE_ENDS or end == len(tokens):
+            yield list(tokens[start:end])
+            start = end
+
+
+_LEFT_HANGING = frozenset("a an the and or with in of at on for from to by that made 和 与 及 的".split())  # noqa: SIM905
+
+
+def _closed(tokens: list[str], stop: list[str]) -> list[str]:
+    if tokens and tokens[-1] in SENTENCE_ENDS and any(map(is_word, tokens)):
+        return tokens
+    while tokens and (not is_word(tokens[-1]) or tokens[-1].lower() in _LEFT_HANGING):
+        tokens = tokens[:-1]
+    return [*tokens, *stop] if tokens else []

@@ -1,0 +1,76 @@
+"""The held-out figures of an epoch, and which epoch they favour."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
+from poet.hardware import autocast
+from poet.models.phases import Lesson, Phase, Ratio, mean_reward
+from poet.models.search import beam_search
+from poet.models.writing import BATCH_SIZE, GREEDY, write_captions
+from poet.text.special import PAD
+from poet.training.examples import in_batches
+from poet.training.lessons import Lessons
+from poet.training.team import Team
+
+Metrics = dict[str, float]
+# Below this, CIDEr comes from a few chance matches, and would pick cross-entropy epochs at random.
+TELLING_CIDER = 5.0
+
+
+def selection_metric(validation_items: int, is_rewarded: bool) -> str:
+    """The reward is CIDEr with the training split's frequencies, which needs no minimum of items."""
+    return "val/CIDEr" if validation_items >= MIN_ITEMS_FOR_CIDER else "val/reward" if is_rewarded else "val/loss"
+
+
+def merit(metrics: Metrics, is_rewarded: bool) -> tuple[float, float]:
+    """The loss breaks ties."""
+    score = metrics.get("val/CIDEr", metrics.get("val/reward", 0))
+    return score if is_rewarded else max(score, TELLING_CIDER), -metrics["val/loss"]
+
+
+@dataclass
+class Validator:
+    lessons: Lessons
+    selected_on: str
+    precision: str
+    team: Team
+
+    @torch.no_grad()
+    def __call__(self, phase: Phase) -> Metrics:
+        model, examples = self.lessons.model.eval(), self.lessons.examples
+        by_length = np.argsort(examples.lengths, kind="stable")
+        if phase.check:
+            return {f"val/{phase.check[0]}": self._ratio(phase.check[1], by_length)}
+
+        def loss(lesson: Lesson) -> Ratio:
+            return model.loss(lesson.batch, lesson.captions), (lesson.captions[:, 1:] != PAD).sum()
+
+        def reward(lesson: Lesson) -> Ratio:
+            return mean_reward(lesson.gains(beam_search(model, lesson.batch, lesson.max_words)[:, None]))
+
+        metrics = {"val/loss": self._ratio(loss, by_length)}
+        if self.selected_on == "val/reward":
+            metrics["val/reward"] = self._ratio(reward, examples.firsts)
+        elif self.selected_on == "val/CIDEr":
+            metrics["val/CIDEr"] = self._cider()
+        return metrics
+
+    def _ratio(self, measure: Callable[[Lesson], Ratio], indices: Iterable[int]) -> float:
+        sums = torch.zeros(2, device=self.lessons.model.device)
+        with autocast(sums.device, self.precision):
+            for lesson in self.lessons.in_order(self.team.share(list(indices))):
+                sums += torch.stack(measure(lesson))
+        self.team.add_up([sums])
+        return (sums[0] / sums[1].clamp(min=1)).item()
+
+    def _cider(self) -> float:
+        model, examples, mine = self.lessons.model, self.lessons.examples, []
+        for items in in_batches(self.team.share(range(examples.items)), BATCH_SIZE):
+            inputs = list(map(examples.features, items)), list(map(examples.aspects, items))
+            mine += write_captions(model, examples.codec, *inputs, GREEDY, self.precision)
+        references = list(map(examples.references, range(examples.items)))
+        return cider(tokenized(self.team.join(mine), references, examples.codec.language))
