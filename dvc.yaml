@@ -5,7 +5,7 @@ stages:
     cmd: python -m poet.stages fingerprint
     always_changed: true
     outs:
-      - .poet/fingerprints: {cache: false}
+      - .poet/fingerprints
 
   render:
     foreach: ${rendered}

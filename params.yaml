@@ -59,7 +59,11 @@ models:  # each model's own settings; no entry inherits another's
   aa-recnet: {reconstruction: 0.2}
   unified-transformer: {layers: 2, heads: 8}
   pointernet: {}
+  hrl: {goal_size: 16}
+  hrl-xe: {goal_size: 16}
+  hrl-flat: {}
   nearest: {}
+  poet-rl: {base: poet, self_critical: true}  # CIDEr fine-tuning, which any trained model can take
   poet-1-layer: {base: poet, layers: 1}  # a variant; `base` also takes my_model.py:Class
   poet-3-layers: {base: poet, layers: 3}
 
@@ -72,6 +76,8 @@ train:
   label_smoothing: 0.1
   feature_dropout: 0.2
   precision: auto  # bf16 where the hardware has it
+  rl_epochs: 10  # for hrl, hrl-flat and self_critical
+  rl_lr: 0.0006
   workers: 2  # more than one trains through Ray Train
 
 search:

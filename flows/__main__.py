@@ -1,29 +1,39 @@
-"""`python -m flows [READY_FILE]`: serve this workspace's deployments to the server at PREFECT_API_URL."""
+"""`python -m flows`: serve this workspace's deployments to the server at PREFECT_API_URL."""
 
+import argparse
 import asyncio
-import sys
 from pathlib import Path
 
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.runner import Runner
 
+from flows.caption import caption
 from flows.matrix import matrix
-from flows.pipeline import pipeline
+from flows.pipeline import curate, extract, pipeline, refresh, train
 from poet.errors import exit_on_error
 from poet.workspace.layout import Workspace
 
+RUNS_AT_ONCE = 4  # those that change the workspace still take turns
 
-def main(ready_file: str | None = None) -> None:
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m flows")
+    parser.add_argument("--refresh", metavar="CRON", help="when to run poet/refresh, in UTC")
+    parser.add_argument("--ready", type=Path, help="a file to create once the deployments exist")
+    options = parser.parse_args()
     Workspace.here()
-    runner = Runner(name="poet", query_seconds=2, limit=1)
-    for name, flow in (("pipeline", pipeline), ("matrix", matrix)):
+    runner = Runner(name="poet", query_seconds=2, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
+    for flow in (pipeline, curate, extract, train, matrix, caption, refresh):
+        name, cron = flow.fn.__name__, options.refresh if flow is refresh and options.refresh else None
         # By module, since the flows are installed and are not files of the workspace.
-        runner.add_deployment(RunnerDeployment.from_flow(flow, name, entrypoint_type=EntrypointType.MODULE_PATH))
-    if ready_file:
-        Path(ready_file).touch()
+        runner.add_deployment(
+            RunnerDeployment.from_flow(flow, name, cron=cron, entrypoint_type=EntrypointType.MODULE_PATH)
+        )
+    if options.ready:
+        options.ready.touch()
     asyncio.run(runner.start())
 
 
 if __name__ == "__main__":
     with exit_on_error():
-        main(*sys.argv[1:])
+        main()

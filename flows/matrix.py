@@ -3,35 +3,47 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from typing import Annotated
 
 from prefect import flow
+from pydantic import Field
 
-from flows.stages import exclusive_workspace, preparation, reproduce, stop_stages
+from flows.parameters import Epochs, OtherSettings, overrides
+from flows.runs import in_turn
+from flows.stages import preparation, reproduce, stop_stages
 from poet.errors import PoetError
 from poet.files import write_text
 from poet.workspace.layout import Cell, Workspace
 
 
 @flow(name="poet")
-def matrix(cells_at_once: int | None = None) -> None:
-    """Train and score every cell that is out of date, then report and publish those that exist.
-
-    Args:
-        cells_at_once: By default, as many as the cluster has room for.
-    """
+def matrix(
+    models: Annotated[list[str] | None, Field(title="Models", description="Names under `models`")] = None,
+    seeds: Annotated[list[int] | None, Field(title="Seeds")] = None,
+    epochs: Epochs = None,
+    settings: OtherSettings = None,
+    cells_at_once: Annotated[
+        int | None, Field(title="Cells at once", ge=1, description="By default, as many as fit")
+    ] = None,
+) -> None:
+    """Train and score cells side by side, then report and publish. Values given here apply to this run alone."""
     from poet.cluster.connection import ray_cluster
 
-    with exclusive_workspace() as workspace, ray_cluster() as cluster:
-        env = {"RAY_ADDRESS": cluster.address}
+    changes = overrides({"matrix.models": models, "matrix.seeds": seeds, "train.epochs": epochs}, settings)
+    with in_turn(changes) as run, ray_cluster() as cluster:
+        workspace, env = run.workspace, cluster.environment()
         for stage in preparation(workspace):
             reproduce(workspace, stage, env)
-        settings = workspace.settings
-        slots = cells_at_once or cluster.room_for(settings.train.workers, settings.cluster.gpu_per_cell)
+        slots = cells_at_once or cluster.room_for(
+            workspace.settings.train.workers, workspace.settings.cluster.gpu_per_cell
+        )
         env["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // slots))  # scoring runs on this machine
         with ThreadPoolExecutor(slots) as pool:
             try:
-                runs = {cell: pool.submit(copy_context().run, _run, workspace, cell, env) for cell in workspace.cells()}
-                failed = [str(cell) for cell, run in runs.items() if not run.result()]
+                cells = {
+                    cell: pool.submit(copy_context().run, _run, workspace, cell, env) for cell in workspace.cells()
+                }
+                failed = [str(cell) for cell, outcome in cells.items() if not outcome.result()]
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 stop_stages()
@@ -39,8 +51,10 @@ def matrix(cells_at_once: int | None = None) -> None:
             (workspace.root / folder).mkdir(parents=True, exist_ok=True)
         for stage in ("report", "publish"):
             reproduce(workspace, stage)
-    if failed:
-        raise PoetError(f"{len(failed)} of {len(runs)} cells failed: {', '.join(failed)}; see reports/report.html")
+        run.summary.add_data(workspace)
+        run.summary.add_cells(workspace)
+        if failed:
+            raise PoetError(f"{len(failed)} of {len(cells)} cells failed: {', '.join(failed)}; see the report")
 
 
 def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> bool:

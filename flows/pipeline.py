@@ -1,14 +1,85 @@
-"""The whole pipeline, a stage at a time."""
+"""Flows that run the pipeline, or its start, a stage at a time."""
+
+from typing import Annotated
 
 from prefect import flow
+from pydantic import Field
 
-from flows.stages import exclusive_workspace, preparation, reproduce
+from flows.parameters import Epochs, LearningRate, OtherSettings, overrides
+from flows.runs import Run, in_turn
+from flows.stages import preparation, reproduce
+from poet.workspace.importing import update_dataset
+
+
+def _everything(run: Run) -> None:
+    workspace = run.workspace
+    cells = [cell.stage(name) for cell in workspace.cells() for name in ("train", "evaluate")]
+    for stage in (*preparation(workspace), *cells, "report", "publish"):
+        reproduce(workspace, stage)
+    run.summary.add_data(workspace)
+    run.summary.add_cells(workspace)
 
 
 @flow(name="poet")
 def pipeline() -> None:
     """Filter by traffic, extract features, train, evaluate and publish: what `dvc repro` does."""
-    with exclusive_workspace() as workspace:
-        cells = [cell.stage(name) for cell in workspace.cells() for name in ("train", "evaluate")]
-        for stage in (*preparation(workspace), *cells, "report", "publish"):
-            reproduce(workspace, stage)
+    with in_turn() as run:
+        _everything(run)
+
+
+@flow(name="poet")
+def curate(
+    min_pv: Annotated[int | None, Field(title="Page views above", ge=0, description="filter.min_pv")] = None,
+    min_ctr: Annotated[
+        float | None, Field(title="Click-through rate above", ge=0, lt=1, description="filter.min_ctr; 0.05 is 5%")
+    ] = None,
+) -> None:
+    """Read the catalogue, filter it by traffic and split it. Values given here apply to this run alone."""
+    with in_turn(overrides({"filter.min_pv": min_pv, "filter.min_ctr": min_ctr})) as run:
+        for stage in preparation(run.workspace, until="curate"):
+            reproduce(run.workspace, stage)
+        run.summary.add_data(run.workspace, extracted=False)
+
+
+@flow(name="poet")
+def extract(
+    frames: Annotated[
+        int | None, Field(title="Frames for each video", ge=1, le=256, description="vision.frames")
+    ] = None,
+    size: Annotated[int | None, Field(title="Frame size", ge=32, le=1024, description="vision.size, in pixels")] = None,
+    backbone: Annotated[
+        str | None, Field(title="Backbone", description="vision.backbone: a hub name or a folder")
+    ] = None,
+) -> None:
+    """Curate, then extract the features that the cache lacks. Values given here apply to this run alone."""
+    with in_turn(overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})) as run:
+        for stage in preparation(run.workspace):
+            reproduce(run.workspace, stage)
+        run.summary.add_data(run.workspace)
+
+
+@flow(name="poet")
+def train(
+    model: Annotated[str | None, Field(title="Model", description="A name under `models`, such as poet or hrl")] = None,
+    seed: Annotated[int | None, Field(title="Seed", ge=0)] = None,
+    epochs: Epochs = None,
+    learning_rate: LearningRate = None,
+    settings: OtherSettings = None,
+) -> None:
+    """Train and score one model, or by default those of params.yaml. Values given here apply to this run alone."""
+    cell = {"matrix.models": [model] if model else None, "matrix.seeds": None if seed is None else [seed]}
+    with in_turn(overrides(cell | {"train.epochs": epochs, "train.lr": learning_rate}, settings)) as run:
+        _everything(run)
+
+
+@flow(name="poet")
+def refresh() -> None:
+    """Take in new rows and traffic, extract only new media, retrain, and move `champion` if the new model wins."""
+    with in_turn() as run:
+        datasets = {name: run.workspace.settings.datasets[name] for name in run.workspace.settings.matrix.datasets}
+        for name, dataset in datasets.items():
+            if not (dataset.source or (dataset.traffic and dataset.traffic.source)):
+                run.summary.say(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
+            elif note := update_dataset(run.workspace, name):
+                run.summary.say(note)
+        _everything(run)

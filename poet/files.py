@@ -10,6 +10,8 @@ from typing import Any
 
 from poet.errors import PoetError
 
+_line, _canonical = json.JSONEncoder(ensure_ascii=False).encode, json.JSONEncoder(sort_keys=True).encode
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -38,7 +40,7 @@ def read_json(path: Path) -> Any:
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+        file.writelines(_line(row) + "\n" for row in rows)
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:
@@ -46,17 +48,17 @@ def read_json_lines(path: Path) -> Iterator[Any]:
         yield from map(json.loads, file)
 
 
-def checked(stored: dict[str, Any], version: int, path: Path) -> dict[str, Any]:
-    """The stored mapping without its `format`, if this release can read it."""
+def checked(stored: dict[str, Any], version: int, path: Path | str) -> dict[str, Any]:
+    """The stored mapping without its `format`, if it is `version` or older."""
     rest = dict(stored)
-    if (found := rest.pop("format", None)) != version:
+    if (found := rest.pop("format", None)) not in range(1, version + 1):
         raise PoetError(f"{path} has format {found}, and this release reads format {version}; upgrade Poet")
     return rest
 
 
 def digest(*values: Any) -> str:
     """128 bits that stand for JSON-like values."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_canonical(values).encode()).hexdigest()[:32]
 
 
 def file_digest(path: Path) -> str:

@@ -11,6 +11,7 @@ QUIET = {
     "DVC_STUDIO_OFFLINE": "true",
     "ITERATIVE_DO_NOT_TRACK": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",  # `ray start` otherwise reports that reporting is off
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }

@@ -13,14 +13,18 @@ from typing import Any
 SECONDS_TO_STOP = 10
 
 
+def python(module: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", module, *arguments]
+
+
 @contextmanager
 def child(
-    module: Sequence[str], folder: Path, env: Mapping[str, str] = {}, **streams: Any
+    command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, **streams: Any
 ) -> Iterator["subprocess.Popen[str]"]:
-    """`python -m MODULE ...` in a process group of its own, with this Python first on the path."""
+    """In a process group of its own, with this Python first on the path."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     process = subprocess.Popen(
-        [sys.executable, "-m", *module],
+        command,
         cwd=folder,
         env={**os.environ, "PATH": path, **env},
         stdin=subprocess.DEVNULL,

@@ -1,5 +1,6 @@
 """The schema of params.yaml. Defaults suit a real catalogue; docs/settings.md explains each key."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,7 +14,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # goes into paths and commands
-Column = Literal["id", "media", "aspects", "description", "pv", "ctr", "clicks", "split", "product_id"]
+Column = Literal["id", "media", "aspects", "description", "pv", "ctr", "clicks", "split", "product_id", "seg_labels"]
 
 
 class Section(BaseModel):
@@ -38,8 +39,17 @@ class Release(Section):
     parts: str
 
 
+class Traffic(Section):
+    source: str | None = None
+    days: int = Field(default=30, ge=1, le=3660)
+    until: date | None = None
+
+
 class Dataset(Section):
     catalog: str = "catalog.csv"
+    source: str | None = None
+    clips: str | None = None
+    traffic: Traffic | None = None
     language: Language | Literal["auto"] = "auto"
     columns: dict[Column, str] = {}
     ctr_unit: Literal["auto", "fraction", "percent"] = "auto"
@@ -47,6 +57,7 @@ class Dataset(Section):
 
 
 class Rendered(Section):
+    kind: Literal["shop", "lookbook"] = "shop"
     videos: Count = 600
     seed: int = Field(default=0, ge=0)
 
@@ -99,10 +110,11 @@ class Model(Section):
 
 
 class Variant(BaseModel):
-    """One entry under `models`. Keys other than `base` go to the model's class."""
+    """One entry under `models`. Keys other than these go to the model's class."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
     base: str | None = None
+    self_critical: bool = False
 
 
 class Train(Section):
@@ -114,7 +126,13 @@ class Train(Section):
     label_smoothing: Share = 0.1
     feature_dropout: Share = 0.2
     precision: Literal["auto", "bf16", "float32"] = "auto"
-    workers: Count = 1
+    workers: Count | Literal["auto"] = 1
+    checkpoint_steps: Count = 2000
+    rl_epochs: Count = 10
+    rl_lr: Positive = 0.0006
+    rl_samples: int = Field(default=12, ge=2, le=64)
+    rl_temperature: Positive = 0.5
+    rl_discount: float = Field(default=0.95, gt=0, le=1)
 
 
 class Search(Section):

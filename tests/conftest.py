@@ -2,8 +2,10 @@ import pytest
 import torch
 from hypothesis import settings
 
+from poet.sample.shop import render_shop
 from poet.workspace.creation import TEMPLATES
-from tests.support import SHARED
+from tests.shop import train_model
+from tests.support import SHARED, environment
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -13,7 +15,7 @@ settings.load_profile("seeded")
 def no_outside_services():
     """A developer's own servers must not receive the tests' runs."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "PREFECT_API_URL", "POET_FEATURE_CACHE"):
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "PREFECT_API_URL", "POET_FEATURE_CACHE", "POET_STORAGE"):
             patch.delenv(name, raising=False)
         yield
 
@@ -49,3 +51,23 @@ def bare(tmp_path):
     for name in ("params.yaml", "dvc.yaml"):
         (tmp_path / name).write_bytes((TEMPLATES / name).read_bytes())
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def small_shop(tmp_path_factory):
+    render_shop(folder := tmp_path_factory.mktemp("small shop"), 90, 0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shop_model(small_shop, tiny_backbone, tmp_path_factory):
+    return train_model(small_shop, tiny_backbone, tmp_path_factory.mktemp("model"), "poet", epochs=20)
+
+
+@pytest.fixture(scope="session")
+def without_java(tmp_path_factory):
+    """A PATH on which Java fails: starting METEOR for each cell would take most of a pipeline test's time."""
+    java = tmp_path_factory.mktemp("tools") / "java"
+    java.write_text("#!/bin/sh\nexit 1\n")
+    java.chmod(0o755)
+    return {"PATH": f"{java.parent}:{environment()['PATH']}"}

@@ -4,8 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
@@ -54,3 +57,28 @@ def stages_run(output):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def wait_until(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+def listening(process):
+    """The addresses on which a process and all that it started listen."""
+    found = set()
+    for member in (process, *process.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            found |= {c.laddr for c in member.net_connections() if c.status == psutil.CONN_LISTEN}
+    return found
+
+
+def on_loopback(addresses):
+    return bool(addresses) and {address.ip for address in addresses} <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+def commit(root):
+    run(root, "git", "add", ".")
+    run(root, "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "A run")

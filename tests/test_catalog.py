@@ -71,6 +71,8 @@ SAVED_AS = {
     "title and empty rows": as_csv([["秋季, 导出"], [], HEADER, ROWS[0], [], [""] * 6, *ROWS[1:], []]),
     "header case and spaces": as_csv([[f" {name.upper()} " for name in HEADER], *ROWS]),
     "Chinese headers": as_csv([["编号", "视频", "商品属性", "文案", "浏览量", "点击率"], *ROWS]),
+    "a shop's headers": as_csv([["商品ID", "视频地址", "宝贝属性", "宝贝描述", "访问量", "点击率"], *ROWS]),
+    "protected ids": as_csv([HEADER, *with_column(0, [f'="{row[0]}"' for row in ROWS])]),
     "joined exports": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
     "percent signs": as_csv([HEADER, *with_column(5, ["5.2%", "5,01 %", "20％", "5%"])]),
     "bare percentages": as_csv([HEADER, *with_column(5, ["5.2", "5.01", "20", "5"])]),
@@ -110,7 +112,7 @@ def test_every_format_gives_the_same(tmp_path):
     [
         (as_csv([HEADER, *with_column(5, ["5.2", "0.06", "7", "8"])]), r"percentage \(5.2 in row 2\) or a fraction"),
         (as_csv([HEADER, ROWS[0], ["007", "v/other.mp4", *ROWS[0][2:]]]), "rows 2 and 3 share the id 007"),
-        (as_csv([["sku", *HEADER[1:]], *ROWS]), "no header row with the columns `id` and `media`"),
+        (as_csv([["code", *HEADER[1:]], *ROWS]), "no header row with the columns `id` and `media`"),
         (as_csv([[*HEADER, "Video"], *ROWS]), "'media' and 'Video' could both be"),
         ("id,media,description\n1,a.mp4,red, soft\n", "row 2 has more cells than the header"),
         ('id,media,description\n1,a.mp4,"red\n2,b.mp4,blue\n', "row 2 opens a quote"),
@@ -153,7 +155,7 @@ def test_a_single_row_is_enough_to_tell_the_encoding(text, encoding, tmp_path):
 
 
 def test_own_column_names(tmp_path):
-    assert check(tmp_path, as_csv([["sku", *HEADER[1:]], *ROWS]), "c.csv", "--column", "id=SKU")["kept"] == KEPT
+    assert check(tmp_path, as_csv([["code", *HEADER[1:]], *ROWS]), "c.csv", "--column", "id=Code")["kept"] == KEPT
 
 
 def test_rows_that_repeat_an_id_are_its_references(tmp_path):

@@ -2,9 +2,7 @@
 
 import csv
 import re
-import subprocess
 import sys
-import time
 
 import numpy as np
 import psutil
@@ -18,7 +16,8 @@ from poet.files import read_json, write_json
 from poet.models.registry import MODELS
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
-from tests.support import environment, free_port, poet, run, set_params
+from tests.support import poet, run, set_params, wait_until
+from tests.up import Up
 
 pytestmark = pytest.mark.slow
 COLOURS, GARMENTS = ["红色", "蓝色", "绿色"], ["连衣裙", "衬衫"]
@@ -72,53 +71,13 @@ def root(tmp_path_factory):
     return base / "w"
 
 
-class Up:
-    def __init__(self, root):
-        self.root, ports = root, ["--mlflow-port", str(free_port()), "--prefect-port", str(free_port())]
-        # Without Java, which would spend most of these tests' time starting METEOR for each cell.
-        tools = root.parent / "tools"
-        tools.mkdir()
-        (tools / "java").write_text("#!/bin/sh\nexit 1\n")
-        (tools / "java").chmod(0o755)
-        env = environment()
-        env["PATH"] = f"{tools}:{env['PATH']}"
-        self.process = psutil.Popen(["poet", "up", *ports], cwd=root, env=env, stdout=subprocess.PIPE, text=True)
-        assert any("Ctrl-C" in line for line in self.process.stdout)
-        self.env = dict(re.findall(r"export (PREFECT_\w+)=(.*)", (root / ".poet/env").read_text()))
-        self.client = SyncPrefectClient(self.env["PREFECT_API_URL"], auth_string=self.env["PREFECT_API_AUTH_STRING"])
-
-    def trigger(self, name):
-        output = run(self.root, sys.executable, "-m", "prefect", "deployment", "run", f"poet/{name}", **self.env)
-        return re.search(r"UUID: (\S+)", output)[1]
-
-    def finish(self, run_id):
-        wait_until(lambda: self.client.read_flow_run(run_id).state.is_final())
-        return self.client.read_flow_run(run_id).state
-
-    def log(self):
-        return (self.root / ".poet/logs/flows.log").read_text()
-
-
-def wait_until(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
-
-
 @pytest.fixture(scope="module")
-def up(root):
-    services = Up(root)
-    yield services
-    started = services.process.children(recursive=True)
-    services.process.terminate()
-    services.process.wait(60)
-    assert not psutil.wait_procs(started, 15)[1]
+def up(root, without_java):
+    with Up(root, **without_java) as services:
+        yield services
 
 
-def test_services_listen_on_loopback_and_prefect_wants_its_password(up):
-    sockets = [c for process in up.process.children(recursive=True) for c in process.net_connections()]
-    assert {c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+def test_prefect_wants_its_password(up):
     with pytest.raises(Exception, match="401"):
         SyncPrefectClient(up.env["PREFECT_API_URL"]).read_deployments()
 
@@ -134,7 +93,7 @@ def test_a_cancelled_matrix_leaves_no_process(up):
 
 def test_a_failed_cell_stops_no_other(root, up):
     state = up.finish(up.trigger("matrix"))
-    assert state.is_failed() and "1 of 14 cells failed: BFVD/mine/0" in state.message
+    assert state.is_failed() and f"1 of {len(MODELS) + 1} cells failed: BFVD/mine/0" in state.message
     results = {row["model"]: row["metrics"] for row in read_json(root / "reports/results.json")}
     assert list(results) == list(MODELS)
     assert results["nearest"]["processed/CIDEr"] > results["poet-no-kl"]["processed/CIDEr"]

@@ -40,7 +40,7 @@ def everything(toy, model):
 
 
 def test_overfits_a_tiny_set(toy, model):
-    aspects = toy.examples(model).aspects
+    aspects = toy.aspects
     assert write_captions(model, toy.codec, toy.features, aspects, Search(beams=3), "float32") == toy.texts
 
 
@@ -88,7 +88,7 @@ def test_one_frame_and_no_aspects_give_a_caption(toy, model):
 
 
 def test_a_longer_video_than_any_in_training_is_thinned_evenly(toy, model):
-    aspects = toy.examples(model).aspects[:1]
+    aspects = toy.aspects[:1]
     long, short = (make_batch([toy.features[0].repeat(n, 0)], aspects, model) for n in (3, 1))
     assert torch.equal(long.frames, short.frames)
 
@@ -101,7 +101,8 @@ def test_every_parameter_learns(toy, job, precision):
     with autocast(model.device, precision):
         loss = model.loss(*everything(toy, model), smoothing=0.1)
     loss.backward()
-    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
+    idle = [name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
+    assert [name for name in idle if not re.search(r"\b(critic|baseline)\b", name)] == []  # those have their own phases
 
 
 @pytest.mark.parametrize("name", ["pointernet", "poet-pointer", "poet-pointer-no-kl"])
@@ -144,4 +145,4 @@ def test_the_manuals_own_model_learns(tmp_path):
     toy = Toy(tmp_path, ROWS)
     recipe = Recipe.from_settings("mine", Variant(base="my_model.py:Mine", boost=2), tmp_path).completed()
     model = trained(replace(toy.job(epochs=80, patience=80), recipe=recipe))
-    assert write_captions(model, toy.codec, toy.features, toy.examples(model).aspects, Search()) == toy.texts
+    assert write_captions(model, toy.codec, toy.features, toy.aspects, Search()) == toy.texts

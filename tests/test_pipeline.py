@@ -12,10 +12,17 @@ from poet.files import read_json, read_json_lines, write_json
 from poet.sample.shop import render_shop
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
-from tests.support import poet, run, set_params, stages_run
+from tests.support import commit, poet, run, set_params, stages_run
 
 pytestmark = pytest.mark.slow
 TRAIN, EVALUATE = "train@shop-poet-0", "evaluate@shop-poet-0"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quicker(without_java):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", without_java["PATH"])
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +68,7 @@ def test_too_many_unreadable_files_fail_the_stage_and_a_few_are_set_aside(root):
 
 
 def test_a_better_training_extracts_nothing_and_takes_the_title(root):
-    run(root, "git", "add", ".")
-    run(root, "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "First run")
+    commit(root)
     author = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     output = run(root, "dvc", "exp", "run", "-S", "train.epochs=15", "-S", "train.lr=0.02", **author)
     assert stages_run(output) == [TRAIN, EVALUATE, "report"] and champion(root) == 2
@@ -108,10 +114,9 @@ def test_an_added_and_a_replaced_video_are_all_that_is_extracted(root, shop):
 def test_a_clone_pulls_finds_nothing_to_rerun_and_fills_its_own_mlflow(root, tmp_path):
     run(root, "dvc", "remote", "add", "--default", "store", tmp_path / "remote")
     run(root, "dvc", "push")
-    run(root, "git", "add", ".")
-    run(root, "git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-qm", "Second run")
+    commit(root)
     run(tmp_path, "git", "clone", "-q", root, "clone")
-    run(tmp_path / "clone", "dvc", "pull", "--allow-missing")
+    run(tmp_path / "clone", "dvc", "pull")
     assert stages_run(run(tmp_path / "clone", "dvc", "repro")) == [] and champion(tmp_path / "clone") == 1
 
 

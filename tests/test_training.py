@@ -10,7 +10,8 @@ import torch
 from poet.catalog.items import save_items
 from poet.errors import PoetError
 from poet.settings import Cluster
-from poet.training.checkpoint import FolderCheckpoints
+from poet.storage import Folder
+from poet.training.checkpoint import Checkpoints
 from poet.training.events import EpochDone
 from poet.training.job import Job
 from tests.support import ROOT
@@ -24,14 +25,14 @@ def toy(tmp_path):
 
 def test_an_epoch_shows_every_caption_once(toy):
     examples = toy.examples(toy.job().recipe.build(toy.job().sizes))
-    first, second = (examples.shuffled(2, seed=0, epoch=epoch) for epoch in (1, 2))
+    first, second = (list(map(list, examples.shuffled(2, seed=0, epoch=epoch))) for epoch in (1, 2))
     assert sorted(i for batch in first for i in batch) == list(range(len(ROWS))) and first != second
 
 
 def test_a_resumed_run_ends_with_the_weights_of_an_undisturbed_one(toy, tmp_path):
     job, checkpoints, epochs = (
         toy.job(dropout=0.3, feature_dropout=0.2, epochs=5, batch_size=3),
-        FolderCheckpoints(tmp_path),
+        Checkpoints(Folder(tmp_path)),
         [],
     )
 
@@ -78,19 +79,22 @@ def test_divergence_is_an_error_that_names_the_setting(toy):
 
 
 @pytest.mark.parametrize(
-    ("cpus", "gpus", "workers", "expected"),
+    ("nodes", "workers", "expected"),
     [
-        (2, 0, 2, (2, {"CPU": 1})),
-        (16, 0, 2, (2, {"CPU": 8})),
-        (1, 0, 2, (2, {"CPU": 0.5})),
-        (8, 1, 2, (1, {"CPU": 1, "GPU": 1})),
+        ([(2, 0)], 2, (2, {"CPU": 1})),
+        ([(16, 0)], 2, (2, {"CPU": 8})),
+        ([(1, 0)], 2, (2, {"CPU": 0.5})),
+        ([(3, 0), (3, 0)], 3, (3, {"CPU": 1})),
+        ([(0, 0), (4, 0), (8, 0)], "auto", (2, {"CPU": 4})),
+        ([(8, 1)], 2, (1, {"CPU": 1, "GPU": 1})),
+        ([(0, 0), (2, 4), (16, 2)], "auto", (6, {"CPU": 0.5, "GPU": 1})),
     ],
 )
-def test_workers_always_fit_the_cluster(cpus, gpus, workers, expected):
-    from poet.cluster.connection import RayCluster
+def test_workers_always_fit_the_cluster(nodes, workers, expected):
+    from poet.cluster.connection import Node, RayCluster
     from poet.cluster.training import scaling
 
-    config = scaling(workers, RayCluster("", cpus, gpus, 1))
+    config = scaling(workers, RayCluster("", [Node(*node) for node in nodes]))
     assert (config.num_workers, config.resources_per_worker) == expected
 
 
@@ -130,7 +134,10 @@ def test_two_ray_train_workers_update_as_one_does_even_when_one_is_killed(tmp_pa
             for process in psutil.Process().children(recursive=True):
                 listening.update(c.laddr.ip for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
 
-    together, expected = train_on_cluster(shared, tmp_path / "checkpoints", note_listeners, Cluster()), fit(alone)
+    together, expected = (
+        train_on_cluster(shared, Checkpoints(Folder(tmp_path / "checkpoints")), note_listeners, Cluster()),
+        fit(alone),
+    )
 
     assert shared.marker.exists() and together.best_epoch == expected.best_epoch > 3
     for found, wanted in zip(together.history, expected.history, strict=True):

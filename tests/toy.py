@@ -9,6 +9,7 @@ import torch
 from poet.catalog.items import Item, save_items
 from poet.features.store import FeatureStore, Layout, write_store
 from poet.models.registry import Recipe
+from poet.parcels import Parcel
 from poet.settings import Model, Text, Train, Variant
 from poet.text.aspects import parse_aspects
 from poet.text.codec import Codec
@@ -52,18 +53,21 @@ class Toy:
         )
         self.texts = [text for *_, text in self.rows]
         self.codec = Codec.fit(self.texts, [i.aspects for i in self.items], "en", Text(min_count=self.min_count))
+        self.aspects = [self.codec.encode_aspects(item.aspects) for item in self.items]
         both = self.items + self.val
         save_items(self.folder / "items.jsonl", both)
         write_store(self.folder, LAYOUT, [item.id for item in both], lambda name: self.features[int(name[-3:])])
 
     def job(self, name="poet", dropout=0.0, **train):
         sizes = sizes_for(self.items, FeatureStore(self.folder), self.codec, Model(width=32, dropout=dropout))
-        settings = Train(**{"precision": "float32", "feature_dropout": 0, "label_smoothing": 0, "lr": 0.02} | train)
+        settings = Train(
+            **{"precision": "float32", "feature_dropout": 0, "label_smoothing": 0, "lr": 0.02, "rl_epochs": 1} | train
+        )
         recipe = Recipe.from_settings(name, Variant(), self.folder).completed()
-        return Job(recipe, sizes, self.codec, settings, 0, self.folder / "items.jsonl", self.folder)
+        return Job(recipe, sizes, self.codec, settings, 0, Parcel(self.folder / "items.jsonl"), Parcel(self.folder))
 
     def examples(self, model):
-        return Examples(self.items, self.features, self.codec, model.copies)
+        return Examples(self.items, FeatureStore(self.folder), self.codec, model.copies)
 
 
 def fit(job, checkpoints=None, listener=lambda event: None):

@@ -1,24 +1,34 @@
 """From a catalogue file to the items worth learning from."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from poet.catalog.digests import fill_digests, read_manifest
+from poet.catalog.exports import TRAFFIC_FOLDER, Totals, sum_exports
 from poet.catalog.items import SPLITS, Dropped, Item
-from poet.catalog.media import fill_digests, stored_name
+from poet.catalog.media import CLIPS_FOLDER, MediaFinder, stored_name
 from poet.catalog.release import read_release
 from poet.catalog.rows import gather_items
+from poet.catalog.source import read_catalog
 from poet.catalog.splits import assign_splits
-from poet.catalog.table import read_table
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
 from poet.settings import Dataset, Filter, Split
+from poet.storage import is_remote, parent
 
 
 @dataclass(frozen=True)
 class Curated:
     items: list[Item]
     dropped: list[Dropped]  # in the file's order
+    traffic: Totals | None = None
+
+    def unmatched_traffic(self) -> list[str]:
+        """Ids that the exports have, and the catalogue does not."""
+        if not self.traffic:
+            return []
+        return sorted(self.traffic.by_id.keys() - {row.id for rows in (self.items, self.dropped) for row in rows})
 
     def funnel(self) -> dict[str, dict[str, int]]:
         splits = Counter(item.split for item in self.items)
@@ -36,18 +46,26 @@ class Curated:
         return f"{kept}; dropped: {reasons}" if reasons else kept
 
 
-def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split) -> Curated:
-    """For a data set's raw folder, which holds the catalogue and all its media."""
+def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split, memory: Path | None = None) -> Curated:
+    """For a data set's raw folder, which holds the catalogue and its media, or their manifest if they are on S3."""
+    totals = (
+        sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic) if dataset.traffic and traffic.enabled else None
+    )
     if dataset.release:
         items, dropped = gather_items(read_release(raw, dataset, dataset.release), None, need_description=True)
     else:
-        table = read_table(raw / dataset.catalog, dataset.columns)
-        chosen = TrafficFilter.for_table(table, traffic, dataset.ctr_unit)
-        items, dropped = gather_items(table, chosen, need_description=True)
+        table, source = read_catalog(raw / dataset.catalog, dataset), dataset.source or ""
+        finder = MediaFinder(
+            parent(source) if is_remote(source) and not dataset.clips else raw,
+            Path(CLIPS_FOLDER) if dataset.clips else None,
+        )
+        items, dropped = gather_items(
+            table, TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals), True, finder
+        )
     for item in items:
-        item.media = [stored_name(name) for name in item.media]
-    fill_digests(items, raw)
-    return split_up(items, dropped, shares)
+        item.media[:] = map(stored_name, item.media)
+    fill_digests(items, raw, read_manifest(raw), memory)
+    return replace(split_up(items, dropped, shares), traffic=totals)
 
 
 def split_up(items: list[Item], dropped: list[Dropped], shares: Split) -> Curated:

@@ -1,8 +1,9 @@
 """What curating yields: the items that are kept, and the rows that are not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from poet.files import digest, read_json_lines, write_json_lines
 from poet.text.aspects import Aspect
@@ -20,6 +21,7 @@ class Item:
     product_id: str = ""
     digests: list[str] = field(default_factory=list)  # of each file's content; "" for a missing one
     rows: list[int] = field(default_factory=list)
+    seg_labels: Sequence[list[int]] = ()  # 1 where a phrase ends, for each description or none
 
     def marks(self) -> list[str]:
         """Short hashes of its id and its files, by which a model remembers what it was trained on."""
@@ -29,20 +31,27 @@ class Item:
         return [Dropped(self.id, row, kind, reason) for row in self.rows]
 
 
-@dataclass(frozen=True, slots=True)
-class Dropped:
+class Dropped(NamedTuple):
     id: str
     row: int
-    kind: str  # invalid, pv, ctr, repeat, twin or media
+    kind: str  # invalid, unmatched, pv, ctr, repeat, twin or media
     reason: str
 
 
 def save_items(path: Path, items: Iterable[Item]) -> None:
     """By id and without row numbers, so that a reordered export of the same items changes nothing."""
-    fields = ("id", "split", "media", "digests", "aspects", "descriptions")
-    ordered = sorted(items, key=lambda item: item.id)
-    write_json_lines(path, ({name: getattr(item, name) for name in fields} for item in ordered))
+
+    def stored(item: Item) -> dict[str, object]:
+        fields = ["id", "split", "media", "digests", "aspects", "descriptions"] + ["seg_labels"] * any(item.seg_labels)
+        return {name: getattr(item, name) for name in fields}
+
+    write_json_lines(path, map(stored, sorted(items, key=lambda item: item.id)))
+
+
+def read_items(path: Path, split: str | None = None) -> Iterator[Item]:
+    rows = (row for row in read_json_lines(path) if split in (None, row["split"]))
+    return (Item(**row | {"aspects": [Aspect(*a) for a in row["aspects"]]}) for row in rows)
 
 
 def load_items(path: Path) -> list[Item]:
-    return [Item(**row | {"aspects": [Aspect(*a) for a in row["aspects"]]}) for row in read_json_lines(path)]
+    return list(read_items(path))

@@ -1,27 +1,99 @@
-"""Where a catalogue's media files are, and what they hold."""
+"""Which files a catalogue's row means."""
 
+import os
 import posixpath
 import re
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from poet.catalog.items import Item
+from poet.catalog.table import cell_text
 from poet.errors import PoetError
-from poet.files import digest, file_digest
+from poet.files import digest
+from poet.storage import Location, is_remote, locate
+from poet.text.aspects import fold
 
 SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled
+CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
+VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg .ts .mts .wmv .ogv .gif".split())  # noqa: SIM905
+PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
+_SEPARATOR, _ON_WINDOWS = re.compile("[|｜]"), re.compile(r"[A-Za-z]:/|//")
 
 
-def media_references(cell: Any) -> list[str]:
-    names = cell if isinstance(cell, list | tuple) else re.split("[|｜]", str(cell))
-    references = [name for name in (str(name).strip().replace("\\", "/") for name in names) if name]
-    if not references:
-        raise PoetError("media is empty")
-    if remote := [name for name in references if "://" in name]:
-        raise PoetError(f"media {remote[0]} is a URL; only files on this machine are read")
-    return [posixpath.normpath(name) for name in references]
+def list_clips(folder: Path) -> list[str]:
+    """Videos and photos at any depth, by their paths within the folder."""
+    if not folder.is_dir():
+        raise PoetError(f"{folder} is not a folder")
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    shown = (path for path in paths if not any(part.startswith(".") for part in path.parts))
+    return sorted(path.as_posix() for path in shown if path.suffix.lower() in VIDEO_SUFFIXES | PHOTO_SUFFIXES)
+
+
+@dataclass
+class MediaFinder:
+    """Gives s3:// addresses, absolute paths, or paths within `folder`."""
+
+    folder: Location = field(default_factory=Path)  # the catalogue's
+    clips: Path | None = None  # if given, rows are matched to its files by stem; as seen from `folder`
+    matched: set[str] = field(default_factory=set)
+
+    def __call__(self, row: dict[str, Any]) -> list[str]:
+        cell = row.get("media", cell_text(row.get("id", "")) if self.clips else "")
+        written = cell if isinstance(cell, list | tuple) else _SEPARATOR.split(cell_text(cell))
+        # Windows' "Copy as path" adds the quotes.
+        names = [name for name in (str(name).strip().strip('"').replace("\\", "/") for name in written) if name]
+        if not names:
+            raise PoetError("media is empty")
+        return [self._by_stem(name) if self.clips else self._by_path(name) for name in names]
+
+    def locate(self, reference: str) -> Location:
+        return locate(self.local_folder, reference)
+
+    def has_stem(self, stem: str) -> bool:
+        return fold(stem) in self._stems
+
+    def unmatched(self) -> list[str]:
+        """Of the clips, once every row has been asked for."""
+        return sorted(name for stem, names in self._stems.items() if stem not in self.matched for name in names)
+
+    @cached_property
+    def _stems(self) -> dict[str, list[str]]:
+        stems = defaultdict(list)
+        for name in list_clips(self.local_folder / self.clips) if self.clips else ():
+            stems[fold(PurePosixPath(name).stem)].append(name)
+        return dict(stems)
+
+    @property
+    def local_folder(self) -> Path:
+        return self.folder if isinstance(self.folder, Path) else Path()
+
+    def _by_stem(self, name: str) -> str:
+        path = PurePosixPath(name)
+        stem = fold(path.stem if path.suffix.lower() in VIDEO_SUFFIXES | PHOTO_SUFFIXES else path.name)
+        if not (files := self._stems.get(stem)):
+            raise PoetError(f"no clip is named {stem}")
+        self.matched.add(stem)
+        files = [
+            file for file in files if PurePosixPath(file).suffix.lower() in VIDEO_SUFFIXES
+        ] or files  # not its cover
+        if len(files) > 1:
+            raise PoetError(f"both {files[0]} and {files[1]} are named {stem}")
+        return f"{self.clips}/{files[0]}"
+
+    def _by_path(self, name: str) -> str:
+        if is_remote(name):
+            return name
+        if "://" in name:
+            raise PoetError(f"media {name} is a URL; only local files and s3:// addresses are read")
+        if isinstance(self.folder, str):
+            return str(locate(self.folder, name))
+        if _ON_WINDOWS.match(name):  # another machine's path: as much of its end as lies beside the catalogue
+            parts = posixpath.normpath(name).strip("/").split("/")
+            ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
+            return next((end for end in ends if os.path.isfile(self.folder / end)), parts[-1])  # noqa: PTH113
+        return posixpath.normpath(name)
 
 
 def stored_name(reference: str) -> str:
@@ -30,17 +102,3 @@ def stored_name(reference: str) -> str:
         return reference
     folder, name = posixpath.split(reference)
     return f"_outside/{digest(folder)[:12]}/{name}"
-
-
-def fill_digests(items: Sequence[Item], folder: Path) -> None:
-    def content(name: str) -> str:
-        try:
-            return file_digest(folder / name)
-        except OSError:
-            return ""  # extraction reports it
-
-    names = list({name for item in items for name in item.media})
-    with ThreadPoolExecutor() as pool:
-        digests = dict(zip(names, pool.map(content, names), strict=True))
-    for item in items:
-        item.digests = [digests[name] for name in item.media]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from poet.catalog.table import Table, is_blank, read_text
+from poet.catalog.formats import read_text
+from poet.catalog.table import Table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset, Release
 
@@ -29,15 +30,15 @@ def read_release(folder: Path, dataset: Dataset, release: Release) -> Table:
                 f"{dataset.catalog} has no field {name!r}, only {', '.join(sorted(found))}; "
                 f"name yours under datasets.NAME.columns (--column {column}=YOURS)"
             )
-    rows = []
-    for number, (name, entry) in enumerate(index.items(), 1):
-        row: dict[str, Any] = {column: entry[key] for column, key in fields.items() if not is_blank(entry.get(key))}
-        if isinstance(words := row.get("description"), list):  # already cut into words
+    rows, columns = [], [*dict.fromkeys([*fields, "id", "media"])]
+    for name, entry in index.items():
+        row: dict[str, Any] = {column: entry.get(key) for column, key in fields.items()}
+        if isinstance(words := row["description"], list):  # already cut into words
             row["description"] = " ".join(map(str, words))
-        split = str(row.get("split", ""))
         media = [f"{release.frames}/{name}.npy", f"{release.parts}/{name}.npy"]
-        rows.append((number, row | {"id": name, "media": media, "split": _SPLITS.get(split, split)}))
-    return Table({str(column): name for column, name in fields.items()}, rows)
+        row |= {"id": name, "media": media, "split": _SPLITS.get(str(row["split"]), row["split"])}
+        rows.append([row[column] for column in columns])
+    return Table.of(columns, rows)
 
 
 def survey(folder: Path) -> tuple[str, Release]:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from poet.catalog.items import Dropped, Item
-from poet.catalog.media import media_references
-from poet.catalog.table import Table
+from poet.catalog.media import MediaFinder
+from poet.catalog.table import Table, cell_text, identifier
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
 from poet.text.aspects import parse_aspects
@@ -21,16 +21,16 @@ _SPLIT_NAMES = {
 
 
 def gather_items(
-    table: Table, traffic: TrafficFilter | None, need_description: bool
+    table: Table, traffic: TrafficFilter | None, need_description: bool, find_media: MediaFinder | None = None
 ) -> tuple[list[Item], list[Dropped]]:
-    if need_description and "description" not in table.headers:
+    if need_description and "description" not in table.columns:
         raise PoetError("the catalogue has no `description` column to learn from")
     items: dict[str, Item] = {}
-    dropped = []
+    dropped, find_media = [], find_media or MediaFinder()
     for number, row in table.rows:
         try:
-            item = parse_row(row, number, need_description)
-            objection = traffic.objection(row) if traffic else None
+            item = _parse_row(row, number, need_description, find_media)
+            objection = traffic.objection(item.id, row) if traffic else None
         except PoetError as error:
             dropped.append(Dropped(cell_text(row.get("id", "")), number, "invalid", str(error)))
             continue
@@ -41,41 +41,43 @@ def gather_items(
     return list(items.values()), dropped
 
 
-def parse_row(row: dict[str, Any], number: int, need_description: bool) -> Item:
+def _parse_row(row: dict[str, Any], number: int, need_description: bool, find_media: MediaFinder) -> Item:
     if "id" not in row:
         raise PoetError("id is empty")
     written = row.get("description", "")
-    texts = (
+    texts = [
         " ".join(_CONTROL.sub(" ", cell_text(text)).split())
         for text in (written if isinstance(written, list) else [written])
-    )
+    ]
+    labels = _segment_labels(row.get("seg_labels"), len(texts))
     descriptions = [text for text in texts if is_word(text)]
     if need_description and not descriptions:
         raise PoetError("description is empty")
     split = _SPLIT_NAMES.get(cell_text(row.get("split", "")).lower())
-    if str(row.get("split")).lower() == "unused":
-        raise PoetError("its split is `unused`")
     if split is None:
+        if str(row["split"]).lower() == "unused":
+            raise PoetError("its split is `unused`")
         raise PoetError(f"split {row['split']!r} is not train, val or test")
     return Item(
-        id=_identifier(row["id"]),
-        media=media_references(row.get("media", "")),
+        id=identifier(row["id"]),
+        media=find_media(row),
         aspects=parse_aspects(row.get("aspects")),
         descriptions=descriptions,
         split=split,
-        product_id=_identifier(row.get("product_id", "")),
+        product_id=identifier(row.get("product_id", "")),
         rows=[number],
+        seg_labels=[marks for text, marks in zip(texts, labels, strict=True) if is_word(text)] if labels else (),
     )
 
 
-def cell_text(cell: Any) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
-
-
-def _identifier(cell: Any) -> str:
-    if (isinstance(cell, float) and cell >= 1e15) or re.fullmatch(r"\d[.,]\d+E\+\d+", str(cell)):
-        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
-    return cell_text(cell)
+def _segment_labels(cell: Any, descriptions: int) -> list[list[int]]:
+    """A list of 0 and 1 for each description, given as lists or written as `0 0 1`."""
+    if cell is None:
+        return []
+    lists = re.findall(r"[01](?:[ ,'\"]*[01])*", str(cell))
+    if len(lists) != descriptions or re.search(r"[^01 ,'\"\[\]]", str(cell)):
+        raise PoetError("seg_labels must hold a list of 0 and 1 for each description")
+    return [[int(mark) for mark in marks if mark in "01"] for marks in lists]
 
 
 def _join(first: Item, later: Item) -> list[Dropped]:
@@ -85,9 +87,12 @@ def _join(first: Item, later: Item) -> list[Dropped]:
         if mine and theirs and (set(mine) != set(theirs) if name == "aspects" else mine != theirs):
             raise PoetError(f"rows {first.rows[0]} and {later.rows[0]} share the id {first.id} but differ in {name}")
         setattr(first, name, mine or theirs)
-    new = [text for text in later.descriptions if text not in first.descriptions]
+    new = [i for i, text in enumerate(later.descriptions) if text not in first.descriptions]
     if not new:
         return later.drop("repeat", f"repeats an earlier row of the id {first.id}")
-    first.descriptions += new
+    if first.seg_labels or later.seg_labels:
+        mine, theirs = (item.seg_labels or [[]] * len(item.descriptions) for item in (first, later))
+        first.seg_labels = [*mine, *(theirs[i] for i in new)]
+    first.descriptions += [later.descriptions[i] for i in new]
     first.rows += later.rows
     return []

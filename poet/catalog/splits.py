@@ -16,19 +16,19 @@ def hashed_split(key: str, shares: Split) -> str:
 
 def assign_splits(items: Sequence[Item], shares: Split) -> tuple[list[Item], list[Dropped]]:
     """Items without a split follow an earlier twin, or else a hash, so appended rows move none."""
-    owners: dict[tuple[str, str], Item] = {}
-    dropped: list[Dropped] = []
+    files, products, dropped = dict[str, Item](), dict[str, Item](), list[Dropped]()
     for item in sorted(items, key=lambda item: _CLAIM_ORDER[item.split]):
         contents = item.digests or [""] * len(item.media)
-        links = [("file", content or name) for content, name in zip(contents, item.media, strict=True)]
-        links += [("product", item.product_id)] if item.product_id else []
-        twins = [(link[0], owners[link]) for link in links if link in owners]
+        links = [("file", files, content or name) for content, name in zip(contents, item.media, strict=True)]
+        links += [("product", products, item.product_id)] if item.product_id else []
+        twins = [(what, owners[key]) for what, owners, key in links if key in owners]
         if not item.split:
             item.split = twins[0][1].split if twins else hashed_split(item.product_id or item.id, shares)
         if clashes := [(what, twin) for what, twin in twins if twin.split != item.split]:
             what, twin = clashes[0]
             dropped += item.drop("twin", f"same {what} as {twin.id}, which is in the {twin.split} split")
         else:
-            owners |= {link: item for link in links if link not in owners}
+            for _, owners, key in links:
+                owners.setdefault(key, item)
     gone = {row.id for row in dropped}
     return [item for item in items if item.id not in gone], dropped

@@ -1,17 +1,15 @@
-"""A catalogue file as rows of cells under the standard column names."""
+"""A table under the standard column names."""
 
 import csv
-import io
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import chardet
-
+from poet.catalog.formats import MAX_TITLE_ROWS, READERS, Reading, Rows, not_text
 from poet.errors import PoetError
 from poet.settings import Column
 from poet.text.aspects import fold
@@ -26,51 +24,132 @@ HEADERS: dict[Column, tuple[str, ...]] = {
     "clicks": ("clicks", "点击量", "点击数"),
     "split": ("split", "划分"),
     "product_id": ("productid", "商品id", "商品编号"),
+    "seg_labels": ("seglabels",),
 }
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"]
-MAX_TITLE_ROWS = 20
-
-Rows = Iterable[Sequence[Any]]
+# Tried in order for a column that has none of its own names. A product's number is an id only when nothing else is.
+LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
+    "id": ("sku", "itemid", "货号", "款号", "商品编码", "宝贝id", "productid", "商品id", "商品编号"),
+    "media": (
+        "videopath",
+        "filename",
+        "file",
+        "image",
+        "photo",
+        "文件名",
+        "视频文件名",
+        "视频地址",
+        "主图视频",
+        "图片路径",
+    ),
+    "aspects": ("产品属性", "宝贝属性", "规格参数", "卖点"),
+    "description": ("产品描述", "宝贝描述", "营销文案", "商品文案"),
+    "pv": ("商品浏览量", "访问量", "页面浏览量", "浏览次数", "浏览量pv"),
+    "ctr": ("clickthroughrate", "点击率ctr"),
+    "clicks": ("点击次数",),
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    headers: dict[str, str]  # as the file spells them
-    rows: list[tuple[int, dict[str, Any]]]  # by the number that a spreadsheet or an editor shows
+    """Each pass over its rows reads the file again, so a large one is never held in memory."""
+
+    header: Sequence[Any]
+    columns: dict[str, int]
+    below_header: Reading
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """As the file spells them."""
+        return {column: str(self.header[i]) for column, i in self.columns.items()}
+
+    @property
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        return ((number, row) for number, cells in self.below_header() if (row := self.named(cells)))
+
+    def named(self, cells: Sequence[Any]) -> dict[str, Any]:
+        return {name: cells[i] for name, i in self.columns.items() if i < len(cells) and not is_blank(cells[i])}
+
+    @classmethod
+    def of(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> "Table":
+        return cls(names, {name: i for i, name in enumerate(names)}, lambda: enumerate(rows, 1))
 
 
-def read_table(path: Path, columns: Mapping[Column, str] = {}) -> Table:
-    """A catalogue. `columns` gives the user's own header for a standard column."""
-    names: dict[str, str] = {
-        _plain(header): column for column, headers in HEADERS.items() if column not in columns for header in headers
-    }
-    names |= {_plain(header): column for column, header in columns.items()}
-    if (table := find_table(path, names, {"id", "media"})) is None:
+def read_table(path: Path, columns: Mapping[Column, str] = {}, required: Sequence[str] = ("id", "media")) -> Table:
+    """`columns` gives the user's own header for a standard column."""
+    if (table := find_table(path, *header_names(columns), required=required)) is None:
         raise PoetError(
-            f"{path}: found no header row with the columns `id` and `media`; "
-            "rename them, or map your names under datasets.NAME.columns (--column id=YOURS)"
+            f"{path}: found no header row with the column{'s' * (len(required) > 1)} "
+            f"{' and '.join(f'`{name}`' for name in required)}; name yours with --column id=YOURS "
+            "(datasets.NAME.columns)"
+            + ", or match a folder of clips to the ids with --media DIR"
+            * ("media" in required)
         )
-    if missing := [header for column, header in columns.items() if column not in table.headers]:
+    if missing := [header for column, header in columns.items() if column not in table.columns]:
         raise PoetError(f"{path}: there is no column {missing[0]!r}")
     return table
 
 
-def find_table(path: Path, names: Mapping[str, str], required: set[str]) -> Table | None:
+def header_names(columns: Mapping[Column, str]) -> tuple[dict[str, str], dict[str, str]]:
+    strict, loose = (
+        {
+            _plain(header): str(column)
+            for column, headers in known.items()
+            if column not in columns
+            for header in headers
+        }
+        for known in (HEADERS, LOOSE_HEADERS)
+    )
+    return strict | {_plain(header): column for column, header in columns.items()}, loose
+
+
+def find_table(
+    path: Path, names: Mapping[str, str], loose: Mapping[str, str] = {}, *, required: Sequence[str]
+) -> Table | None:
     """The rows below the first header that has the required columns. `names` maps plain headers to columns."""
-    if (reader := _READERS.get(path.suffix.lower())) is None:
-        raise PoetError(f"{path}: a table's name ends in one of {', '.join(_READERS)}")
+    if (reader := READERS.get(path.suffix.lower())) is None:
+        raise PoetError(f"{path}: a table's name ends in one of {', '.join(READERS)}")
     if not path.is_file():
         raise PoetError(f"{path}: no such file")
+    with _blaming(path):
+        for reading in reader(path):
+            for skipped, (_, cells) in enumerate(islice(reading(), MAX_TITLE_ROWS + 1), 1):
+                plain = list(map(_plain, cells))
+                if {known[h] for known in (names, loose) for h in plain if h in known}.issuperset(required):
+                    columns = _columns(cells, plain, names, loose)
+                    return Table(cells, columns, lambda: _body(path, islice(reading(), skipped, None), cells))  # noqa: B023
+    return None
+
+
+def _columns(
+    cells: Sequence[Any], plain: list[str], names: Mapping[str, str], loose: Mapping[str, str]
+) -> dict[str, int]:
+    columns: dict[str, int] = {}
+    for i, header in enumerate(plain):
+        if (column := names.get(header)) and columns.setdefault(column, i) != i:
+            raise PoetError(f"the columns {cells[columns[column]]!r} and {cells[i]!r} could both be `{column}`")
+    for header, column in loose.items():
+        if header in plain and (column == "id" or header not in names):
+            columns.setdefault(column, plain.index(header))
+    return columns
+
+
+def _body(path: Path, rows: Rows, header: Sequence[Any]) -> Rows:
+    with _blaming(path):
+        for number, cells in rows:
+            if len(cells) > len(header) and not all(map(is_blank, cells[len(header) :])):
+                raise PoetError(f"row {number} has more cells than the header; quote text that holds the separator")
+            if not all(map(is_blank, cells)) and cells != header:  # joined exports repeat their header
+                yield number, cells
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        for first_row, rows in reader(path):
-            numbered = enumerate(rows, first_row)
-            for _, cells in islice(numbered, MAX_TITLE_ROWS + 1):
-                found = [(i, names[_plain(cell)]) for i, cell in enumerate(cells) if _plain(cell) in names]
-                if required <= {column for _, column in found}:
-                    return _table(cells, found, numbered)
+        yield
+    except UnicodeError:
+        raise not_text(path) from None
     except (PoetError, csv.Error, ValueError) as error:
         raise PoetError(f"{path}: {error}") from None
-    return None
 
 
 def _plain(header: Any) -> str:
@@ -78,96 +157,17 @@ def _plain(header: Any) -> str:
 
 
 def is_blank(cell: Any) -> bool:
-    return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
+    return not cell.strip() if isinstance(cell, str) else cell is None or cell != cell
 
 
-def _table(header: Sequence[Any], found: list[tuple[int, str]], numbered: Iterator[tuple[int, Sequence[Any]]]) -> Table:
-    headers: dict[str, str] = {}
-    for i, column in found:
-        if column in headers:
-            raise PoetError(f"the columns {headers[column]!r} and {header[i]!r} could both be `{column}`")
-        headers[column] = str(header[i])
-    rows = []
-    for number, cells in numbered:
-        if not all(map(is_blank, cells[len(header) :])):
-            raise PoetError(f"row {number} has more cells than the header; quote text that holds the separator")
-        row: dict[str, Any] = {name: cells[i] for i, name in found if i < len(cells) and not is_blank(cells[i])}
-        if row and list(cells) != list(header):  # joined exports repeat their header
-            rows.append((number, row))
-    return Table(headers, rows)
+def cell_text(cell: Any) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
 
 
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS, compat_names=False)
-    try:
-        return data.decode(found["encoding"] or "utf-8")
-    except UnicodeDecodeError:
-        raise PoetError(f"{path.name} is not text in any of {', '.join(ENCODINGS)}") from None
-
-
-def read_records(path: Path) -> list[dict[str, Any]]:
-    """JSON Lines, with an empty record for an empty line. Numbers keep their digits, as text."""
-    records = []
-    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
-        try:
-            record = json.loads(line, parse_int=str, parse_float=str) if line.strip() else {}
-        except json.JSONDecodeError as error:
-            raise PoetError(f"line {number} of {path.name} is not JSON: {error.msg}") from None
-        if not isinstance(record, dict):
-            raise PoetError(f"line {number} of {path.name} is not a JSON object")
-        records.append(record)
-    return records
-
-
-def _delimited(path: Path) -> Iterator[tuple[int, Rows]]:
-    text = read_text(path)
-    csv.field_size_limit(2**31 - 1)  # or an unclosed quote would fail on the limit, without a row number
-    for delimiter in ",\t;|":  # the right one is that under which a header row appears
-        start = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-        if any(len(cells) > 1 for cells in islice(start, MAX_TITLE_ROWS + 1)):
-            yield 1, _strict_rows(text, delimiter)
-
-
-def _strict_rows(text: str, delimiter: str) -> Iterator[list[str]]:
-    """Rows, refusing a quote that is never closed: it would swallow the rows after it."""
-    lines = io.StringIO(text + "\n\0", newline="")
-    for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1):
-        if cells == ["\0"]:
-            return
-        if cells and cells[-1].endswith("\n\0"):
-            raise PoetError(f"row {number} opens a quote that is never closed")
-        yield cells
-
-
-def _workbook(path: Path) -> Iterator[tuple[int, Rows]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            for name in book.sheet_names:
-                yield 1, book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise PoetError(f"not a readable workbook: {error}") from None
-
-
-def _from_records(records: list[dict[str, Any]]) -> Iterator[tuple[int, Rows]]:
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    yield 0, [keys, *([record.get(key) for key in keys] for record in records)]
-
-
-def _parquet(path: Path) -> Iterator[tuple[int, Rows]]:
-    from pyarrow import parquet
-
-    return _from_records(parquet.read_table(path).to_pylist())
-
-
-_READERS: dict[str, Callable[[Path], Iterator[tuple[int, Rows]]]] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".txt": _delimited,
-    ".xlsx": _workbook,
-    ".jsonl": lambda path: _from_records(read_records(path)),
-    ".parquet": _parquet,
-}
-CATALOG_SUFFIXES = tuple(_READERS)
+def identifier(cell: Any) -> str:
+    if (isinstance(cell, float) and cell >= 1e15) or (
+        "E+" in str(cell) and re.fullmatch(r"\d[.,]\d+E\+\d+", str(cell))
+    ):
+        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
+    text = cell_text(cell)
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text  # how exports protect leading zeros

@@ -8,6 +8,8 @@ import typer
 
 from poet.cli import captioning, inspecting, preparing, ratings, services, workspaces
 from poet.errors import exit_on_error
+from poet.workspace.credentials import use_running_s3
+from poet.workspace.layout import Workspace
 
 app = typer.Typer(
     help="Marketing descriptions from product videos and the seller's aspects.",
@@ -26,4 +28,5 @@ def main() -> None:
     notes.setFormatter(logging.Formatter("note: %(message)s"))
     logging.getLogger("poet").addHandler(notes)
     with exit_on_error():
+        use_running_s3(Workspace.find())
         app()

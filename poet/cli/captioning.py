@@ -1,44 +1,137 @@
-"""`poet caption`."""
+"""Commands that use a trained model."""
 
+import os
+import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Columns, dataset_from
+from poet.cli.options import Clips, Columns, Port, dataset_from
 from poet.errors import PoetError
+from poet.storage import as_location, is_remote
 
 commands = typer.Typer()
+
+Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
+Model = Annotated[str | None, typer.Option(help="A folder or an MLflow URI. Default: the champion.")]
+
+
+def _require_files(inputs: list[str]) -> None:
+    if missing := [name for name in inputs if not is_remote(name) and not Path(name).expanduser().exists()]:
+        raise PoetError(f"{missing[0]}: no such file")
 
 
 @commands.command()
 def caption(
-    inputs: Annotated[list[Path], typer.Argument(metavar="MEDIA|CATALOG", help="One product's media, or a catalogue.")],
-    aspects: Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")] = None,
-    model: Annotated[str | None, typer.Option(help="A folder or an MLflow URI. Default: the champion.")] = None,
-    out: Annotated[Path | None, typer.Option(help="For a catalogue: the .jsonl file to write.")] = None,
+    inputs: Annotated[
+        list[str],
+        typer.Argument(metavar="MEDIA|CATALOG", help="One product's media, a catalogue, or a folder of clips."),
+    ],
+    aspects: Aspects = None,
+    model: Model = None,
+    out: Annotated[Path | None, typer.Option(help="For many: a new .xlsx, .csv, .jsonl or .parquet file.")] = None,
+    media: Clips = None,
+    candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
+    ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
+    max_length: Annotated[int | None, typer.Option(help="The most characters in a caption.")] = None,
     column: Columns = None,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
-    from poet.catalog.table import CATALOG_SUFFIXES, read_table
+    from poet.catalog.formats import READERS
+    from poet.text.rules import Wishes
 
-    if missing := [path for path in inputs if not path.is_file()]:
-        raise PoetError(f"{missing[0]}: no such file")
-    if inputs[0].suffix.lower() not in CATALOG_SUFFIXES:
-        if out:
-            raise PoetError("--out is for a catalogue; one product's caption is printed")
+    _require_files(inputs)
+    wishes = Wishes(candidates, tuple(ban or ()), max_length)
+    sheets, folders = (
+        [name for name in inputs if Path(name).suffix.lower() in READERS],
+        [n for n in inputs if Path(n).is_dir()],
+    )
+    if not sheets and not folders:
+        if out or media:
+            raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
         from poet.api import Captioner
 
-        print(Captioner.load(model).caption(inputs, aspects))
+        print(*Captioner.load(model).candidates(inputs, aspects, wishes), sep="\n")
         return
-    if len(inputs) > 1 or aspects or not out or out.suffix.lower() != ".jsonl":
-        raise PoetError("caption a catalogue with: poet caption CATALOG --out FILE.jsonl")
-    if out.exists():
-        raise PoetError(f"{out} exists already; name a new file")
-    table = read_table(inputs[0], dataset_from(column).columns)
-    from poet.api import Captioner
-    from poet.batch import caption_catalog
+    if len(sheets) == len(folders) == 1 and len(inputs) == 2 and not media:
+        inputs, media = sheets, Path(folders[0])
+    if len(inputs) > 1 or aspects or not out:
+        raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
+    from poet.batch.output import require_new
+    from poet.catalog.source import open_source
+    from poet.catalog_job import caption_catalog
+    from poet.finding import find_model
+    from poet.processes import unwind_on_terminate
 
-    failed = caption_catalog(Captioner.load(model), table, inputs[0].parent, out)
-    print(f"Wrote {len(table.rows) - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
-    raise typer.Exit(int(0 < failed == len(table.rows)))
+    unwind_on_terminate()
+    require_new(out)
+    with open_source(as_location(inputs[0]), dataset_from(column, clips=media)) as source, find_model(model) as folder:
+        rows, failed = caption_catalog(source, folder, wishes, out)
+    print(f"Wrote {rows - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
+    raise typer.Exit(int(failed == rows))
+
+
+@commands.command()
+def explain(
+    media: Annotated[list[str], typer.Argument(help="One product's video, or photos.")],
+    aspects: Aspects = None,
+    model: Model = None,
+    out: Annotated[Path, typer.Option(help="A new .html file.")] = Path("explanation.html"),
+    language: Annotated[Literal["zh", "en"] | None, typer.Option(help="Of the labels. Default: the model's.")] = None,
+) -> None:
+    """Show what a caption rests on: parts, aspects, goals, and each word's attention."""
+    _require_files(media)
+    if out.exists() or out.suffix.lower() not in (".html", ".htm"):
+        raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
+    from poet.api import Captioner
+    from poet.explaining.trace import trace
+    from poet.explaining.view import render_view
+    from poet.files import write_text
+
+    captioner = Captioner.load(model)
+    found = trace(captioner, *captioner.answered(media, aspects))
+    write_text(out, render_view(found, language or captioner.codec.language, whole_page=True))
+    print(found.caption)
+    for goal in found.goals:
+        if goal.frames is not None:
+            frames = ", ".join(f"{i + 1} ({goal.frames[i]:.0%})" for i in goal.frames.argsort()[::-1][:3])
+            print(f"  {goal.text}  <- frames {frames}")
+    print(f"The view is in {out}.")
+
+
+@commands.command()
+def serve(
+    model: Model = None,
+    host: Annotated[str, typer.Option(help="Beyond loopback, POET_TOKEN must be set.")] = "127.0.0.1",
+    port: Port = 8000,
+    max_upload: Annotated[float, typer.Option(min=0.001, help="Megabytes in one request.")] = 1000,
+    max_queue: Annotated[int, typer.Option(min=1, help="Requests at once; more are refused.")] = 64,
+) -> None:
+    """Serve captions over HTTP, with a page for people."""
+    from importlib.util import find_spec
+
+    if not all(map(find_spec, ("nicegui", "aiohttp_cors"))):
+        raise PoetError("serving is an extra; in a clone of Poet, run: pip install '.[serve]'")
+    from poet.finding import find_model
+    from poet.processes import unwind_on_terminate
+    from poet.serving.limits import Limits, is_loopback
+    from poet.workspace.services import require_free
+
+    if len(token := os.environ.get("POET_TOKEN", "")) < 16 and (token or not is_loopback(host)):
+        raise PoetError(f"to listen on {host}, set POET_TOKEN to a secret of at least 16 characters")
+    require_free(port, "--port", host)
+    unwind_on_terminate()
+    os.environ["RAY_ADDRESS"] = "local"  # a team's cluster has a Serve of its own, which this must not replace
+    with find_model(model) as folder, suppress(KeyboardInterrupt):
+        from poet.cluster.serving import serving
+
+        with serving(folder, host, port, Limits(int(max_upload * 10**6), max_queue, token)):
+            address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+            print(
+                f"Page  {address}\nAPI   POST {address}/captions, described at /openapi.json\nStop with Ctrl-C.",
+                flush=True,
+            )
+            while True:
+                time.sleep(1)

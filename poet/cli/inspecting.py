@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Columns, CtrUnit, Json, dataset_from
+from poet.cli.options import Clips, Columns, CtrUnit, Json, dataset_from
 from poet.errors import PoetError
 from poet.files import read_json_lines
 from poet.models.registry import MODELS
 from poet.settings import Filter, Split
+from poet.storage import as_location
 from poet.workspace.layout import Workspace
 
 commands = typer.Typer()
@@ -20,25 +21,28 @@ ROWS_SHOWN = 20
 
 @commands.command()
 def check(
-    catalog: Path,
+    catalog: str,
     as_json: Json = False,
     skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not open the media files.")] = False,
     no_filter: Annotated[bool, typer.Option("--no-filter", help="Keep rows whatever their traffic.")] = False,
+    media: Clips = None,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
     from poet.catalog import checking
-    from poet.catalog.table import read_table
+    from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
 
     workspace = Workspace.find()
     thresholds, shares = (workspace.settings.filter, workspace.settings.split) if workspace else (Filter(), Split())
-    table = read_table(catalog, dataset_from(column, ctr_unit).columns)
-    if not has_traffic(table):
-        typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
-    traffic = TrafficFilter.for_table(table, thresholds, ctr_unit) if has_traffic(table) and not no_filter else None
-    found = checking.check(table, traffic, shares, None if skip_media else catalog.parent)
+    with open_source(as_location(catalog), dataset_from(column, ctr_unit, media)) as source:
+        if not (is_counted := has_traffic(source.table)):
+            typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
+        traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit) if is_counted and not no_filter else None
+        found = checking.check(source, traffic, shares, open_media=not skip_media)
+        if note := source.unmatched_note():
+            typer.echo(f"note: {note}", err=True)
     if as_json:
         kept = [
             {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
@@ -57,7 +61,7 @@ def check(
 
 @commands.command()
 def frames(
-    media: Annotated[list[Path], typer.Argument(help="A video, or photos.")],
+    media: Annotated[list[str], typer.Argument(help="A video, or photos.")],
     out: Annotated[Path, typer.Option(help="A folder for the PNGs.")],
     count: Annotated[int, typer.Option(min=1, max=256)] = 30,
 ) -> None:
@@ -68,7 +72,7 @@ def frames(
 
     if any(out.glob("[0-9][0-9][0-9].png")):
         raise PoetError(f"{out} holds numbered PNGs already; name another folder")
-    pictures = sample_frames(media, count)
+    pictures = sample_frames(list(map(as_location, media)), count)
     out.mkdir(parents=True, exist_ok=True)
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(out / f"{number:03}.png", compress_level=1)

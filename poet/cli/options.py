@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
-from typing import Annotated, Literal
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 from pydantic import ValidationError
 
 from poet.errors import PoetError
 from poet.settings import Dataset, describe
+from poet.storage import is_remote
 from poet.workspace.layout import Workspace
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -14,6 +17,10 @@ Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="NAME=YOURS", help="Your header for a column; repeatable.")
 ]
 CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="How to read a ctr that has no %.")]
+Clips = Annotated[
+    Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
+]
+Port = Annotated[int, typer.Option(min=1, max=65535)]
 DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the first in params.yaml.")]
 
 
@@ -29,8 +36,16 @@ def pairs(written: list[str] | None, option: str) -> dict[str, str]:
     return dict(text.split("=", 1) for text in written or [])
 
 
-def dataset_from(columns: list[str] | None, ctr_unit: str = "auto") -> Dataset:
+def dataset_from(columns: list[str] | None, ctr_unit: str = "auto", clips: Path | None = None, **more: Any) -> Dataset:
     try:
-        return Dataset.model_validate({"columns": pairs(columns, "--column"), "ctr_unit": ctr_unit})
+        return Dataset.model_validate(
+            {"columns": pairs(columns, "--column"), "ctr_unit": ctr_unit, "clips": clips and str(clips.resolve())}
+            | more
+        )
     except ValidationError as error:
         raise PoetError(describe(error)) from None
+
+
+def absolute(written: str) -> str:
+    """As params.yaml must hold a path, since stages run in another folder."""
+    return written if is_remote(written) else os.path.abspath(os.path.expanduser(written))  # noqa: PTH100, PTH111

@@ -1,11 +1,14 @@
 """Commands that make inputs for a workspace."""
 
+import os
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from poet.errors import PoetError
+from poet.files import write_json_lines
 from poet.settings import Parts, Vision
 from poet.workspace.layout import Workspace
 
@@ -52,3 +55,22 @@ def render_adgen(
     _require_new(out)
     rows = adgen.render_adgen(train, dev, out, seed)
     print(f"Rendered {rows:,} videos. Next: poet init DIR --catalog {out / 'catalog.csv'}")
+
+
+@commands.command()
+def read_annotations(
+    files: Annotated[list[Path], typer.Argument(help="MSR-VTT's JSON or zip, Charades Captions, or Charades' CSV.")],
+    videos: Annotated[Path, typer.Option(help="The folder of ID.mp4 files.")],
+    out: Annotated[Path, typer.Option(help="The .jsonl catalogue to write.")] = Path("catalog.jsonl"),
+) -> None:
+    """Make a catalogue of a public captioning data set, with its official splits and every reference."""
+    from poet.catalog import annotations
+
+    if out.suffix != ".jsonl" or out.exists():
+        raise PoetError(f"--out takes a new .jsonl file, not {out}")
+    rows = [row for file in files for row in annotations.read_annotations(file)]
+    folder = Path(os.path.relpath(videos.resolve(), out.resolve().parent))
+    write_json_lines(out, (row | {"media": (folder / f"{row['id']}.mp4").as_posix()} for row in rows))
+    splits = ", ".join(f"{split} {count:,}" for split, count in Counter(row["split"] for row in rows).items())
+    print(f"Wrote {len(rows):,} videos ({splits}) with {sum(len(row['description']) for row in rows):,} references.")
+    print(f"Next: poet init DIR --catalog {out}")

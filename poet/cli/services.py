@@ -1,33 +1,35 @@
-"""Commands that run servers until they are stopped."""
+"""Commands that run the platform's servers until they are stopped."""
 
+import os
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poet.processes import unwind_on_terminate
-from poet.tracking.location import local_store, local_uri, tracking_uri
+from poet.cli.options import Port
+from poet.processes import python, unwind_on_terminate
+from poet.tracking.location import tracking_uri
 from poet.workspace.layout import Workspace
-from poet.workspace.services import Services, env_file
+
+if TYPE_CHECKING:
+    from poet.workspace.services import Services
 
 commands = typer.Typer()
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwise opens on its pages for LLM traces
-Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
-def _start_mlflow(services: Services, port: int) -> str:
-    workspace = services.workspace
-    if (uri := tracking_uri(workspace)).startswith("http"):
-        return uri  # a server that is running already
-    if uri == local_uri(workspace):
-        local_store(workspace).mkdir(parents=True, exist_ok=True)
-    address = services.start_mlflow(uri, port)
-    services.wait_for(f"{address}/health")
-    return address
+def _start_mlflow(services: "Services", port: int, login: bool) -> dict[str, str]:
+    from poet.workspace.servers import start_mlflow
+
+    if (uri := tracking_uri(services.workspace)).startswith("http"):
+        return {"POET_MLFLOW_UI": uri}  # a server that is running already
+    client = start_mlflow(services, uri, port, login, dict(os.environ))
+    services.wait_for(f"{client['POET_MLFLOW_UI']}/health")
+    return client
 
 
-def _keep_running(services: Services) -> None:
+def _keep_running(services: "Services") -> None:
     print("Stop with Ctrl-C.", flush=True)
     with suppress(KeyboardInterrupt):
         while services.running:
@@ -38,28 +40,50 @@ def _keep_running(services: Services) -> None:
 @commands.command()
 def ui(mlflow_port: Port = 5000) -> None:
     """Open the workspace's runs and models in the MLflow UI."""
+    from poet.workspace.services import Services
+
     unwind_on_terminate()
     with Services(Workspace.here()) as services:
-        print(f"MLflow   {_start_mlflow(services, mlflow_port)}{TRAINING_VIEW}")
+        print(f"MLflow   {_start_mlflow(services, mlflow_port, login=False)['POET_MLFLOW_UI']}{TRAINING_VIEW}")
         _keep_running(services)
 
 
 @commands.command()
-def up(mlflow_port: Port = 5000, prefect_port: Port = 4200) -> None:
+def up(
+    s3: Annotated[
+        bool, typer.Option("--s3", help="Also start SeaweedFS, and keep caches and artefacts on it.")
+    ] = False,
+    refresh: Annotated[str, typer.Option(metavar="CRON", help="When to run poet/refresh, in UTC: '0 3 * * *'.")] = "",
+    mlflow_port: Port = 5000,
+    prefect_port: Port = 4200,
+    s3_port: Port = 8333,
+) -> None:
     """Start MLflow and Prefect, and serve the deployments."""
+    from poet.workspace import credentials, servers
+    from poet.workspace.services import Services
+
     unwind_on_terminate()
     workspace = Workspace.here()
-    with Services(workspace) as services:
-        prefect = services.start_prefect(prefect_port)
-        mlflow = _start_mlflow(services, mlflow_port)
-        services.wait_for(f"{prefect['PREFECT_API_URL']}/health")
-        ready = workspace.private / "deployments-ready"
-        ready.unlink(missing_ok=True)
-        services.start("flows", ["flows", str(ready)], prefect)
+    with credentials.only_server(workspace), Services(workspace) as services:
+        env = servers.start_prefect(services, prefect_port)
+        if s3:
+            env |= servers.start_s3(services, s3_port)
+            os.environ.update(env)
+            servers.make_bucket(services)
+        env |= _start_mlflow(services, mlflow_port, login=True)
+        services.wait_for(f"{env['PREFECT_API_URL']}/health")
+        (ready := workspace.private / "deployments-ready").unlink(missing_ok=True)
+        services.start("flows", python("flows", "--ready", str(ready), "--refresh", refresh), env)
         services.wait_for(ready.as_uri())
-        with env_file(workspace.private / "env", prefect):
-            print(f"MLflow   {mlflow}{TRAINING_VIEW}")
-            address, password = prefect["PREFECT_API_URL"].removesuffix("/api"), prefect["PREFECT_API_AUTH_STRING"]
-            print(f"Prefect  {address}  password: {password}")
-            print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
-            _keep_running(services)
+        credentials.publish_environment(workspace, env)
+        login = (
+            f"  user: {credentials.USER}  password: {password}"
+            if (password := env.get("MLFLOW_TRACKING_PASSWORD"))
+            else ""
+        )
+        print(f"MLflow   {env['POET_MLFLOW_UI']}{TRAINING_VIEW}{login}")
+        print(f"Prefect  {env['PREFECT_API_URL'].removesuffix('/api')}  password: {env['PREFECT_API_AUTH_STRING']}")
+        if s3:
+            print(f"S3       {env['AWS_ENDPOINT_URL']}  bucket: {servers.BUCKET}  keys: in .poet/env")
+        print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
+        _keep_running(services)

@@ -1,13 +1,15 @@
 """Commands that make or change a workspace."""
 
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Columns, CtrUnit, DatasetName, chosen_dataset, dataset_from, pairs
+from poet.cli.options import Clips, Columns, CtrUnit, DatasetName, absolute, chosen_dataset, dataset_from, pairs
 from poet.errors import PoetError
+from poet.storage import as_location
 from poet.workspace.layout import Workspace
 
 commands = typer.Typer()
@@ -17,7 +19,12 @@ commands = typer.Typer()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
     preset: Annotated[Literal["sample", "paper"], typer.Option(help="Settings to start from.")] = "sample",
-    catalog: Annotated[Path | None, typer.Option(help="Your catalogue. It is copied, with its media.")] = None,
+    catalog: Annotated[str | None, typer.Option(help="Your catalogue. It is copied, with any local media.")] = None,
+    media: Clips = None,
+    traffic: Annotated[
+        str | None, typer.Option(help="A file or a quoted glob of exports with id, pv and clicks.")
+    ] = None,
+    traffic_days: Annotated[int, typer.Option(help="The window over which exports are summed.")] = 30,
     name: Annotated[str | None, typer.Option(help="A name for the catalogue's data set.")] = None,
     features: Annotated[
         list[str] | None, typer.Option(metavar="NAME=DIR", help="A data set released as features; repeatable.")
@@ -28,36 +35,42 @@ def init(
     ctr_unit: CtrUnit = "auto",
 ) -> None:
     """Make a workspace in which `dvc repro` works."""
+    from poet.catalog.source import open_source
     from poet.workspace.creation import Plan
 
+    if (media or traffic) and not catalog:
+        raise PoetError("--media and --traffic go with --catalog")
+    if catalog and Path(catalog).is_dir():
+        raise PoetError("--catalog takes a sheet with descriptions; name the folder of clips with --media")
     plan = Plan()
-    if catalog:
-        plan.add_catalog(catalog, dataset_from(column, ctr_unit), name)
-    for dataset, source in pairs(features, "--features").items():
-        plan.add_release(dataset, Path(source).expanduser(), dataset_from(column))
-    if preset == "paper":
-        plan.follow_paper()
-    plan.choose_cells(models or ("all" if preset == "paper" else None), seeds)
-    workspace = plan.create(folder)
+    with ExitStack() as stack:
+        if catalog:
+            exports = traffic and {"source": absolute(traffic), "days": traffic_days}
+            entry = dataset_from(column, ctr_unit, media, source=absolute(catalog), traffic=exports)
+            plan.add_catalog(stack.enter_context(open_source(as_location(catalog), entry)), entry, name)
+        for dataset, source in pairs(features, "--features").items():
+            plan.add_release(dataset, Path(source).expanduser(), dataset_from(column))
+        if preset == "paper":
+            plan.follow_paper()
+        plan.choose_cells(models or ("all" if preset == "paper" else None), seeds)
+        workspace = plan.create(folder)
     go_there = "" if workspace.root == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     print(*plan.notes, f"The workspace is ready. Next: {go_there}dvc repro", sep="\n")
 
 
 @commands.command()
-def update(catalog: Path, dataset: DatasetName = None) -> None:
-    """Copy a newer export of the catalogue, and its media, into the workspace."""
-    from poet.catalog.table import read_table
-    from poet.workspace.importing import import_catalog
+def update(
+    catalog: Annotated[str | None, typer.Argument(help="Default: datasets.NAME.source in params.yaml.")] = None,
+    dataset: DatasetName = None,
+) -> None:
+    """Take in a newer export of the catalogue, with its media and traffic."""
+    from poet.workspace.importing import update_dataset
 
     workspace = Workspace.here()
     name = chosen_dataset(workspace, dataset)
-    source, raw = workspace.settings.datasets[name], workspace.data(name).raw
-    if name in workspace.settings.rendered or source.release:
-        raise PoetError(f"{name} is no imported catalogue; start from your catalogue with `poet init DIR --catalog`")
-    if catalog.suffix.lower() != Path(source.catalog).suffix.lower():
-        raise PoetError(f"datasets.{name}.catalog is {source.catalog}; export in that format, or change the setting")
-    import_catalog(catalog, read_table(catalog, source.columns), raw / source.catalog)
-    print(f"Copied into {raw.relative_to(workspace.root)}. Next: dvc repro")
+    if note := update_dataset(workspace, name, catalog):
+        print(note)
+    print(f"Copied into {workspace.data(name).raw.relative_to(workspace.root)}. Next: dvc repro")
 
 
 @commands.command()

@@ -10,6 +10,8 @@ def cluster_address() -> str | None:
     return None if address == "local" else address
 
 
+OWN_CLUSTER = "POET_RAY_IS_LOCAL"  # set beside RAY_ADDRESS by a flow that started Ray on this machine
+
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # it would copy the workspace without its data
 os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each report waits for this poll
 if not cluster_address():

@@ -9,29 +9,57 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import ray
 
-from poet.cluster import cluster_address
+import poet
+from poet.cluster import OWN_CLUSTER, cluster_address
 from poet.errors import PoetError
+from poet.storage import Folder, shared_storage
 
 # Ray Train alone prints several lines an epoch. A worker's failure still arrives, as an exception.
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
+class Node(NamedTuple):
+    cpus: float
+    gpus: float
+
+
 @dataclass(frozen=True)
 class RayCluster:
     address: str
-    cpus: float
-    gpus: float
-    nodes: int
+    nodes: list[Node]
+    storage: Folder | None = None  # through which files reach workers that may not see this machine's
 
-    def room_for(self, workers: int, gpu_per_cell: float) -> int:
-        """How many cells of this many workers fit at once."""
-        by_gpu = self.gpus / (gpu_per_cell if workers == 1 else workers)
-        return max(1, int(min(self.cpus / workers, by_gpu or self.cpus)))
+    @property
+    def cpus(self) -> float:
+        return sum(node.cpus for node in self.nodes)
+
+    @property
+    def gpus(self) -> float:
+        return sum(node.gpus for node in self.nodes)
+
+    def workers(self, wanted: int | str) -> int:
+        """`auto` is one for each GPU, or without any, one for each node that has CPUs."""
+        if isinstance(wanted, str):
+            return int(self.gpus) or max(1, sum(node.cpus > 0 for node in self.nodes))
+        return min(wanted, int(self.gpus) or wanted)
+
+    def room_for(self, wanted: int | str, gpu_per_cell: float) -> int:
+        """How many cells fit at once."""
+        by_gpu = self.gpus / (gpu_per_cell if wanted == 1 else self.workers(wanted))
+        return max(1, int(min(self.cpus / self.workers(wanted), by_gpu or self.cpus)))
+
+    def environment(self) -> dict[str, str]:
+        """For a stage that is to use it."""
+        return {"RAY_ADDRESS": self.address} | ({} if _is_external() else {OWN_CLUSTER: "1"})
+
+
+def _is_external() -> bool:
+    return bool(cluster_address()) and OWN_CLUSTER not in os.environ
 
 
 @contextmanager
@@ -42,15 +70,20 @@ def ray_cluster() -> Iterator[RayCluster]:
             scratch = stack.enter_context(TemporaryDirectory(prefix="poet-", dir="/tmp", ignore_cleanup_errors=True))
             stack.callback(ray.shutdown)
             _connect(Path(scratch))
-        resources, nodes = ray.cluster_resources(), sum(node["Alive"] for node in ray.nodes())
-        yield RayCluster(ray.get_runtime_context().gcs_address, resources.get("CPU", 0), resources.get("GPU", 0), nodes)
+        nodes = [
+            Node(*(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))) for node in ray.nodes() if node["Alive"]
+        ]
+        yield RayCluster(ray.get_runtime_context().gcs_address, nodes, shared_storage() if _is_external() else None)
 
 
 def _connect(scratch: Path) -> None:
     on_terminate = signal.getsignal(signal.SIGTERM)
     if address := cluster_address():
+        code = (
+            {"py_modules": [poet], "excludes": ["__pycache__"]} if _is_external() else None
+        )  # workers run this very code
         try:
-            ray.init(address, **_QUIET)
+            ray.init(address, runtime_env=code, **_QUIET)
         except ConnectionError as error:
             raise PoetError(f"no Ray cluster answers at RAY_ADDRESS={address}: {error}") from None
     else:

@@ -1,27 +1,24 @@
 """Extracted features by media content. It lives outside DVC's graph, which deletes outputs before a rerun."""
 
+import io
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from poet.features.store import Rows
-from poet.files import replacing
+from poet.storage import Folder
 
 
 @dataclass(frozen=True)
 class FeatureCache:
-    folder: Path  # one for each extractor
+    folder: Folder  # one for each extractor
 
-    def _path(self, key: str) -> Path:
-        return self.folder / key[:2] / f"{key}.npy"
-
-    def __contains__(self, key: str) -> bool:
-        return self._path(key).exists()
+    def keys(self) -> set[str]:
+        return {name.removesuffix(".npy") for name in self.folder.file_names()}
 
     def __getitem__(self, key: str) -> Rows:
-        return np.load(self._path(key))
+        return np.load(io.BytesIO(self.folder.read(f"{key[:2]}/{key}.npy")), allow_pickle=False)
 
     def __setitem__(self, key: str, rows: Rows) -> None:
-        with replacing(self._path(key)) as scratch:
-            np.save(scratch, rows)
+        np.save(content := io.BytesIO(), rows)
+        self.folder.write(f"{key[:2]}/{key}.npy", content.getvalue())

@@ -1,11 +1,14 @@
 """What an extraction worker does with its share of the media."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from poet.catalog.digests import require_unchanged
 from poet.errors import MediaError
 from poet.features.cache import FeatureCache
 from poet.hardware import best_device
+from poet.storage import Location
 from poet.vision.extractor import Extractor
 
 
@@ -15,14 +18,15 @@ def _extractor(folder: Path, cache: FeatureCache) -> Extractor:
     return Extractor(folder, best_device())
 
 
-def fill_cache(media: dict[str, list[Path]], folder: Path, cache: FeatureCache) -> dict[str, str]:
-    """Gives the reason for each key whose media cannot be read."""
+def fill_cache(media: dict[str, Sequence[tuple[Location, str]]], folder: Path, cache: FeatureCache) -> dict[str, str]:
+    """For files with their pinned digests, if they have any. Gives the reason for each key that cannot be read."""
     extractor, clips, failed = _extractor(folder, cache), {}, {}
-    for key, paths in media.items():
+    for key, files in media.items():
         try:
-            clips[key] = extractor.read(paths)
+            clips[key] = extractor.read([file for file, _ in files])
         except MediaError as error:
             failed[key] = str(error)
+        require_unchanged(files)
     for key, rows in zip(clips, extractor.encode(list(clips.values())) if clips else [], strict=True):
         cache[key] = rows
     return failed

@@ -8,6 +8,7 @@ import numpy as np
 from poet.errors import MediaError
 from poet.features.cache import FeatureCache
 from poet.features.store import Layout, Rows
+from poet.storage import Location
 from poet.vision.spec import ExtractorSpec
 
 REFUSAL = (
@@ -16,12 +17,12 @@ REFUSAL = (
 )
 
 
-def read_released(paths: Sequence[Path], expected: Layout | None = None) -> tuple[Rows, Layout]:
-    if [path.suffix for path in paths] != [".npy", ".npy"]:
+def read_released(paths: Sequence[Location], expected: Layout | None = None) -> tuple[Rows, Layout]:
+    if [Path(path).suffix for path in paths] != [".npy", ".npy"]:
         raise MediaError(REFUSAL)
-    name = paths[0].name
+    name = Path(paths[0]).name
     try:
-        frames, parts = (np.load(path) for path in paths)
+        frames, parts = (np.load(path, allow_pickle=False) for path in paths)
         if (frames.ndim, parts.ndim) != (2, 3) or not 0 < len(frames) == len(parts):
             raise ValueError(f"the shapes {frames.shape} and {parts.shape} are not [F, D] and [F, parts, D]")
         with np.errstate(over="ignore"):
@@ -36,7 +37,7 @@ def read_released(paths: Sequence[Path], expected: Layout | None = None) -> tupl
     return rows, layout
 
 
-def describe_release(media: Sequence[Sequence[Path]]) -> ExtractorSpec:
+def describe_release(media: Sequence[Sequence[Location]]) -> ExtractorSpec:
     """From the commonest layout among these items."""
     layouts, fault = [], "there is no training item"
     for paths in media:
@@ -50,7 +51,7 @@ def describe_release(media: Sequence[Sequence[Path]]) -> ExtractorSpec:
     return ExtractorSpec(method="released", dim=layout.frame_dim, parts=layout.parts, part_dim=layout.part_dim)
 
 
-def copy_into_cache(media: dict[str, list[Path]], layout: Layout, cache: FeatureCache) -> dict[str, str]:
+def copy_into_cache(media: dict[str, list[Location]], layout: Layout, cache: FeatureCache) -> dict[str, str]:
     """Gives the reason for each key whose files cannot be used."""
     failed = {}
     for key, paths in media.items():

@@ -4,7 +4,8 @@ A row is one frame: its frame vector, then its part vectors. An item is a run of
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def write_store(folder: Path, layout: Layout, ids: Sequence[str], rows_of: Calla
     folder.mkdir(parents=True, exist_ok=True)
     index = {}
     for shard, shard_ids in sorted(members.items()):
-        blocks, start = [rows_of(item_id) for item_id in shard_ids], 0
+        with ThreadPoolExecutor(16) as pool:  # they may come from S3
+            blocks, start = list(pool.map(rows_of, shard_ids)), 0
         for item_id, block in zip(shard_ids, blocks, strict=True):
             index[item_id] = (shard, start, len(block))
             start += len(block)
@@ -68,6 +70,9 @@ class FeatureStore:
         shard, start, count = self._index[item_id]
         return self._shards[shard][start : start + count]
 
-    def split(self, items: Sequence[Item], name: str) -> list[Item]:
-        """The items of one split whose media could be read."""
-        return [item for item in items if item.split == name and item.id in self]
+    def usable(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Those whose media could be read."""
+        return (item for item in items if item.id in self)
+
+    def split(self, items: Iterable[Item], name: str) -> list[Item]:
+        return [item for item in self.usable(items) if item.split == name]

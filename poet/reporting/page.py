@@ -80,7 +80,7 @@ def _examples(workspace: Workspace, name: str, cells: list[FinishedCell]) -> lis
     return [
         {
             "item": item,
-            "frames": thumbnails([data.raw / media for media in item.media]),
+            "frames": thumbnails(data.media(item.media)),
             "captions": {model: by_id[item.id] for model, by_id in captions.items()},
         }
         for item in sorted(tested, key=lambda item: digest("example", item.id))[:EXAMPLES]

@@ -2,12 +2,13 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from PIL import Image
 
-from poet.errors import MediaError
+from poet.errors import PoetError
+from poet.storage import Location
 from poet.vision.frames import sample_frames
 from poet.workspace.records import FinishedCell
 
@@ -27,12 +28,15 @@ def curves(cells: Sequence[FinishedCell]) -> str | None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    names = [name for name in CURVES if name in cells[0].training.history[0]]
+    names = [name for name in CURVES if name in cells[0].training.history[-1] or name == "train/loss"]
     models, figure = list(dict.fromkeys(done.cell.model for done in cells)), Figure((12, 3.4), layout="constrained")
     lines = {}
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
         for done in cells:
-            values, index = [epoch[name] for epoch in done.training.history], models.index(done.cell.model)
+            values, index = (
+                [epoch.get(name, math.nan) for epoch in done.training.history],
+                models.index(done.cell.model),
+            )
             style = {"color": f"C{index % 10}", "linestyle": "-" if index < 10 else "--", "linewidth": 1.2}
             (lines[done.cell.model],) = axes.plot(range(1, len(values) + 1), values, **style)
         axes.set(title=CURVES[name], xlabel="epoch")
@@ -44,10 +48,10 @@ def curves(cells: Sequence[FinishedCell]) -> str | None:
     return _data_uri("svg+xml", content)
 
 
-def thumbnails(paths: Sequence[Path]) -> list[str]:
+def thumbnails(paths: Sequence[Location]) -> list[str]:
     try:
         pictures = sample_frames(paths, THUMBNAILS, THUMBNAIL_SIZE)
-    except MediaError:  # released features have no pictures, and raw data may not have been pulled
+    except PoetError:  # released features have no pictures, and raw data may not have been pulled
         return []
     contents = [io.BytesIO() for _ in pictures]
     for picture, content in zip(pictures, contents, strict=True):

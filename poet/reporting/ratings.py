@@ -9,8 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from poet.catalog.items import load_items
-from poet.catalog.rows import cell_text
-from poet.catalog.table import find_table
+from poet.catalog.table import cell_text, find_table
 from poet.errors import PoetError
 from poet.evaluation.agreement import krippendorff_alpha
 from poet.files import file_digest, read_json_lines, replacing
@@ -110,7 +109,7 @@ def import_sheets(workspace: Workspace, sheets: Sequence[Path]) -> Ratings:
 
 def _read_sheet(path: Path) -> dict[tuple[str, str], int]:
     columns, grades = ("code", *CRITERIA), dict[tuple[str, str], int]()
-    if (table := find_table(path, {name: name for name in columns}, set(columns))) is None:
+    if (table := find_table(path, {name: name for name in columns}, required=columns)) is None:
         raise PoetError(f"{path}: found no header row with {', '.join(columns)}")
     for number, row in table.rows:
         code = cell_text(row.get("code", "")).lower()

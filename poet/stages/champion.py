@@ -65,7 +65,7 @@ def _rescore(workspace: Workspace, dataset: str, rivals: list[Captioner]) -> tup
         if rival.spec.identity == ExtractorSpec.load(data.extractor).identity:
             features = [store[item.id] for item in rows]
         else:
-            features = [rival.features([data.raw / name for name in item.media]) for item in rows]
+            features = [rival.features(data.media(item.media)) for item in rows]
         captions = rival.write(features, [item.aspects for item in rows])
         corpus = tokenized(captions, [item.descriptions for item in rows], language)
         scores.append(score(corpus, with_meteor=False).values[metric])

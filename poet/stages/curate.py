@@ -1,12 +1,13 @@
 """Read a catalogue, filter it by traffic and split it."""
 
-from dataclasses import asdict
+import gc
 
 from poet.catalog.curation import curate, require_every_split
 from poet.catalog.items import save_items
 from poet.catalog.media import SYNTHETIC_MARK
 from poet.evaluation import published
 from poet.files import write_json, write_json_lines
+from poet.storage import is_remote
 from poet.text.tokens import detect_language
 from poet.vision.duration import total_hours
 from poet.workspace.layout import Workspace
@@ -16,11 +17,17 @@ from poet.workspace.records import About
 def run(workspace: Workspace, dataset: str) -> None:
     settings, data = workspace.settings, workspace.data(dataset)
     source = settings.datasets[dataset]
-    curated = curate(data.raw, source, settings.filter, settings.split)
-    write_json_lines(data.dropped, map(asdict, curated.dropped))
-    hours = total_hours(data.raw / name for item in curated.items for name in item.media)
+    gc.disable()  # millions of objects and no cycles: collecting would take a third of the time
+    curated = curate(data.raw, source, settings.filter, settings.split, workspace.digests(dataset))
+    write_json_lines(data.dropped, (row._asdict() for row in curated.dropped))
+    hours = total_hours(data.raw, [name for item in curated.items for name in item.media if not is_remote(name)])
     write_json(data.funnel, curated.funnel() | {"hours": hours})
     print(f"{dataset}: {curated.summary()}")
+    if curated.traffic:
+        unknown = curated.unmatched_traffic()
+        write_json_lines(data.unmatched, ({"id": name} for name in unknown))
+        listed = f"; {len(unknown):,} are not in the catalogue, and are in {data.unmatched.relative_to(workspace.root)}"
+        print(f"{dataset}: {curated.traffic.summary()}{listed * bool(unknown)}")
     if source.release and (splits := published.SPLITS.get(dataset.upper())):
         print(f"{dataset}: the paper has", ", ".join(f"{split} {count:,}" for split, count in splits.items()))
     if curated.dropped:

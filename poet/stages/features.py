@@ -28,18 +28,18 @@ def run(workspace: Workspace, dataset: str) -> None:
             )
 
     report_failures()  # before hours go into the rest
-    todo = {
-        keys[item.id]: [data.raw / name for name in item.media]
-        for item in items
-        if item.id not in failed and keys[item.id] not in cache
-    }
+    cached = cache.keys()
+    todo = {keys[item.id]: item for item in items if item.id not in failed and keys[item.id] not in cached}
     unreadable: dict[str, str] = {}
     if spec.method == "released":
-        unreadable = copy_into_cache(todo, Layout.of(spec), cache)
+        unreadable = copy_into_cache(
+            {key: data.media(item.media) for key, item in todo.items()}, Layout.of(spec), cache
+        )
     elif todo:
         from poet.cluster.extraction import extract_into_cache
 
-        unreadable = extract_into_cache(todo, data.extractor, cache)
+        files = {key: list(zip(data.media(item.media), item.digests, strict=True)) for key, item in todo.items()}
+        unreadable = extract_into_cache(files, data.extractor, cache)
     failed |= {name: unreadable[key] for name, key in keys.items() if key in unreadable}
     report_failures()
     usable = [item for item in items if item.id not in failed]

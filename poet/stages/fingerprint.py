@@ -14,7 +14,9 @@ from poet.workspace.layout import Workspace
 SOURCE = Path(poet.__file__).parents[1]
 STAGES = ("render", "curate", "text", "parts", "features", "report")
 # Where results go and what runs them cannot change them. Settings and models count by their values.
-_NO_EFFECT = re.compile(r"poet\.(cluster|tracking|workspace|errors|files|settings|models\.registry|training\.events)\b")
+_NO_EFFECT = re.compile(
+    r"poet\.(cluster|tracking|workspace|errors|files|storage|parcels|settings|models\.registry|training\.events)\b"
+)
 # Stages that start from stored features depend on those, and not on the code that made them.
 _EXTRACTION = ("poet.vision", "poet.features.cache", "poet.features.released")
 _IMPORT = re.compile(r"^\s*from (poet[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)

@@ -1,10 +1,12 @@
 """Draw the synthetic sample."""
 
+from poet.sample.lookbook import render_lookbook
 from poet.sample.shop import render_shop
 from poet.workspace.layout import Workspace
 
 
 def run(workspace: Workspace, dataset: str) -> None:
     settings = workspace.settings.rendered[dataset]
-    render_shop(workspace.data(dataset).raw, settings.videos, settings.seed)
+    render = render_shop if settings.kind == "shop" else render_lookbook
+    render(workspace.data(dataset).raw, settings.videos, settings.seed)
     print(f"{dataset}: rendered {settings.videos:,} synthetic videos")

@@ -3,6 +3,7 @@
 from poet.catalog.items import SPLITS, load_items
 from poet.files import write_json
 from poet.text.codec import Codec, caption_tokens
+from poet.text.phrases import labelled_pieces
 from poet.text.special import UNKNOWN
 from poet.workspace.layout import Workspace
 from poet.workspace.records import About
@@ -29,3 +30,6 @@ def run(workspace: Workspace, dataset: str) -> None:
         f"{coverage['val']:.1%} of validation tokens; {len(codec.aspects) - 1:,} aspects; "
         f"captions of up to {codec.max_words} tokens"
     )
+    labelled = [pair for item in train for pair in zip(item.descriptions, item.seg_labels, strict=False) if pair[1]]
+    if unfit := sum(not labelled_pieces(text, language, labels) for text, labels in labelled):
+        print(f"{dataset}: {unfit:,} of {len(labelled):,} seg_labels do not match their words, and are derived instead")

@@ -7,7 +7,7 @@ from poet.workspace.layout import Workspace
 
 
 def local_store(workspace: Workspace) -> Path:
-    return workspace.private / "mlflow"
+    return (workspace.private / "mlflow").resolve()  # in a trial it is a link
 
 
 def local_uri(workspace: Workspace) -> str:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Self
 
 import mlflow
-from mlflow import MlflowClient, MlflowException
+from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 import poet
 from poet.errors import PoetError
+from poet.tracking.store import reaching_mlflow
 from poet.workspace.records import FinishedCell
 
 CHAMPION = "champion"
@@ -79,7 +80,9 @@ def crown(version: Version) -> None:
 def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> Version:
     evaluation = done.evaluation
     signature = ModelSignature(
-        Schema([ColSpec("string", "media"), ColSpec("string", "aspects", required=False)]),
+        Schema(
+            [ColSpec("string", "media"), *(ColSpec("string", name, required=False) for name in ("aspects", "content"))]
+        ),
         Schema([ColSpec("string", "caption"), ColSpec("string", "note")]),
     )
     tags = {
@@ -105,6 +108,7 @@ def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> 
 def download(uri: str, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
     try:
-        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
-    except MlflowException as error:
-        raise PoetError(f"cannot load {uri}: {error.message}") from None
+        with reaching_mlflow():
+            return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
+    except PoetError as error:
+        raise PoetError(f"cannot load {uri}: {error}") from None

@@ -3,19 +3,24 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 
-from poet.captioner import WEIGHTS_FILE
+from poet.card import WEIGHTS_FILE
+from poet.errors import PoetError
 from poet.files import digest, file_digest, read_json, read_json_lines
-from poet.tracking.store import connect, experiment_id, runs_with_key
+from poet.tracking.store import connect, experiment_id, reaching_mlflow, runs_with_key
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.provenance import data_hashes, git_tags
 from poet.workspace.records import About, FinishedCell
 
 CAPTIONS_IN_TABLE = 1000
+SECONDS_TO_FLUSH = 8
 WEIGHTS_TAG = "poet.weights"
 
 
@@ -26,7 +31,7 @@ class CellRun:
         """Training the same cell again can give other weights, so a run with results is kept for its own `weights`."""
         self.client, search = connect(workspace), workspace.settings.search.model_dump()
         synthetic = About.load(workspace.data(cell.dataset).about).synthetic
-        experiment = experiment_id(self.client, workspace, cell.dataset + " (synthetic)" * synthetic)
+        self.experiment = experiment = experiment_id(self.client, workspace, cell.dataset + " (synthetic)" * synthetic)
         # One run is one training scored in one way: a new beam width gets a run of its own.
         key = digest(identity, search, file_digest(workspace.fingerprint("evaluate")))
         runs = [
@@ -53,23 +58,31 @@ class CellRun:
         self.client.log_batch(self.id, tags=[RunTag(name, value) for name, value in tags.items()])
 
     def epochs_logged(self) -> set[int]:
-        return {point.step for point in self.client.get_metric_history(self.id, "val/loss")}
+        return {point.step for point in self.client.get_metric_history(self.id, "seconds")}
 
 
 @contextmanager
 def live_run(
     workspace: Workspace, cell: Cell, identity: str, params: Mapping[str, Any]
 ) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
-    """Gives a function that logs an epoch."""
-    run = CellRun(workspace, cell, identity, params)
-    logged, status = run.epochs_logged(), "FAILED"
-    run.client.update_run(run.id, "RUNNING")
+    """Gives a function that logs an epoch. Training never waits for it, and `publish` makes up for what is lost."""
+    with reaching_mlflow():
+        run = CellRun(workspace, cell, identity, params)
+        logged, status = run.epochs_logged(), "FAILED"
+        run.client.update_run(run.id, "RUNNING")
+    backlog: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+
+    def work_off() -> None:
+        for call in iter(backlog.get, None):
+            with suppress(PoetError), reaching_mlflow():
+                call()
 
     def log_epoch(epoch: int, metrics: Mapping[str, float]) -> None:
         if epoch not in logged:
-            run.log({epoch: metrics})
+            backlog.put(partial(run.log, {epoch: metrics}))
             logged.add(epoch)
 
+    (thread := Thread(target=work_off, daemon=True)).start()
     try:
         yield log_epoch
         status = "FINISHED"
@@ -77,17 +90,19 @@ def live_run(
         status = "KILLED"
         raise
     finally:
-        run.client.set_terminated(run.id, status)
+        backlog.put(partial(run.client.set_terminated, run.id, status))
+        backlog.put(None)
+        thread.join(SECONDS_TO_FLUSH)
 
 
-def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell]) -> dict[Cell, str]:
-    """Log whatever each cell's run lacks, making the run if need be. Gives their ids."""
+def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell]) -> dict[Cell, tuple[str, str]]:
+    """Log whatever each cell's run lacks, making the run if need be. Gives the ids of experiment and run."""
     hashes, run_ids = data_hashes(workspace.root, dataset), {}
     results = {Cell(row["dataset"], row["model"], row["seed"]): row for row in read_json(workspace.results)}
     for done in cells:
         weights = file_digest(workspace.outputs(done.cell).model / WEIGHTS_FILE)
         run = CellRun(workspace, done.cell, done.training.identity, done.training.params, weights)
-        run_ids[done.cell], result = run.id, results[done.cell]
+        run_ids[done.cell], result = (run.experiment, run.id), results[done.cell]
         if run.tags.get("poet.published") != (state := digest(result["metrics"])):
             _log_outputs(run, workspace, done, result, hashes)
             run.tag({"poet.published": state, WEIGHTS_TAG: weights})

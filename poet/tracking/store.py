@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import mlflow
@@ -10,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from poet.errors import PoetError
+from poet.storage import shared_storage
 from poet.tracking.location import local_store, local_uri, tracking_uri
 from poet.workspace.layout import Workspace
 
@@ -35,11 +38,27 @@ def _lock(workspace: Workspace) -> FileLock:
     return FileLock(local_store(workspace) / "lock")
 
 
+def _own_artifacts(workspace: Workspace) -> str:
+    storage = shared_storage()
+    return f"{storage.location}/mlflow" if storage else (local_store(workspace) / "artifacts").as_uri()
+
+
+@contextmanager
+def reaching_mlflow() -> Iterator[None]:
+    """Its client has by then retried for some minutes."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith(("mlflow", "boto")):
+            raise
+        raise PoetError(f"MLflow: {str(error).splitlines()[0]:.300}") from None
+
+
 def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:
     with _lock(workspace):
         if (experiment := client.get_experiment_by_name(name)) is None:
             is_local = tracking_uri(workspace) == local_uri(workspace)
-            artifacts = (local_store(workspace) / "artifacts").as_uri() if is_local else None
+            artifacts = _own_artifacts(workspace) if is_local else None
             return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)

@@ -1,6 +1,5 @@
 """Media files in; for each frame, one row of its frame vector and part vectors out."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -16,12 +15,13 @@ from torch import Tensor
 from poet.errors import MediaError, PoetError
 from poet.files import file_digest
 from poet.settings import Parts, Vision
+from poet.storage import Location
 from poet.vision.backbone import Backbone
 from poet.vision.frames import sample_frames
-from poet.vision.hub import backbone_digest, backbone_files, find_backbone
+from poet.vision.hub import backbone_digest, find_backbone, locate_backbone
 from poet.vision.landmarks import LANDMARKS, LandmarkHead, detector_weights
 from poet.vision.parts import discover_parts, part_maps
-from poet.vision.spec import BACKBONE_FOLDER, PARTS_FILE, ExtractorSpec
+from poet.vision.spec import PARTS_FILE, ExtractorSpec
 from poet.vision.video import Picture
 
 # A CPU is fastest while a batch's activations stay in its cache; a GPU needs many to be busy.
@@ -34,7 +34,7 @@ class Extractor:
         self.backbone = Backbone(locate_backbone(folder), device)
         self.part_maps = _part_finder(self.spec, load_file(folder / PARTS_FILE, str(device)))
 
-    def read(self, paths: Sequence[Path], frames: int | None = None) -> list[Picture]:
+    def read(self, paths: Sequence[Location], frames: int | None = None) -> list[Picture]:
         return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch)
 
     def encode(self, clips: Sequence[Sequence[Picture]]) -> list[NDArray[np.float16]]:
@@ -67,7 +67,7 @@ def encoded_batches(backbone: Backbone, pictures: Sequence[Picture]) -> Iterator
 
 
 def fit_extractor(
-    media: Sequence[Sequence[Path]], vision: Vision, parts: Parts, folder: Path, device: torch.device
+    media: Sequence[Sequence[Location]], vision: Vision, parts: Parts, folder: Path, device: torch.device
 ) -> None:
     """Learn the parts from the middle frame of each item, and save an extractor in `folder`."""
     source = find_backbone(vision.backbone, vision.revision)
@@ -98,22 +98,3 @@ def fit_extractor(
         temperature=parts.temperature,
         parts_digest=file_digest(folder / PARTS_FILE),
     ).save(folder)
-
-
-def locate_backbone(folder: Path) -> Path:
-    """The copy that the extractor carries, or else the very weights that it names."""
-    if (folder / BACKBONE_FOLDER).is_dir():
-        return folder / BACKBONE_FOLDER
-    spec = ExtractorSpec.load(folder)
-    source = find_backbone(spec.backbone, spec.revision)
-    if backbone_digest(source) != spec.backbone_digest:
-        raise PoetError(f"the backbone {spec.backbone} has changed since this extractor was made")
-    return source
-
-
-def bundle_backbone(folder: Path) -> None:
-    """Make the extractor in `folder` need neither the hub nor another folder."""
-    files = backbone_files(locate_backbone(folder))
-    (folder / BACKBONE_FOLDER).mkdir()
-    for file in files:
-        shutil.copyfile(file, folder / BACKBONE_FOLDER / file.name)

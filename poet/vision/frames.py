@@ -3,16 +3,18 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from poet.errors import MediaError
+from poet.storage import Location, local_copy
 from poet.vision.video import MAX_PIXELS, Fit, Picture, read_video
 
 PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF")
 MAX_ELONGATION = 16
+MAX_BYTES = 100 * 10**9
 
 
 def fitted(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
@@ -25,7 +27,7 @@ def fitted(width: float, height: float, size: int | None, multiple: int) -> tupl
     return max(1, round(width * scale)) * multiple, max(1, round(height * scale)) * multiple
 
 
-def sample_frames(paths: Sequence[Path], count: int, size: int | None = None, multiple: int = 1) -> list[Picture]:
+def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> list[Picture]:
     """Up to `count` RGB pictures. None is repeated: a photo gives one, a clip of 3 frames gives 3."""
     fit = partial(fitted, size=size, multiple=multiple)
     paths = [paths[i * len(paths) // count] for i in range(count)] if len(paths) > count else paths
@@ -33,18 +35,22 @@ def sample_frames(paths: Sequence[Path], count: int, size: int | None = None, mu
     return [frame for i, path in enumerate(paths) for frame in _read(path, share + (i < spare), fit)]
 
 
-def _read(path: Path, count: int, fit: Fit) -> list[Picture]:
+def _read(location: Location, count: int, fit: Fit) -> list[Picture]:
+    name = PurePath(location).name
     try:
-        if not path.is_file():
-            raise MediaError("no such file")
-        if not path.stat().st_size:
-            raise MediaError("the file is empty")
-        try:
-            return [_read_photo(path, fit)]
-        except UnidentifiedImageError:
-            return read_video(path, count, fit)
+        with local_copy(location) as path:
+            if not path.is_file():
+                raise FileNotFoundError
+            if not 0 < (size := path.stat().st_size) <= MAX_BYTES:
+                raise MediaError(f"more than {MAX_BYTES // 10**9} GB" if size else "the file is empty")
+            try:
+                return [_read_photo(path, fit)]
+            except UnidentifiedImageError:
+                return read_video(path, count, fit)
+    except FileNotFoundError:
+        raise MediaError(f"{name}: no such file") from None
     except (MediaError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise MediaError(f"{path.name}: {error}") from None
+        raise MediaError(f"{name}: {error}") from None
 
 
 def _read_photo(path: Path, fit: Fit) -> Picture:

@@ -1,10 +1,12 @@
 """A backbone's files, by hub name or folder."""
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from poet.errors import PoetError
 from poet.files import digest, file_digest
+from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec
 
 PATTERNS = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
 
@@ -32,3 +34,22 @@ def backbone_files(folder: Path) -> list[Path]:
 
 def backbone_digest(folder: Path) -> str:
     return digest([(path.name, file_digest(path)) for path in backbone_files(folder)])
+
+
+def locate_backbone(folder: Path) -> Path:
+    """The copy that the extractor carries, or else the very weights that it names."""
+    if (folder / BACKBONE_FOLDER).is_dir():
+        return folder / BACKBONE_FOLDER
+    spec = ExtractorSpec.load(folder)
+    source = find_backbone(spec.backbone, spec.revision)
+    if backbone_digest(source) != spec.backbone_digest:
+        raise PoetError(f"the backbone {spec.backbone} has changed since this extractor was made")
+    return source
+
+
+def bundle_backbone(folder: Path) -> None:
+    """Make the extractor in `folder` need neither the hub nor another folder."""
+    files = backbone_files(locate_backbone(folder))
+    (folder / BACKBONE_FOLDER).mkdir()
+    for file in files:
+        shutil.copyfile(file, folder / BACKBONE_FOLDER / file.name)

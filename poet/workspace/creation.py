@@ -2,32 +2,33 @@
 
 import io
 import re
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
 from poet.catalog.curation import split_up
+from poet.catalog.exports import TRAFFIC_FOLDER, sum_exports
 from poet.catalog.items import SPLITS, Item
 from poet.catalog.media import SYNTHETIC_MARK
 from poet.catalog.release import read_release, survey
 from poet.catalog.rows import gather_items
-from poet.catalog.table import read_table
+from poet.catalog.source import Source
 from poet.catalog.traffic import TrafficFilter, has_traffic
 from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
 from poet.settings import Dataset, Filter, Settings, Split, describe
 from poet.text.tokens import detect_language
-from poet.workspace.importing import import_catalog, import_files
+from poet.workspace.commands import run_dvc, run_git
+from poet.workspace.importing import import_catalog, import_files, traffic_exports
 from poet.workspace.layout import Workspace
 
 TEMPLATES = files("poet.workspace") / "templates"
@@ -65,21 +66,30 @@ class Plan:
         self.params["datasets"][name] = entry
         self.imports[name] = fill
 
-    def add_catalog(self, catalog: Path, dataset: Dataset, name: str | None) -> None:
-        table = read_table(catalog, dataset.columns)
-        if not has_traffic(table):
+    def add_catalog(self, source: Source, dataset: Dataset, name: str | None) -> None:
+        catalog, table, totals = source.file, source.table, None
+        exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
+        if dataset.traffic:
+            with TemporaryDirectory() as scratch:
+                import_files(exports, Path(scratch))
+                totals = sum_exports(Path(scratch), dataset, dataset.traffic)
+        elif not has_traffic(table):
             self.params["filter"]["enabled"] = False
             self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")
-        traffic = TrafficFilter.for_table(table, Filter(**self.params["filter"]), dataset.ctr_unit)
-        items, dropped = gather_items(table, traffic, need_description=True)
+        traffic = TrafficFilter.for_table(table, Filter(**self.params["filter"]), dataset.ctr_unit, totals)
+        items, dropped = gather_items(table, traffic, True, source.find_media)
+        self.notes += filter(None, [source.unmatched_note()])
         if not items:
             example = f"; row {dropped[0].row}: {dropped[0].reason}" if dropped else ""
             raise PoetError(f"no row of {catalog} would be kept{example}")
         language = detect_language(text for item in items for text in item.descriptions)
         entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
-        self.add_dataset(
-            name or _name_for(catalog), entry, lambda raw: import_catalog(catalog, table, raw / catalog.name)
-        )
+
+        def fill(raw: Path) -> None:
+            import_catalog(source, raw / catalog.name)
+            import_files(exports, raw / TRAFFIC_FOLDER)
+
+        self.add_dataset(name or _name_for(Path(dataset.source or catalog)), entry, fill)
         self._ensure_validation_rows(items)
         if (catalog.parent / SYNTHETIC_MARK).exists():
             self.update({"vision": _template()["vision"]})
@@ -92,7 +102,7 @@ class Plan:
             read_release(folder, Dataset.model_validate(entry), release), None, need_description=True
         )
         names = [index, SYNTHETIC_MARK, *(path for item in items for path in item.media)]
-        self.add_dataset(name, entry, lambda raw: import_files(folder, names, raw))
+        self.add_dataset(name, entry, lambda raw: import_files({name: folder / name for name in names}, raw))
         counts, paper = Counter(item.split for item in items), published.SPLITS.get(name.upper(), {})
         beside = {split: f" (the paper has {count:,})" for split, count in paper.items()}
         self.notes.append(f"{name}: " + ", ".join(f"{s} {counts[s]:,}{beside.get(s, '')}" for s in SPLITS))
@@ -141,7 +151,7 @@ class Plan:
         root, is_new_repository = workspace.root, not (workspace.root / ".git").exists()
         root.mkdir(parents=True, exist_ok=True)
         if is_new_repository:
-            _run(root, "git", "init", "--quiet")
+            run_git(root, "init", "--quiet")
         run_dvc(root, "init", "--quiet")
         params = io.StringIO()
         YAML().dump(self.params, params)
@@ -154,25 +164,11 @@ class Plan:
         if self.imports:
             run_dvc(root, "add", "--quiet", *(f"data/raw/{name}" for name in self.imports))
             ours += [str(path) for pattern in ("*.dvc", ".gitignore") for path in root.glob(f"data/raw/{pattern}")]
-        _run(root, "git", "add", *ours)
+        run_git(root, "add", *ours)
         if is_new_repository:
-            has_author = (
-                subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=root, capture_output=True).returncode == 0
-            )
-            author = [] if has_author else ["-c", "user.name=poet init", "-c", "user.email=poet@localhost"]
-            _run(root, "git", *author, "commit", "--quiet", "--message", "Create a Poet workspace")
+            run_git(root, "commit", "--quiet", "--message", "Create a Poet workspace")
 
 
 def _name_for(catalog: Path) -> str:
     stem = catalog.resolve().parent.name if catalog.stem.lower() in ("catalog", "catalogue") else catalog.stem
     return re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-") or "shop"
-
-
-def run_dvc(root: Path, *arguments: str) -> None:
-    _run(root, sys.executable, "-m", "dvc", *arguments)
-
-
-def _run(root: Path, *command: str) -> None:
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True)
-    if done.returncode:
-        raise PoetError(f"`{' '.join(command)}` failed: {done.stderr.strip()}")

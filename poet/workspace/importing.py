@@ -1,36 +1,100 @@
-"""Copying a user's catalogue and media into a data set's raw folder. The originals are only read."""
+"""Bringing a user's catalogue, media and traffic into a data set's raw folder. The originals are only read."""
 
+import filecmp
+import glob
 import os
+import re
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
-from poet.catalog.media import SYNTHETIC_MARK, media_references, stored_name
-from poet.catalog.table import Table
+from poet.catalog.digests import MANIFEST_FILE, list_objects, write_manifest
+from poet.catalog.exports import TRAFFIC_FOLDER
+from poet.catalog.formats import READERS
+from poet.catalog.media import CLIPS_FOLDER, SYNTHETIC_MARK, stored_name
+from poet.catalog.source import Source, open_source
 from poet.errors import PoetError
+from poet.files import replacing
+from poet.settings import Dataset
+from poet.storage import Location, as_location, is_remote, local_copy, locate, on_s3, parent
+from poet.workspace.layout import Workspace
 
 
-def import_catalog(catalog: Path, table: Table, target: Path) -> None:
-    """Rows that the filter drops keep their media too, since its thresholds may change."""
-    names = {SYNTHETIC_MARK}
-    for _, row in table.rows:
-        with suppress(PoetError):  # curating reports the row
-            names.update(media_references(row.get("media", "")))
-    import_files(catalog.parent, sorted(names), target.parent)
-    _copy(catalog, target)
+def import_catalog(source: Source, target: Path) -> None:
+    """Rows that the filter drops keep their media too, since its thresholds may change. Media on S3 stays there."""
+    raw, finder, names = target.parent, source.find_media, source.references()
+
+    def place(name: str) -> str:
+        return f"{CLIPS_FOLDER}/{Path(name).relative_to(finder.clips)}" if finder.clips else stored_name(name)
+
+    files = {place(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
+    import_files(files | {SYNTHETIC_MARK: locate(finder.folder, SYNTHETIC_MARK)}, raw)
+    if finder.clips:  # a clip that changed its suffix or folder would otherwise match its row twice
+        for file in (raw / CLIPS_FOLDER).rglob("*"):
+            if file.is_file() and file.relative_to(raw).as_posix() not in files and finder.has_stem(file.stem):
+                file.unlink()
+    if (remote := list(filter(is_remote, names))) or (raw / MANIFEST_FILE).exists():
+        write_manifest(raw, list_objects(remote))
+    _copy(source.file, target)
 
 
-def import_files(folder: Path, names: Sequence[str], raw: Path) -> None:
-    for name in tqdm(names, f"copying {raw.name}", unit="file", disable=None, leave=False):
-        _copy(folder / name, raw / stored_name(name))
+def traffic_exports(pattern: str) -> dict[str, Location]:
+    """By their names in the traffic folder, which keep any folder that the pattern matches."""
+    fixed = PurePosixPath(re.split(r"[*?\[]", pattern)[0] + "x").parent
+    if is_remote(pattern):
+        found: Iterable[str] = (f"s3://{name}" for name in on_s3(lambda s3: s3.glob(pattern), pattern))
+    else:
+        found = glob.glob(pattern, recursive=True)  # noqa: PTH207  (Path.glob takes no absolute pattern)
+    files = {
+        str(PurePosixPath(name).relative_to(fixed)): as_location(name)
+        for name in found
+        if Path(name).suffix.lower() in READERS
+    }
+    if not files:
+        raise PoetError(f"no traffic export matches {pattern}")
+    return files
+
+
+def import_files(files: Mapping[str, Location], folder: Path) -> None:
+    """A source that is missing is left for extraction to report."""
+    for name, location in tqdm(files.items(), f"copying into {folder.name}", unit="file", disable=None, leave=False):
+        try:
+            with local_copy(location) as file:
+                _copy(file, folder / name)
+        except FileNotFoundError:
+            continue
 
 
 def _copy(source: Path, target: Path) -> None:
-    """A source that is missing is left for extraction to report."""
-    if os.path.isfile(source) and source.resolve() != target.resolve():  # noqa: PTH113  (Path's raises on long names)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)  # it may be a link into DVC's cache
-        shutil.copyfile(source, target)
+    # Path.is_file raises on a name that is too long.
+    if os.path.isfile(source) and not (target.is_file() and filecmp.cmp(source, target)):  # noqa: PTH113
+        with replacing(target) as scratch:  # which also leaves alone what a link into DVC's cache points to
+            shutil.copyfile(source, scratch)
+            os.utime(scratch, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))
+
+
+def update_dataset(workspace: Workspace, name: str, catalog: str | None = None) -> str:
+    """Take in today's catalogue, media and traffic. Gives a note on clips that match no row."""
+    dataset, raw, note = workspace.settings.datasets[name], workspace.data(name).raw, ""
+    if name in workspace.settings.rendered or dataset.release:
+        raise PoetError(f"{name} is no imported catalogue; start from your catalogue with `poet init DIR --catalog`")
+    exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
+    if origin := catalog or dataset.source:
+        _require_same_kind(origin, name, dataset)
+        with open_source(as_location(origin), dataset) as source:
+            import_catalog(source, raw / dataset.catalog)
+            note = source.unmatched_note()
+    elif not exports:
+        raise PoetError(f"name the catalogue, or set datasets.{name}.source in params.yaml")
+    import_files(exports, raw / TRAFFIC_FOLDER)
+    return note
+
+
+def _require_same_kind(origin: str, name: str, dataset: Dataset) -> None:
+    if Path(origin).suffix.lower() != Path(dataset.catalog).suffix.lower():
+        raise PoetError(f"datasets.{name}.catalog is {dataset.catalog}; export in that format, or change the setting")
+    folders = {parent(place) if is_remote(place) else "" for place in (origin, dataset.source or "")}
+    if len(folders) > 1:
+        raise PoetError(f"media paths are relative to datasets.{name}.source; set it to {origin} in params.yaml")

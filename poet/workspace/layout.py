@@ -1,6 +1,7 @@
 """Where everything lies in a workspace. dvc.yaml names the same paths."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -10,6 +11,7 @@ from typing import Self
 from poet.errors import PoetError
 from poet.models.registry import Recipe
 from poet.settings import Settings, load_settings
+from poet.storage import Folder, Location, as_location, locate, shared_storage
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,14 @@ class DatasetPaths:
         curated, text = data / "curated" / name, data / "text" / name
         self.items, self.about = curated / "items.jsonl", curated / "about.json"
         self.dropped, self.funnel = curated / "dropped.jsonl", curated / "funnel.json"
+        self.unmatched = curated / "unmatched_traffic.jsonl"
         self.codec, self.text_stats = text / "codec.json", text / "stats.json"
         self.part_media = data / "part_media" / f"{name}.json"
         self.extractor, self.features = data / "extractors" / name, data / "features" / name
         self.failed = self.features / "failed.jsonl"
+
+    def media(self, names: Iterable[str]) -> list[Location]:
+        return [locate(self.raw, name) for name in names]
 
 
 class CellPaths:
@@ -77,8 +83,28 @@ class Workspace:
         return self.root / ".poet"
 
     @property
-    def feature_cache(self) -> Path:
-        return Path(os.environ.get("POET_FEATURE_CACHE") or self.private / "features").resolve()
+    def feature_cache(self) -> Folder:
+        chosen = as_location(named) if (named := os.environ.get("POET_FEATURE_CACHE")) else None
+        return Folder(chosen.resolve() if isinstance(chosen, Path) else chosen) if chosen else self._kept("features")
+
+    @property
+    def checkpoints(self) -> Folder:
+        return self._kept("checkpoints")
+
+    def _kept(self, name: str) -> Folder:
+        return storage / name if (storage := shared_storage()) else Folder((self.private / name).resolve())
+
+    def digests(self, dataset: str) -> Path:
+        (self.private / "digests").mkdir(parents=True, exist_ok=True)
+        return self.private / "digests" / f"{dataset}.db"
+
+    @property
+    def trial_mark(self) -> Path:
+        return self.private / "trial-name"
+
+    @property
+    def is_trial(self) -> bool:
+        return self.trial_mark.exists()
 
     @property
     def results(self) -> Path:

@@ -1,23 +1,19 @@
-"""The local MLflow and Prefect servers, on loopback."""
+"""Servers that run as children of one command, on loopback."""
 
-import os
-import secrets
-import shlex
 import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from poet.errors import PoetError
-from poet.privacy import QUIET
 from poet.processes import child
 from poet.workspace.layout import Workspace
 
 HOST = "127.0.0.1"
-SECONDS_TO_START = 120
+SECONDS_TO_START = 180
 
 
 class Services(ExitStack):
@@ -28,51 +24,14 @@ class Services(ExitStack):
         self.workspace = workspace
         self.running: dict[str, subprocess.Popen[str]] = {}
 
-    def start(self, name: str, module: Sequence[str], env: Mapping[str, str]) -> None:
+    def start(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
         self._log(name).parent.mkdir(parents=True, exist_ok=True)
         log = self.enter_context(self._log(name).open("w"))
-        self.running[name] = self.enter_context(child(module, self.workspace.root, env, stdout=log, stderr=log))
-
-    def start_mlflow(self, store: str, port: int) -> str:
-        require_free(port, "MLflow")
-        command = [
-            "mlflow",
-            "server",
-            "--backend-store-uri",
-            store,
-            "--host",
-            HOST,
-            "--port",
-            str(port),
-            "--workers",
-            "1",
-        ]
-        artifacts = ["--artifacts-destination", str(self.workspace.private / "mlflow" / "artifacts")]
-        self.start("mlflow", command + artifacts, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
-        return f"http://{HOST}:{port}"
-
-    def start_prefect(self, port: int) -> dict[str, str]:
-        """Gives a client's environment. The API can run code, so it takes a password even on loopback."""
-        require_free(port, "Prefect")
-        address, login = f"http://{HOST}:{port}", f"poet:{secrets.token_urlsafe(16)}"
-        client = {
-            "PREFECT_HOME": str(self.workspace.private / "prefect"),
-            "PREFECT_API_URL": f"{address}/api",
-            "PREFECT_API_AUTH_STRING": login,
-        }
-        server = {
-            "PREFECT_SERVER_API_AUTH_STRING": login,
-            "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address,
-            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-        }
-        self.start("prefect", ["prefect", "server", "start", "--host", HOST, "--port", str(port)], client | server)
-        return client
+        self.running[name] = self.enter_context(child(command, self.workspace.root, env, stdout=log, stderr=log))
 
     def wait_for(self, url: str) -> None:
-        direct, deadline = (
-            urllib.request.build_opener(urllib.request.ProxyHandler({})),
-            time.monotonic() + SECONDS_TO_START,
-        )
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + SECONDS_TO_START
         while time.monotonic() < deadline:
             self.check()
             try:
@@ -90,20 +49,15 @@ class Services(ExitStack):
         return self.workspace.private / "logs" / f"{name}.log"
 
 
-def require_free(port: int, name: str) -> None:
+def require_free(port: int, option: str, host: str = HOST) -> None:
     try:
-        socket.create_server((HOST, port)).close()
-    except OSError:
-        raise PoetError(f"port {port} is taken; choose another with --{name.lower()}-port") from None
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise PoetError(
+            f"cannot listen on {host} port {port} ({error.strerror}); choose another with {option}"
+        ) from None
 
 
-@contextmanager
-def env_file(path: Path, values: Mapping[str, str]) -> Iterator[None]:
-    """A file for other shells to source, readable by its owner alone."""
-    lines = {name: os.environ[name] for name in QUIET} | dict(values)
-    path.touch(0o600)
-    path.write_text("".join(f"export {name}={shlex.quote(value)}\n" for name, value in lines.items()))
-    try:
-        yield
-    finally:
-        path.unlink(missing_ok=True)
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]

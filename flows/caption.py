@@ -1,0 +1,30 @@
+"""Captions for a catalogue, as a flow."""
+
+from typing import Annotated
+
+from prefect import flow
+from pydantic import Field
+
+from flows.runs import recorded
+from flows.stages import run_command
+from poet.processes import python
+
+
+@flow(name="poet")
+def caption(
+    catalog: Annotated[str, Field(title="Catalogue", description="A file, a folder of clips, or an s3:// address")],
+    out: Annotated[str, Field(title="Output file", description="A new .xlsx, .csv, .jsonl or .parquet file")],
+    model: Annotated[
+        str | None, Field(title="Model", description="A folder or an MLflow URI; the champion if empty")
+    ] = None,
+    candidates: Annotated[int, Field(title="Captions for each product", ge=1, le=10)] = 1,
+    banned: Annotated[list[str] | None, Field(title="Banned words")] = None,
+    max_length: Annotated[int | None, Field(title="Most characters", ge=1)] = None,
+) -> None:
+    """Write a description for each row. Paths are relative to the workspace. A rerun carries on where it stopped."""
+    options = [("out", out), ("model", model), ("candidates", candidates), ("max-length", max_length)]
+    options += [("ban", word) for word in banned or ()]
+    command = python("poet", "caption", *(f"--{name}={value}" for name, value in options if value), "--", catalog)
+    with recorded() as run:
+        for line in run_command(run.workspace, "captioning", command):
+            run.summary.say(line)

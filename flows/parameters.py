@@ -1,0 +1,16 @@
+"""Parameters that several deployments take, as Prefect's form shows them. One left empty keeps params.yaml's value."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+Epochs = Annotated[int | None, Field(title="Epochs", ge=1, description="train.epochs")]
+LearningRate = Annotated[float | None, Field(title="Learning rate", gt=0, description="train.lr")]
+OtherSettings = Annotated[
+    dict[str, Any] | None, Field(title="Other settings", description='Any key of params.yaml, as {"model.width": 128}.')
+]
+
+
+def overrides(named: dict[str, Any], others: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Those of the named settings that were given, over the others."""
+    return (others or {}) | {key: value for key, value in named.items() if value not in (None, [], "")}

@@ -1,0 +1,1 @@
+"""Captions for a whole catalogue."""

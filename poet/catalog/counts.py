@@ -1,0 +1,65 @@
+"""Page views, clicks and click-through rates as spreadsheets write them."""
+
+import re
+import unicodedata
+from decimal import Decimal
+from typing import Any
+
+from poet.catalog.table import Table
+from poet.errors import PoetError
+
+_UNITS = {"": 1, "k": 10**3, "万": 10**4, "w": 10**4, "亿": 10**8}
+_FILLER = re.compile(r"[\s'’]")
+_NUMBER = re.compile(r"(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
+
+
+def _compact(cell: Any) -> str:
+    return _FILLER.sub("", unicodedata.normalize("NFKC", str(cell)).lower())
+
+
+def _decimal(text: str, column: str, cell: Any) -> Decimal:
+    if not _NUMBER.fullmatch(text := text.replace(",", ".")):
+        raise PoetError(f"{column} {cell!r} is not a number of zero or more")
+    return Decimal(text)
+
+
+def parse_count(cell: Any, column: str) -> Decimal:
+    """120000, 120,000, 120.000, 120 000 or 12万. Counts are whole, so groups of three are thousands."""
+    if isinstance(cell, str) and cell.isascii() and cell.isdigit():
+        return Decimal(cell)
+    text = _compact(cell) if isinstance(cell, str) else f"{cell:.2f}" if isinstance(cell, float) else str(cell)
+    unit = text[-1:] if text[-1:] in _UNITS else ""
+    text = text.removesuffix(unit)
+    grouped = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d{1,2})?", text)
+    if grouped and not (unit and grouped[1] == "."):
+        text = text.replace(grouped[1], "")
+    return _decimal(text, column, cell) * _UNITS[unit]
+
+
+def bare_ctr_scale(table: Table, unit: str) -> int:
+    """What to divide a ctr written without % by."""
+    if unit != "auto":
+        return 100 if unit == "percent" else 1
+    if "ctr" not in table.columns or "%" in _compact(table.headers["ctr"]):
+        return 100
+    example: dict[bool, str] = {}
+    for number, row in table.rows:
+        text = _compact(row.get("ctr")).replace(",", ".")
+        if _NUMBER.fullmatch(text) and (value := Decimal(text)):
+            example.setdefault(value > 1, f"{row['ctr']} in row {number}")
+    if len(example) == 2:
+        raise PoetError(
+            f"ctr could be a percentage ({example[True]}) or a fraction ({example[False]}); "
+            "write % in the header or the cells, or set datasets.NAME.ctr_unit"
+        )
+    return 100 if True in example else 1
+
+
+def clicks_of(row: dict[str, Any], pv: Decimal, scale: int, trust: str = "ctr") -> Decimal:
+    """From the row's ctr or its clicks; `trust` says which, if it has both."""
+    if "ctr" in row and (trust == "ctr" or "clicks" not in row):
+        text = _compact(row["ctr"])
+        return pv * _decimal(text.removesuffix("%"), "ctr", row["ctr"]) / (100 if "%" in text else scale)
+    if "clicks" in row:
+        return parse_count(row["clicks"], "clicks")
+    raise PoetError("ctr is empty")

@@ -1,0 +1,54 @@
+"""A catalogue where its owner keeps it: on this machine or on S3, naming its media or beside a folder of clips."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from poet.catalog.media import MediaFinder, list_clips
+from poet.catalog.table import Table, read_table
+from poet.errors import PoetError
+from poet.settings import Dataset
+from poet.storage import Location, local_copy, parent
+
+
+@dataclass(frozen=True)
+class Source:
+    file: Path
+    table: Table
+    find_media: MediaFinder
+
+    def references(self) -> set[str]:
+        names = set()
+        for _, row in self.table.rows:
+            with suppress(PoetError):  # whoever reads the row reports it
+                names.update(self.find_media(row))
+        return names
+
+    def unmatched_note(self) -> str:
+        """Once every row has been read."""
+        if not (names := self.find_media.unmatched()):
+            return ""
+        return f"{len(names):,} clip{' matches' if len(names) == 1 else 's match'} no row: {', '.join(names)}"
+
+
+@contextmanager
+def open_source(catalog: Location, dataset: Dataset) -> Iterator[Source]:
+    """A folder is a catalogue with a row for each clip."""
+    if isinstance(catalog, Path) and catalog.is_dir():
+        if not (names := list_clips(catalog)):
+            raise PoetError(f"{catalog} holds no video or photo")
+        rows = [[PurePosixPath(name).stem, [name]] for name in names]
+        yield Source(catalog, Table.of(["id", "media"], rows), MediaFinder(catalog))
+        return
+    clips = Path(dataset.clips).expanduser().resolve() if dataset.clips else None
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(local_copy(catalog))
+        except FileNotFoundError:
+            raise PoetError(f"{catalog}: no such file") from None
+        yield Source(file, read_catalog(file, dataset), MediaFinder(parent(catalog), clips))
+
+
+def read_catalog(file: Path, dataset: Dataset) -> Table:
+    return read_table(file, dataset.columns, ("id",) if dataset.clips else ("id", "media"))

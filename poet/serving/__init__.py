@@ -1,0 +1,1 @@
+"""The HTTP endpoint and the page. Ray Serve hosts them, from cluster/serving.py."""

@@ -1,0 +1,114 @@
+"""Tables as files for people and programs. Text stays text: no cell becomes a formula."""
+
+import csv
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from poet.errors import PoetError
+
+MAX_WORKBOOK_ROWS, MAX_WORKBOOK_CELL = 2**20 - 1, 32_767
+_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)? ?%?|-", re.IGNORECASE)
+
+Rows = Iterable[Sequence[Any]]
+
+
+class Numeral(str):
+    """A JSON number with its digits kept, since an id may be longer than a float is exact."""
+
+
+def _as_json(cell: Any) -> Any:
+    if isinstance(cell, dict):
+        return {key: _as_json(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_as_json, cell))
+    if isinstance(cell, float):
+        return None if cell != cell else int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
+    return json.loads(cell) if isinstance(cell, Numeral) else cell
+
+
+def _as_text(cell: Any) -> str:
+    cell = cell if isinstance(cell, str) else _as_json(cell)
+    return (
+        json.dumps(cell, ensure_ascii=False, default=str)
+        if isinstance(cell, dict | list)
+        else ""
+        if cell is None
+        else str(cell)
+    )
+
+
+def _csv(path: Path, header: Sequence[str], rows: Rows) -> None:
+    def inert(cell: Any) -> str:
+        text = _as_text(cell)
+        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
+
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the mark, Excel garbles Chinese
+        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
+
+
+def _json_lines(path: Path, header: Sequence[str], rows: Rows) -> None:
+    """A cell that is `...` leaves its key out."""
+    with path.open("w", encoding="utf-8") as file:
+        for row in rows:
+            record = {name: _as_json(cell) for name, cell in zip(header, row, strict=True) if cell is not ...}
+            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+
+
+def workbook_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    number = _as_json(value)
+    if isinstance(number, int | float | Decimal) and abs(float(number)) < 10**15:  # Excel would round a longer one
+        return number
+    if value in (None, "") or (isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None)):
+        return value or None
+    if len(text := ILLEGAL_CHARACTERS_RE.sub(" ", _as_text(value))) > MAX_WORKBOOK_CELL:
+        raise PoetError(f"a workbook's cell holds at most {MAX_WORKBOOK_CELL:,} characters; write .csv or .jsonl")
+    cell = WriteOnlyCell(sheet, text)
+    cell.data_type, cell.number_format = "s", "@"
+    return cell
+
+
+def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
+    from openpyxl import Workbook
+    from openpyxl.utils import get_column_letter
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("captions")
+    sheet.freeze_panes = "A2"
+    for number, name in enumerate(header, 1):
+        sheet.column_dimensions[get_column_letter(number)].width = 80 if name.startswith("caption") else 20
+    sheet.append([workbook_cell(sheet, name) for name in header])
+    for row in rows:
+        sheet.append([workbook_cell(sheet, cell) for cell in row])
+    book.save(path)
+
+
+def _parquet(path: Path, header: Sequence[str], rows: Rows) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
+    def column(cells: Sequence[Any]) -> Any:
+        try:
+            return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
+        except (pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
+            return pyarrow.array([None if cell is None else _as_text(cell) for cell in cells])
+
+    columns = list(zip(*rows, strict=True)) or [()] * len(header)
+    parquet.write_table(pyarrow.table(list(map(column, columns)), names=list(header)), path)
+
+
+WRITERS: dict[str, Callable[[Path, Sequence[str], Rows], None]] = {
+    ".csv": _csv,
+    ".tsv": _csv,
+    ".xlsx": _workbook,
+    ".jsonl": _json_lines,
+    ".parquet": _parquet,
+}

@@ -1,0 +1,135 @@
+"""Two nodes that share only S3 and the tracking server, and what goes wrong there. Each test builds on the first."""
+
+import re
+import subprocess
+import threading
+import time
+from collections import Counter
+
+import psutil
+import pytest
+from mlflow import MlflowClient
+
+from poet.files import file_digest, folder_digest, read_json_lines
+from poet.storage import Folder
+from poet.workspace.layout import Workspace
+from poet.workspace.servers import start_s3
+from tests.ops.lab import HEAD, MLFLOW, Lab
+from tests.shop import small_workspace
+from tests.support import ROOT, environment, run, set_params, wait_until
+
+pytestmark = pytest.mark.ops
+EPOCHS, TRAIN = 16, "train@shop-poet-0"
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, small_shop, tiny_backbone, without_java):
+    root = tmp_path_factory.mktemp("head")
+    small_workspace(
+        root, tiny_backbone, "--catalog", small_shop / "catalog.csv", epochs=EPOCHS, patience=EPOCHS, workers=2
+    )
+    with pytest.MonkeyPatch.context() as patch, Lab(Workspace(root)) as lab:
+        lab.start_all(patch)
+        lab.root, lab.env = root, lab.env | without_java
+        lab.first_run = run(root, "dvc", "repro", **lab.env)
+        lab.weights, lab.features = weights(lab), folder_digest(root / "data/features")
+        yield lab
+
+
+def weights(lab):
+    return file_digest(lab.root / "models/shop/poet/0/weights.safetensors")
+
+
+def cell_runs():
+    client = MlflowClient(MLFLOW)
+    return client.search_runs([client.get_experiment_by_name("shop (synthetic)").experiment_id])
+
+
+def disturbed(lab, stage, when, fault):
+    """Runs a stage again, with a fault once its output matches. Gives the output and whether it finished."""
+    command, lines = ["dvc", "repro", "--force", "--single-item", stage], []
+    with psutil.Popen(
+        command,
+        cwd=lab.root,
+        env=environment(**lab.env, PYTHONUNBUFFERED="1"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as dvc:
+        for line in dvc.stdout:
+            lines.append(line)
+            if fault and when in line:
+                fault, _ = None, fault(dvc)
+    assert fault is None, "".join(lines)
+    return "".join(lines), dvc.returncode == 0
+
+
+def survives(lab, fault, by_itself=True):
+    for earlier in cell_runs():
+        MlflowClient(MLFLOW).delete_run(earlier.info.run_id)
+    output, finished = disturbed(lab, TRAIN, "epoch 4 ", fault)
+    assert finished == by_itself, output
+    output += run(lab.root, "dvc", "repro", "--no-run-cache", **lab.env) + run(lab.root, "poet", "publish", **lab.env)
+    shown = Counter(map(int, re.findall(r"  epoch (\d+) ", output)))
+    assert weights(lab) == lab.weights and EPOCHS in shown and shown.total() <= EPOCHS + 1, output
+    (continued,) = cell_runs()
+    curve = MlflowClient(MLFLOW).get_metric_history(continued.info.run_id, "val/loss")
+    assert continued.info.status == "FINISHED" and sorted(point.step for point in curve) == list(range(1, EPOCHS + 1))
+
+
+def test_extraction_training_and_captioning_run_on_the_nodes(lab, small_shop):
+    assert "extracted 90" in lab.first_run and "is the first champion" in lab.first_run
+    assert not list(lab.root.glob(".poet/features/*")) and not (lab.root / ".poet/mlflow/mlflow.db").exists()
+    for number in (2, 3):
+        home = f"/proc/{lab.running[f'node{number}'].pid}/root"
+        assert not run(".", "ls", f"{home}{ROOT}/poet") and "items.jsonl" in run(
+            ".", "find", f"{home}/tmp/home/.cache/poet"
+        )
+    run(lab.root, "poet", "caption", small_shop / "catalog.csv", "--out", "../captions.jsonl", **lab.env)
+    assert sum("连衣裙" in row["caption"] for row in read_json_lines(lab.root.parent / "captions.jsonl")) == 90
+
+
+def test_a_killed_extraction_worker(lab):
+    Folder("s3://poet/features").remove()
+
+    def kill_a_worker(_):
+        wait_until(lambda: lab.workers(2, "ray::_extract"), 60)
+        lab.workers(2, "ray::_extract")[0].kill()
+
+    output, finished = disturbed(lab, "features@shop", "Running stage", kill_a_worker)
+    assert finished and "extracted 90, reused 0, set aside 0" in output
+    assert folder_digest(lab.root / "data/features") == lab.features
+
+
+def test_a_killed_training_worker(lab):
+    survives(lab, lambda _: lab.workers(3, "ray::RayTrainWorker")[0].kill())
+
+
+def test_a_killed_driver(lab):
+    survives(lab, lambda dvc: [process.kill() for process in (*dvc.children(recursive=True), dvc)], by_itself=False)
+
+
+def test_a_lost_node_that_is_replaced(lab):
+    survives(lab, lambda _: (lab.stop("node2"), lab.start_node(4)))
+
+
+def test_mlflow_and_s3_away_for_a_minute(lab):
+    def return_later():
+        time.sleep(60)
+        start_s3(lab, 8333, HEAD)
+        lab.start_mlflow()
+
+    survives(lab, lambda _: (lab.stop("mlflow"), lab.stop("s3"), threading.Thread(target=return_later).start()))
+
+
+def test_one_setting_puts_a_worker_on_every_gpu(lab):
+    """Ray's logical GPUs: the placement is real, and the arithmetic runs on the CPU."""
+    for number, gpus in ((5, 2), (6, 1)):
+        lab.start_node(number, gpus)
+    set_params(lab.root, train={"workers": "auto", "epochs": 4})
+    placed = {}
+
+    def look(_):
+        placed.update({n: len(lab.workers(n, "ray::RayTrainWorker")) for n in (3, 4, 5, 6)})
+
+    assert disturbed(lab, TRAIN, "epoch 1 ", look)[1] and placed == {3: 0, 4: 0, 5: 2, 6: 1}

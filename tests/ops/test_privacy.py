@@ -1,0 +1,77 @@
+"""With a route that leads only to a packet counter, nothing is sent and nothing listens beyond loopback."""
+
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+
+import httpx
+import psutil
+import pytest
+
+from poet.privacy import QUIET
+from tests.shop import small_workspace
+from tests.support import environment, free_port, on_loopback, run, wait_until
+from tests.up import Up
+
+pytestmark = pytest.mark.ops
+HERE, GATEWAY, IPV4 = "192.0.2.1", "192.0.2.2", 0x0800
+
+
+@pytest.fixture
+def watched():
+    """The destinations of all packets on the default route, and every address listened on."""
+    run(
+        ".",
+        "sh",
+        "-ec",
+        f"""
+        ip link add out type veth peer name sink; ip link set out arp off up; ip link set sink up
+        ip address add {HERE}/24 dev out; ip route add default via {GATEWAY}""",
+    )
+    sent, listeners, stop = [], set(), threading.Event()
+    tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(IPV4))
+    tap.bind(("sink", IPV4))
+    tap.settimeout(0.3)
+
+    def watch():
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                packet = tap.recv(2048)
+                sent.append((socket.inet_ntoa(packet[30:34]), packet[54:110]))
+            listeners.update(c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN)
+
+    (thread := threading.Thread(target=watch)).start()
+    yield sent, listeners
+    stop.set()
+    thread.join()
+    tap.close()
+    run(".", "ip", "link", "delete", "out")
+
+
+def test_the_watch_notices_a_packet_and_a_listener(watched):
+    with socket.socket(type=socket.SOCK_DGRAM) as sender, socket.create_server((HERE, 0)):
+        sender.sendto(b"", (GATEWAY, 9))
+        wait_until(lambda: watched[0] and watched[1], 10)
+    assert watched[0][0][0] == GATEWAY and not on_loopback(watched[1])
+
+
+def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
+    """The backbone is a folder, so not even the hub is asked. The off switches are Poet's own, not this process's."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in QUIET:
+            patch.delenv(name)
+        root = small_workspace(tmp_path, tiny_backbone, "--catalog", small_shop / "catalog.csv", workers=2)
+        run(root, "dvc", "repro")
+        with Up(root, "--s3") as up:
+            up.summary(up.trigger("matrix", models=["nearest"]))
+        command = ["poet", "serve", "--port", str(port := free_port())]
+        with subprocess.Popen(command, cwd=root, env=environment(), stdout=subprocess.PIPE, text=True) as server:
+            assert any("Ctrl-C" in line for line in server.stdout)
+            media = {"media": (small_shop / "videos/00000.mp4").read_bytes()}
+            answer = httpx.post(f"http://127.0.0.1:{port}/captions", files=media, timeout=60, trust_env=False)
+            rebound = httpx.get(f"http://127.0.0.1:{port}/", headers={"Host": "shop.example"}, trust_env=False)
+            server.terminate()
+    sent, listeners = watched
+    assert (answer.status_code, rebound.status_code) == (200, 403)
+    assert sent == [] and on_loopback(listeners) and len(listeners) > 30

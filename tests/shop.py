@@ -1,0 +1,51 @@
+"""A small rendered shop on an untrained backbone: as a workspace, and as a trained model without any service."""
+
+from pathlib import Path
+
+import torch
+
+from poet.captioner import Card, save_model
+from poet.catalog.curation import curate
+from poet.catalog.items import save_items
+from poet.features.store import FeatureStore, Layout, write_store
+from poet.models.registry import Recipe
+from poet.parcels import Parcel
+from poet.settings import Dataset, Filter, Model, Parts, Search, Split, Text, Train, Variant, Vision
+from poet.text.codec import Codec
+from poet.training.job import Job, sizes_for
+from poet.vision.extractor import Extractor, fit_extractor
+from tests.support import poet, set_params
+from tests.toy import fit
+
+
+def small_workspace(folder, backbone, *options, **train):
+    poet("init", folder, "--name", "shop", *options)
+    set_params(
+        folder,
+        filter={"min_pv": 0, "min_ctr": 0},
+        split={"val": 0.3, "test": 0.1},
+        vision={"backbone": str(backbone), "frames": 2, "size": 56},
+        model={"width": 32},
+        train={"epochs": 2, "batch_size": 8, "lr": 0.02} | train,
+        matrix={"models": ["poet"]},
+    )
+    return folder
+
+
+def train_model(shop, backbone, folder, name, epochs):
+    items = curate(shop, Dataset(), Filter(enabled=False), Split(val=0.1, test=0)).items
+    media = [[shop / file for file in item.media] for item in items]
+    fit_extractor(
+        media, Vision(backbone=str(backbone), frames=3, size=56), Parts(count=4), folder / "e", torch.device("cpu")
+    )
+    extractor = Extractor(folder / "e", torch.device("cpu"))
+    rows = dict(zip((item.id for item in items), extractor.encode(list(map(extractor.read, media))), strict=True))
+    write_store(folder, Layout.of(extractor.spec), list(rows), rows.get)
+    save_items(folder / "items.jsonl", items)
+    codec = Codec.fit([item.descriptions[0] for item in items], [item.aspects for item in items], "zh", Text())
+    recipe = Recipe.from_settings(name, Variant(), Path()).completed()
+    sizes = sizes_for(items, FeatureStore(folder), codec, Model(width=48, dropout=0))
+    settings = Train(epochs=epochs, batch_size=16, lr=0.02, patience=epochs, label_smoothing=0.02, precision="float32")
+    weights = fit(Job(recipe, sizes, codec, settings, 0, Parcel(folder / "items.jsonl"), Parcel(folder))).best_weights
+    save_model(folder / "model", Card(recipe, sizes, "shop", True, Search()), weights, codec, folder / "e")
+    return folder / "model"

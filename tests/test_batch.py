@@ -1,0 +1,181 @@
+"""`poet caption` on catalogues and folders, the rules that captions obey, and `poet explain`."""
+
+import csv
+import re
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openpyxl import Workbook, load_workbook
+from pyarrow import parquet
+
+from poet import Captioner, PoetError, Wishes, catalog_job
+from poet.files import read_json_lines
+from poet.text.rules import Rules
+from poet.text.tokens import detokenize, tokenize
+from tests.shop import train_model
+from tests.support import poet, run
+
+HEADER = ["SKU", "视频", "属性", "caption", "价格"]
+ROWS = [
+    ["007", "v/00001.mp4", "材质:真丝|品牌:新", "=1+1", "-5"],
+    ["1234567890123456789", r"D:\我的\v\00002.mp4", "材质:亚麻", "<b>old</b>", "9.90"],
+    ["gone", "v/gone.mp4", "", "", ""],
+    ["", "", "", "", "1"],
+    ["007", '"v\\00003.mp4"', "", "", ""],
+]
+
+
+@pytest.fixture
+def folder(tmp_path, small_shop, monkeypatch):
+    (tmp_path / "v").mkdir()
+    for number in range(1, 5):
+        shutil.copy(small_shop / f"videos/{number:05}.mp4", tmp_path / "v")
+    with (tmp_path / "c.csv").open("w", newline="", encoding="gb18030") as file:
+        csv.writer(file, delimiter=";").writerows([["秋季"], HEADER, *ROWS[:2], [], *ROWS[2:]])
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def read(path):
+    if path.suffix == ".jsonl":
+        return list(read_json_lines(path))
+    if path.suffix == ".parquet":
+        return parquet.read_table(path).to_pylist()
+    if path.suffix == ".csv":
+        return list(csv.DictReader(path.open(encoding="utf-8-sig")))
+    header, *rows = load_workbook(path).active.iter_rows()
+    assert "f" not in {cell.data_type for row in rows for cell in row}
+    return [{name.value: cell.value for name, cell in zip(header, row, strict=True)} for row in rows]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".jsonl", ".parquet"])
+def test_every_row_comes_out_in_order_with_its_own_columns(suffix, folder, shop_model):
+    assert "Wrote 3 captions" in poet("caption", "c.csv", "--out", f"out{suffix}", "--model", shop_model)
+    first, second, gone, empty, last = rows = read(folder / f"out{suffix}")
+    assert [row["SKU"] or "" for row in rows] == [row[0] for row in ROWS] and second["价格"] == "9.90"
+    assert first["caption (input)"] == "'" * (suffix == ".csv") + "=1+1" and first["价格"] == "-5"
+    captioner = Captioner.load(shop_model)
+    assert [row["caption"] for row in (first, second)] == [
+        captioner.caption(f"v/0000{i + 1}.mp4", ROWS[i][2]) for i in (0, 1)
+    ]
+    assert last["caption"] and "品牌:新" in first["unused_aspects"]
+    assert (
+        not gone["caption"] and gone["error"] == "row 6: gone.mp4: no such file" and "media is empty" in empty["error"]
+    )
+    assert sorted(path.name for path in folder.iterdir()) == ["c.csv", f"out{suffix}", "v"]
+
+
+def test_neither_the_input_nor_an_earlier_output_is_replaced(folder, shop_model):
+    before = (folder / "c.csv").read_bytes()
+    with pytest.raises(PoetError, match="exists already"):
+        poet("caption", "c.csv", "--out", "c.csv", "--model", shop_model)
+    assert (folder / "c.csv").read_bytes() == before
+
+
+def test_a_stopped_job_carries_on_but_only_with_the_same_input_and_model(folder, shop_model, monkeypatch):
+    asked, real = [], catalog_job._caption
+
+    def stops_once(tasks, *rest):
+        asked.extend(task.row for task in tasks)
+        if len(asked) == 3:
+            raise PoetError("stopped")
+        return real(tasks, *rest)
+
+    monkeypatch.setattr(catalog_job, "ROWS_PER_TASK", 1)
+    monkeypatch.setattr(catalog_job, "_caption", stops_once)
+    other = shutil.copytree(shop_model, folder / "other")
+    (other / "codec.json").write_text((other / "codec.json").read_text().replace("面料", "布料"))
+    (folder / "edited.csv").write_bytes((folder / "c.csv").read_bytes().replace(b"9.90", b"8.80"))
+    attempts = [
+        ("stopped", "c.csv", shop_model),
+        ("another model", "c.csv", other),
+        ("another catalogue", "edited.csv", shop_model),
+        ("another choice of options", "c.csv", shop_model, "--ban=红色"),
+    ]
+    for message, catalog, model, *options in attempts:
+        with pytest.raises(PoetError, match=message):
+            poet("caption", catalog, "--out", "out.csv", "--model", model, *options)
+    assert not (folder / "out.csv").exists()
+    shutil.copy(folder / "v/00004.mp4", folder / "v/00002.mp4")
+    poet("caption", "c.csv", "--out", "out.csv", "--model", shop_model)
+    assert asked == [3, 4, 6, 4, 6, 8]  # the replaced clip again, and not the first
+    poet("caption", "c.csv", "--out", "fresh.csv", "--model", shop_model)
+    assert (folder / "out.csv").read_bytes() == (folder / "fresh.csv").read_bytes()
+
+
+def test_a_folder_works_alone_or_matched_to_a_sheet(folder, shop_model, caplog):
+    poet("caption", "v", "--out", "all.jsonl", "--model", shop_model)
+    assert [row["id"] for row in read(folder / "all.jsonl") if row["caption"]] == ["00001", "00002", "00003", "00004"]
+
+    (folder / "v/00001.mp4").rename(folder / "v/Dress.A.MP4")
+    (folder / "v/dress.a.jpg").touch()  # its cover
+    book = Workbook()
+    for row in (["货号", "商品属性"], ["dress.a", "材质:真丝"], ["00002", None], [3, None]):
+        book.active.append(row)
+    book.save("sheet.xlsx")
+    poet("caption", "sheet.xlsx", "--media", "v", "--out", "out.xlsx", "--model", shop_model)
+    first, second, third = read(folder / "out.xlsx")
+    assert first["caption"] == Captioner.load(shop_model).caption("v/Dress.A.MP4", "材质:真丝")
+    assert second["caption"] and "no clip is named 3" in third["error"]
+    assert "2 clips match no row: 00003.mp4, 00004.mp4" in caplog.text
+
+
+@pytest.mark.slow
+def test_ray_writes_what_one_process_does(folder, small_shop, shop_model, monkeypatch):
+    rows = "".join(f"{i},{small_shop}/videos/{i % 90:05}.mp4,材质:{'真丝' if i % 7 else '亚麻'}\n" for i in range(300))
+    (folder / "long.csv").write_text(f"id,media,aspects\n{rows}")
+    run(folder, "poet", "caption", "long.csv", "--out", "ray.csv", "--model", shop_model)
+    monkeypatch.setattr(catalog_job, "ROWS_WORTH_A_CLUSTER", 1000)
+    monkeypatch.setattr(catalog_job, "ROWS_PER_TASK", 7)
+    poet("caption", "long.csv", "--out", "here.csv", "--model", shop_model)
+    assert read(folder / "ray.csv") == read(folder / "here.csv")
+
+
+def test_candidates_differ_and_all_obey_the_rules(folder, shop_model):
+    captioner, product = Captioner.load(shop_model), ("v/00001.mp4", "材质:真丝|风格:通勤")
+    plain, several = captioner.caption(*product), captioner.candidates(*product, Wishes(4))
+    assert several[0] == plain and len(set(several)) == 4 and "面料" in plain
+    across_tokens = re.search(".面", plain)[0]
+    obeying = captioner.candidates(*product, Wishes(3, [f"{across_tokens}，剪裁"]))
+    assert (
+        len(obeying) == 3
+        and not re.search(f"{across_tokens}|剪裁", "".join(obeying))
+        and len(obeying[0]) > len(plain) / 2
+    )
+    short = captioner.caption(*product, max_length=22)
+    assert len(short) <= 22 and short.endswith("。") and plain.startswith(short[:-1] + "，")
+
+
+@given(
+    st.lists(st.sampled_from(["silk", "silky", "soft", "top", "with", ",", ".", "-"]), min_size=1, max_size=14),
+    st.lists(st.sampled_from(["SILK", "soft top", "with"]), max_size=2),
+    st.none() | st.integers(1, 40),
+)
+def test_a_mended_caption_always_obeys(tokens, banned, limit):
+    rules = Rules(Wishes(1, banned, limit), lambda words: detokenize(words, "en"))
+    text = rules.spell(rules.mended(tokens))
+    assert len(text) <= (limit or 999) and not any(re.search(rf"\b{word}\b", text, re.I) for word in banned)
+
+
+def test_a_banned_word_is_a_whole_word_and_costs_its_clause():
+    rules = Rules(Wishes(banned=["silk"]), lambda words: detokenize(words, "en"))
+    assert rules.spell(rules.mended(tokenize("Silky top, in silk. Lined.", "en"))) == "Silky top. Lined."
+
+
+def test_explain_shows_parts_aspects_and_words_as_text(folder, shop_model):
+    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝|尺码:S|<script>:x", "--model", shop_model)
+    page = (folder / "explanation.html").read_text()
+    assert printed.splitlines()[0] in page and page.count('class="parts"') == 3 and page.count('class="kept"') == 2
+    assert page.count('class="filtered"') == 2 and "&lt;script&gt;" in page and "<script" not in page
+    first_word = re.search(r"<tbody>.*?</tr>", page, re.S)[0]
+    assert sum(map(int, re.findall(r'title="(\d+)%"', first_word))) == pytest.approx(200, abs=4)  # frames, then parts
+
+
+def test_explain_cuts_a_hierarchical_caption_into_goals(folder, small_shop, tiny_backbone):
+    model = train_model(small_shop, tiny_backbone, folder, "hrl-xe", epochs=8)
+    caption, *goals, _ = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝", "--model", model).splitlines()
+    phrases = [re.fullmatch(r"  (.*)  <- frames \d \(\d+%\), \d \(\d+%\), \d \(\d+%\)", goal)[1] for goal in goals]
+    assert "".join(phrases) == caption and len(phrases) >= caption.count("，") >= 2
+    assert (folder / "explanation.html").read_text().count('class="goal"') == len(phrases)

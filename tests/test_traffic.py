@@ -1,0 +1,64 @@
+"""Traffic from exports of its own."""
+
+from datetime import date
+
+import pytest
+
+from poet.catalog.curation import curate
+from poet.errors import PoetError
+from poet.settings import Dataset, Filter, Split, Traffic
+
+CATALOG = "id,media,description,pv,ctr\n" + "".join(f"{name},{name}.mp4,red,1,1%\n" for name in ("007", "b", "c", "d"))
+
+
+def curated(folder, exports, **window):
+    (folder / "catalog.csv").write_text(CATALOG)
+    for name, text in exports.items():
+        (folder / "traffic" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "traffic" / name).write_text(text)
+    return curate(folder, Dataset(traffic=Traffic(**window)), Filter(min_pv=100), Split())
+
+
+def verdicts(found):
+    return {item.id: "kept" for item in found.items} | {row.id: row.kind for row in found.dropped}
+
+
+DAILY = {
+    "pv-2026-02-28.csv": "id,pv,clicks\nc,1000,500\n",
+    "20260301.csv": "id,pv,clicks\n007,60,1\nb,10,9\nc,50,9\nzz,1,1\n",
+    "dt=2026-03-02/part.csv": "编号;浏览量;点击率\n007;60;10%\nb;990;1%\nc;50;50%\n;1100;9%\n",
+}
+
+
+def test_the_window_is_summed_before_the_rate_is_computed(tmp_path):
+    found = curated(tmp_path, DAILY, days=2)  # b's daily rates would average 45%
+    assert verdicts(found) == {"007": "kept", "b": "ctr", "c": "pv", "d": "unmatched"}
+    assert found.unmatched_traffic() == ["zz"] and found.traffic.summary().endswith("2 of the 2 days to 2026-03-02")
+
+
+def test_the_window_can_be_longer_or_end_earlier(tmp_path):
+    assert verdicts(curated(tmp_path, DAILY, days=3))["c"] == "kept"
+    assert verdicts(curated(tmp_path, DAILY, until=date(2026, 3, 1)))["007"] == "pv"
+
+
+def test_one_file_may_date_its_rows_or_have_no_dates(tmp_path):
+    dated = "日期,id,pv,clicks\n2026/3/1,007,60,6\n2026/3/2,007,60,6\n2026/1/1,b,900,90\n"
+    assert [item.id for item in curated(tmp_path, {"all.csv": dated}).items] == ["007"]
+    assert [item.id for item in curated(tmp_path, {"all.csv": "id,pv,clicks\nb,60,6\nb,60,6\n"}).items] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("exports", "message"),
+    [
+        (DAILY | {"20260301 (1).csv": DAILY["20260301.csv"]}, "repeats the id 007 on 2026-03-01"),
+        (DAILY | {"month.csv": "date,id,pv,clicks\n2026-03-01,b,5,1\n"}, "repeats the id b on 2026-03-01"),
+        (DAILY | {"latest.csv": "id,pv,clicks\nb,1,1\n"}, "latest.csv has no date"),
+        ({"a.csv": "id,pv,clicks\nb,many,1\n"}, "a.csv, row 2: pv 'many'"),
+        ({"a.csv": "date,id,pv,clicks\n03/02/2026,b,5,1\n"}, "is not YYYY-MM-DD"),
+        ({"a.csv": "id,pv\nb,5\n"}, "needs the columns"),
+        ({}, "there is no traffic export"),
+    ],
+)
+def test_what_would_miscount_is_refused(exports, message, tmp_path):
+    with pytest.raises(PoetError, match=message):
+        curated(tmp_path, exports)
