@@ -17,7 +17,9 @@ RUN pip install --no-cache-dir --constraint requirements.lock '.[serve,postgres]
 # Ray probes three clouds' metadata addresses unless its home holds this file. Compose may pick another user id.
 RUN useradd --create-home --uid 1000 poet \
     && echo '{}' > /home/poet/ray_bootstrap_config.yaml \
-    && chmod 777 /home/poet
+    && chmod 777 /home/poet \
+    && git config --system safe.directory '/workspace/*' \
+    && git config --system --add safe.directory /workspace
 ENV HOME=/home/poet \
     USER=poet \
     NUMBA_CACHE_DIR=/home/poet/.cache/numba \

@@ -30,7 +30,7 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
     """Gives the number of rows, and of those that failed."""
     rows = dict(read_tasks(source))
     if not rows:
-        raise PoetError(f"{source.file} has no rows below its header")
+        raise PoetError(f"{source.file.name} has no rows below its header")
     if out.suffix.lower() == ".xlsx" and len(rows) > MAX_WORKBOOK_ROWS:
         raise PoetError(f"a workbook holds at most {MAX_WORKBOOK_ROWS:,} rows; write .csv, .jsonl or .parquet")
     note = SYNTHETIC_NOTE * read_json(model / CARD_FILE)["synthetic"]

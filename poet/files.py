@@ -69,3 +69,11 @@ def file_digest(path: Path) -> str:
 def folder_digest(folder: Path) -> str:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return digest([(path.relative_to(folder).as_posix(), file_digest(path)) for path in files])
+
+
+def readable(text: str) -> str:
+    """For a file's name that is not UTF-8, which is how a zip from a Chinese Windows unpacks."""
+    try:
+        return text.encode().decode()
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape").decode("gb18030", "replace")

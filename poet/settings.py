@@ -1,5 +1,6 @@
 """The schema of params.yaml. Defaults suit a real catalogue; docs/settings.md explains each key."""
 
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -43,6 +44,7 @@ class Traffic(Section):
     source: str | None = None
     days: int = Field(default=30, ge=1, le=3660)
     until: date | None = None
+    columns: dict[Literal["id", "pv", "ctr", "clicks"], str] = {}
 
 
 class Dataset(Section):
@@ -176,6 +178,21 @@ def load_settings(path: Path) -> Settings:
         raise PoetError(f"{path.name} is not valid YAML: {error}") from None
     except ValidationError as error:
         raise PoetError(f"{path.name}: {describe(error)}") from None
+
+
+def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
+    """By dotted keys, keeping the file's comments. A wrong key or value is an error."""
+    yaml = YAML()
+    params = yaml.load(path)
+    for key, value in changes.items():
+        *sections, last = key.split(".")
+        place = params
+        for section in sections:
+            if not isinstance(place := place.setdefault(section, {}), dict):
+                raise PoetError(f"{key}: no such setting")
+        place[last] = value
+    yaml.dump(params, path)
+    load_settings(path)
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -96,10 +97,10 @@ def _parquet(path: Path, header: Sequence[str], rows: Rows) -> None:
     from pyarrow import parquet
 
     def column(cells: Sequence[Any]) -> Any:
-        try:
-            return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
-        except (pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
-            return pyarrow.array([None if cell is None else _as_text(cell) for cell in cells])
+        with suppress(pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
+            if not any(isinstance(cell, dict) for cell in cells):  # a struct would give every row the others' keys
+                return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
+        return pyarrow.array([None if cell is None else _as_text(cell) for cell in cells])
 
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
     parquet.write_table(pyarrow.table(list(map(column, columns)), names=list(header)), path)

@@ -21,12 +21,21 @@ Location = Path | str  # text is an s3:// address
 SECONDS_OF_PATIENCE = 150
 
 
+class Forbidden(PoetError):
+    """S3 answered, and refused."""
+
+
 def is_remote(location: Location) -> bool:
     return isinstance(location, str) and location.startswith("s3://")
 
 
 def as_location(written: str | os.PathLike[str]) -> Location:
     return written if isinstance(written, str) and is_remote(written) else Path(written).expanduser()
+
+
+def absolute(written: str) -> str:
+    """As params.yaml must hold a path, since stages run in another folder."""
+    return written if is_remote(written) else os.path.abspath(os.path.expanduser(written))  # noqa: PTH100, PTH111
 
 
 def locate(folder: Location, name: str) -> Location:
@@ -77,7 +86,8 @@ def on_s3(action: Callable[[Any], T], address: str) -> T:
     except FileNotFoundError:
         raise
     except (exceptions.BotoCoreError, ClientError, OSError) as error:
-        raise PoetError(f"{address}: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
+        kind = Forbidden if isinstance(error, PermissionError) else PoetError
+        raise kind(f"{address}: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
 
 
 def object_digest(listing: dict[str, Any]) -> str:

@@ -17,6 +17,8 @@ def no_outside_services():
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "PREFECT_API_URL", "POET_FEATURE_CACHE", "POET_STORAGE"):
             patch.delenv(name, raising=False)
+        patch.setenv("OMP_NUM_THREADS", "1")  # test files run side by side, and threads that share a core spin
+        torch.set_num_threads(1)
         yield
 
 

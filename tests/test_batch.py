@@ -1,6 +1,7 @@
 """`poet caption` on catalogues and folders, the rules that captions obey, and `poet explain`."""
 
 import csv
+import os
 import re
 import shutil
 
@@ -105,9 +106,27 @@ def test_a_stopped_job_carries_on_but_only_with_the_same_input_and_model(folder,
     assert (folder / "out.csv").read_bytes() == (folder / "fresh.csv").read_bytes()
 
 
+def test_a_catalogue_saved_during_the_job_mixes_up_nothing(folder, shop_model, monkeypatch):
+    poet("caption", "c.csv", "--out", "calm.csv", "--model", shop_model)
+    real = catalog_job._caption
+    monkeypatch.setattr(
+        catalog_job, "_caption", lambda *work: (folder / "c.csv").write_text("id,media\n") and real(*work)
+    )
+    poet("caption", "c.csv", "--out", "out.csv", "--model", shop_model)
+    assert read(folder / "out.csv") == read(folder / "calm.csv")
+
+
 def test_a_folder_works_alone_or_matched_to_a_sheet(folder, shop_model, caplog):
+    from_a_zip = shutil.copy(folder / "v/00001.mp4", folder / "v" / os.fsdecode("红裙.mp4".encode("gbk")))
     poet("caption", "v", "--out", "all.jsonl", "--model", shop_model)
-    assert [row["id"] for row in read(folder / "all.jsonl") if row["caption"]] == ["00001", "00002", "00003", "00004"]
+    from_a_zip.unlink()
+    assert [row["id"] for row in read(folder / "all.jsonl") if row["caption"]] == [
+        "00001",
+        "00002",
+        "00003",
+        "00004",
+        "红裙",
+    ]
 
     (folder / "v/00001.mp4").rename(folder / "v/Dress.A.MP4")
     (folder / "v/dress.a.jpg").touch()  # its cover

@@ -10,10 +10,11 @@ from poet.vision.frames import sample_frames
 from tests.support import poet
 
 
-def write_video(path, pictures, codec="libx264", times=None, options=None, **display):
+def write_video(path, pictures, codec="libx264", times=None, options=None, pixels="yuv420p", **display):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 25, options or {"g": "12"})
         stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = pixels
         if display:
             stream.set_display_rotation(**display)
         for index, picture in enumerate(pictures):
@@ -70,6 +71,8 @@ def test_photos_are_upright_rgb_on_white(tmp_path):
     Image.new("RGBA", (8, 8)).save(tmp_path / "clear.png")
     Image.fromarray(np.full((8, 8), 128 * 256, np.uint16)).save(tmp_path / "deep.png")
     turned, clear, deep = sample_frames([tmp_path / n for n in ("turned.jpg", "clear.png", "deep.png")], 3)
+    Image.new("L", (8, 8), 77).save(tmp_path / "grey.png")
+    assert sample_frames([tmp_path / "grey.png"], 1)[0][0, 0].tolist() == [77] * 3
     assert turned.shape == (60, 30, 3) and clear.min() == 255 and deep.mean() == 128
 
 
@@ -110,3 +113,54 @@ def test_the_frames_command_writes_numbered_pngs_and_overwrites_none(tmp_path):
 
 def test_real_phone_video_is_upright(shared):
     assert sample_frames([shared / "clips" / "portrait_4k60.mp4"], 1)[0].shape == (3840, 2160, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [("a.mov", "libx265", "yuv420p10le"), ("a.mp4", "libx264", "yuv444p10le"), ("a.gif", "gif", "gray")],
+)
+def test_other_codecs_and_depths(name, codec, pixels, tmp_path):
+    video = write_video(tmp_path / name, ramp(100), codec, options={"x265-params": "log-level=none"}, pixels=pixels)
+    assert numbers(sample_frames([video], 5)) == pytest.approx([10, 30, 50, 70, 90], abs=1.6)
+
+
+def test_the_main_picture_is_found_among_other_tracks_and_is_not_squeezed(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        sound, preview, main = (container.add_stream(*kind) for kind in (("aac", 8000), ("mpeg4", 25), ("libx264", 25)))
+        container.add_attachment("notes.txt", "text/plain", b"made by a camera")
+        preview.width, preview.height, main.width, main.height = 32, 16, 64, 48
+        main.sample_aspect_ratio = Fraction(2)
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        container.mux([*sound.encode(silence), *sound.encode()])
+        for stream, pictures in ((preview, ramp(1) * 20), (main, ramp(20))):
+            for picture in [*pictures, None]:
+                container.mux(stream.encode(picture if picture is None else av.VideoFrame.from_ndarray(picture)))
+    found = sample_frames([tmp_path / "a.mkv"], 2)
+    assert numbers(found) == pytest.approx([5, 15], abs=1.6) and found[0].shape == (48, 128, 3)
+
+
+def test_a_header_that_overstates_the_frame_count(tmp_path):
+    content = bytearray((video := write_video(tmp_path / "a.avi", ramp(40), "mpeg4")).read_bytes())
+    for chunk, offset in ((b"avih", 24), (b"strh", 40)):
+        start = content.index(chunk) + offset
+        content[start : start + 4] = (4000).to_bytes(4, "little")
+    video.write_bytes(content)
+    with av.open(str(video)) as container:
+        assert container.streams.video[0].frames == 4000
+    assert numbers(sample_frames([video], 4)) == pytest.approx([5, 15, 25, 35], abs=1.6)
+
+
+def test_an_hour_is_spread_evenly_and_more_than_the_limit_is_refused(tmp_path):
+    hour = write_video(tmp_path / "hour.mp4", ramp(100), times=range(0, 90_000, 900))
+    assert numbers(sample_frames([hour], 5)) == pytest.approx([10, 30, 50, 70, 90], abs=1.6)
+    with pytest.raises(MediaError, match="more than 12 hours"):
+        sample_frames([write_video(tmp_path / "day.mp4", ramp(100), times=range(0, 2_000_000, 20_000))], 5)
+
+
+def test_an_iphones_tiled_photo_is_read_whole(tmp_path):
+    photo = Image.new("RGB", (1536, 1024), "blue")
+    photo.paste("red", (0, 0, 512, 512))
+    photo.save(tmp_path / "a.heic", tile_size=512, quality=30)
+    (found,) = sample_frames([tmp_path / "a.heic"], 1)
+    assert found.shape == (1024, 1536, 3) and found[0, 0, 0] > 200 < found[-1, -1, 2]

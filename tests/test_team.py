@@ -56,6 +56,7 @@ def up(tmp_path_factory, small_shop, tiny_backbone, without_java):
             CATALOG,
             "--name",
             "shop",
+            "--min-pv=0",
             "--traffic",
             "s3://poet/exports/*.csv",
             **services.s3_env,

@@ -42,7 +42,9 @@ def test_the_window_can_be_longer_or_end_earlier(tmp_path):
 
 
 def test_one_file_may_date_its_rows_or_have_no_dates(tmp_path):
-    dated = "日期,id,pv,clicks\n2026/3/1,007,60,6\n2026/3/2,007,60,6\n2026/1/1,b,900,90\n"
+    dated = (
+        "日期,id,pv,clicks\n2026/3/1,007,60,6\n2026/3/2,007,60,6\n2026/1/1,b,900,90\n2026/3/2,c,-,\n合计,,1020,102\n"
+    )
     assert [item.id for item in curated(tmp_path, {"all.csv": dated}).items] == ["007"]
     assert [item.id for item in curated(tmp_path, {"all.csv": "id,pv,clicks\nb,60,6\nb,60,6\n"}).items] == ["b"]
 
@@ -55,6 +57,8 @@ def test_one_file_may_date_its_rows_or_have_no_dates(tmp_path):
         (DAILY | {"latest.csv": "id,pv,clicks\nb,1,1\n"}, "latest.csv has no date"),
         ({"a.csv": "id,pv,clicks\nb,many,1\n"}, "a.csv, row 2: pv 'many'"),
         ({"a.csv": "date,id,pv,clicks\n03/02/2026,b,5,1\n"}, "is not YYYY-MM-DD"),
+        ({"2026-03-01_2026-03-07.csv": "id,pv,clicks\nb,7,1\n"}, "has two dates"),
+        ({"20260301.csv": "id,pv,ctr\nb,7,1.2\n", "20260302.csv": "id,pv,ctr\nb,7,0.9\n"}, "could be a percentage"),
         ({"a.csv": "id,pv\nb,5\n"}, "needs the columns"),
         ({}, "there is no traffic export"),
     ],

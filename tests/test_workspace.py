@@ -109,3 +109,20 @@ def test_opening_one_workspaces_mlflow_does_not_redirect_another(tmp_path):
 
     connect(Workspace(tmp_path / "first"))
     assert tracking_uri(Workspace(tmp_path / "second")) == local_uri(Workspace(tmp_path / "second"))
+
+
+def test_update_follows_the_newest_export_and_keeps_clips_and_edits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, count in (("old.csv", 10), ("new.csv", 12)):
+        (tmp_path / name).write_text("id,description\n" + "".join(f"{i},red dress\n" for i in range(count)))
+    for i in range(12):
+        (tmp_path / f"{i}.mp4").write_bytes(b"video %d" % i)
+    assert "2 clips match no row" in poet("init", "w", "--catalog", "old.csv", "--media", ".", "--name", "shop")
+    monkeypatch.chdir(tmp_path / "w")
+    poet("update", "../new.csv")
+    poet("update")
+    assert "kept 12 of 12 rows" in run(".", "python", "-m", "poet.stages", "curate", "shop")
+
+    (tmp_path / "w/data/raw/shop/old.csv").write_text("id,description\n1,corrected\n")
+    with pytest.raises(PoetError, match="was edited"):
+        poet("update")

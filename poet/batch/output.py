@@ -7,7 +7,7 @@ from typing import Any
 from poet.batch.tasks import Outcome
 from poet.catalog.table import Table, cell_text, is_blank
 from poet.errors import PoetError
-from poet.files import replacing
+from poet.files import readable, replacing
 from poet.sheets import WRITERS
 
 
@@ -30,7 +30,7 @@ def write_output(out: Path, table: Table, outcomes: Iterable[Outcome], candidate
             own = [*cells, *[None] * len(table.header)][: len(table.header)]
             own[id_at] = "" if is_blank(own[id_at]) else cell_text(own[id_at])
             remarks = [
-                outcome.error and f"row {number}: {outcome.error}",
+                outcome.error and f"row {number}: {readable(outcome.error)}",
                 outcome.unused_aspects if is_json else "|".join(outcome.unused_aspects),
             ]
             written = [*outcome.captions, *[None] * candidates][:candidates]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from poet.catalog.source import Source
+from poet.catalog.table import identifier
 from poet.errors import PoetError
 from poet.files import digest
 from poet.storage import Location
@@ -31,6 +32,7 @@ def read_tasks(source: Source) -> Iterator[tuple[int, Task | Outcome]]:
     for number, cells in source.table.below_header():
         row = source.table.named(cells)
         try:
+            identifier(row.get("id", ""))  # one that was rounded would label the caption wrongly
             media = [source.find_media.locate(name) for name in source.find_media(row)]
             media = [place.absolute() if isinstance(place, Path) else place for place in media]
             yield number, Task(number, media, parse_aspects(row.get("aspects")), digest(list(map(_stamp, media))))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -27,7 +28,9 @@ def parse_count(cell: Any, column: str) -> Decimal:
     """120000, 120,000, 120.000, 120 000 or 12万. Counts are whole, so groups of three are thousands."""
     if isinstance(cell, str) and cell.isascii() and cell.isdigit():
         return Decimal(cell)
-    text = _compact(cell) if isinstance(cell, str) else f"{cell:.2f}" if isinstance(cell, float) else str(cell)
+    if isinstance(cell, int | float | Decimal) and 0 <= cell < 10**18:  # a typed number has no grouping
+        return Decimal(cell)
+    text = _compact(cell)
     unit = text[-1:] if text[-1:] in _UNITS else ""
     text = text.removesuffix(unit)
     grouped = re.fullmatch(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*([.,]\d{1,2})?", text)
@@ -36,14 +39,18 @@ def parse_count(cell: Any, column: str) -> Decimal:
     return _decimal(text, column, cell) * _UNITS[unit]
 
 
-def bare_ctr_scale(table: Table, unit: str) -> int:
-    """What to divide a ctr written without % by."""
+def has_bare_ctr(table: Table) -> bool:
+    return "ctr" in table.columns and "%" not in _compact(table.headers["ctr"])
+
+
+def bare_ctr_scale(table: Table, unit: str, others: Sequence[Table] = ()) -> int:
+    """What to divide a ctr written without % by. Other exports of the same kind help to tell."""
     if unit != "auto":
         return 100 if unit == "percent" else 1
-    if "ctr" not in table.columns or "%" in _compact(table.headers["ctr"]):
+    if not has_bare_ctr(table):
         return 100
     example: dict[bool, str] = {}
-    for number, row in table.rows:
+    for number, row in (numbered for each in (table, *others) for numbered in each.rows):
         text = _compact(row.get("ctr")).replace(",", ".")
         if _NUMBER.fullmatch(text) and (value := Decimal(text)):
             example.setdefault(value > 1, f"{row['ctr']} in row {number}")

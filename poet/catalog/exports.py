@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.counts import bare_ctr_scale, clicks_of, parse_count
+from poet.catalog.counts import bare_ctr_scale, clicks_of, has_bare_ctr, parse_count
 from poet.catalog.formats import READERS
 from poet.catalog.table import Table, find_table, header_names, identifier
 from poet.errors import PoetError
@@ -17,6 +17,8 @@ from poet.settings import Dataset, Traffic
 
 TRAFFIC_FOLDER = "traffic"  # in a raw folder
 _DATE_HEADERS = dict.fromkeys(("date", "day", "dt", "ds", "日期", "统计日期"), "date")
+_TOTALS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")
+_NOTHING = ("-", "--", "—")
 _DATE = re.compile(r"(?<!\d)(20\d\d)(?:[-_./年](\d\d?)[-_./月](\d\d?)|(\d\d)(\d\d))(?!\d)")
 
 
@@ -50,6 +52,8 @@ class _Export:
 
     def dated_rows(self) -> Iterator[tuple[int, dict[str, Any], date | None]]:
         for number, row in self.table.rows:
+            if "id" not in row or row["id"] in _TOTALS:
+                continue
             day = _last_date(row["date"]) if "date" in row else self.day
             if day is None and "date" in self.table.columns:
                 raise PoetError(f"{self.path.name}, row {number}: the date {row.get('date', '')!r} is not YYYY-MM-DD")
@@ -61,13 +65,20 @@ class _Export:
         return max((day for *_, day in self.dated_rows() if day), default=self.day)
 
 
-def _open(path: Path, folder: Path, dataset: Dataset) -> _Export:
-    (own, _), (names, loose) = header_names(dataset.columns), header_names({})
-    table = find_table(path, own | _DATE_HEADERS, loose, required=("id", "pv"))
-    table = table or find_table(path, names | _DATE_HEADERS, loose, required=("id", "pv"))
+def _open(path: Path, folder: Path, dataset: Dataset, traffic: Traffic) -> _Export:
+    # An export may name its id as the catalogue does.
+    choices: list[Any] = [{"id": dataset.columns["id"]} | traffic.columns] if "id" in dataset.columns else []
+    readings = (header_names(columns) for columns in (*choices, traffic.columns))
+    tables = (find_table(path, names | _DATE_HEADERS, loose, required=("id", "pv")) for names, loose in readings)
+    table, name = next(filter(None, tables), None), path.relative_to(folder).as_posix()
+    if table and "date" not in table.columns and len({_last_date(found[0]) for found in _DATE.finditer(name)}) > 1:
+        raise PoetError(f"{name} has two dates in its name; an export must be for one day, or have a `date` column")
     if table is None or not {"ctr", "clicks"} & table.columns.keys():
-        raise PoetError(f"{path.name}: a traffic export needs the columns `id`, `pv`, and `clicks` or `ctr`")
-    return _Export(path, table, _last_date(path.relative_to(folder).as_posix()))
+        raise PoetError(
+            f"{path.name}: a traffic export needs the columns `id`, `pv`, and `clicks` or `ctr`; "
+            "name yours under datasets.NAME.traffic.columns"
+        )
+    return _Export(path, table, _last_date(name))
 
 
 def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
@@ -75,7 +86,7 @@ def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
     paths = sorted(path for path in folder.rglob("[!.~]*") if path.suffix.lower() in READERS)
     if not paths:
         raise PoetError(f"there is no traffic export in {folder}; run `poet update`")
-    exports = [_open(path, folder, dataset) for path in paths]
+    exports = [_open(path, folder, dataset, traffic) for path in paths]
     newest, totals = [export.newest() for export in exports], Totals()
     if None in newest and (len(paths) > 1 or traffic.until):
         raise PoetError(f"{paths[newest.index(None)].name} has no date, in its name (YYYY-MM-DD) or in a `date` column")
@@ -87,30 +98,36 @@ def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
         for export, day in zip(exports, newest, strict=True)
         if not (day and totals.window and day < totals.window[0])
     ]
+    rated = [
+        export.table for _, export in in_window if has_bare_ctr(export.table) and "clicks" not in export.table.columns
+    ]
+    scale = bare_ctr_scale(rated[0], dataset.ctr_unit, rated[1:]) if rated else 1
     for day, export in sorted(in_window, key=lambda pair: ("date" not in pair[1].table.columns, pair[0])):
         if "date" not in export.table.columns:  # these come last and by day, so earlier days can be forgotten
             counted = {later: ids for later, ids in counted.items() if later >= day}
-        for covered, ids in _add(export, totals, dataset.ctr_unit, counted).items():
+        for covered, ids in _add(export, totals, scale if has_bare_ctr(export.table) else 100, counted).items():
             counted.setdefault(covered, set()).update(ids)
     if not totals.by_id:
         raise PoetError(f"no traffic export has a row in the {traffic.days} days to {last}")
     return totals
 
 
-def _add(export: _Export, totals: Totals, ctr_unit: str, earlier: dict[date, set[int]]) -> dict[date, set[int]]:
+def _add(export: _Export, totals: Totals, scale: int, earlier: dict[date, set[int]]) -> dict[date, set[int]]:
     """Gives the hashes of each day's ids. Within one export an id may repeat, as for several channels."""
-    scale, own = bare_ctr_scale(export.table, ctr_unit), defaultdict(set)
+    own = defaultdict(set)
     for number, row, day in export.dated_rows():
-        if "id" not in row or (day and totals.window and not totals.window[0] <= day <= totals.window[1]):
-            continue  # a line of totals has no id
+        if day and totals.window and not totals.window[0] <= day <= totals.window[1]:
+            continue
+        nothing = {column: "0" for column in ("pv", "ctr", "clicks") if column in export.table.columns}
+        row = nothing | {column: cell for column, cell in row.items() if cell not in _NOTHING}
         try:
-            name, pv = identifier(row["id"]), parse_count(row.get("pv", ""), "pv")
-            clicks = clicks_of(row, pv, scale, trust="clicks") if pv else Decimal(0)
+            name, pv = identifier(row.get("id", "")), parse_count(row["pv"], "pv")
+            clicks = clicks_of(row, pv, scale, trust="clicks")
         except PoetError as error:
             raise PoetError(f"{export.path.name}, row {number}: {error}") from None
         if day and hash(name) in earlier.get(day, ()):
             raise PoetError(
-                f"{export.path.name} repeats the id {name} on {day} from another export; remove one of them"
+                f"{export.path} repeats the id {name} on {day} from another export; remove one, there and at its source"
             )
         if day:
             own[day].add(hash(name))

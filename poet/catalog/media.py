@@ -9,9 +9,9 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from poet.catalog.table import cell_text
+from poet.catalog.table import cell_text, identifier
 from poet.errors import PoetError
-from poet.files import digest
+from poet.files import digest, readable
 from poet.storage import Location, is_remote, locate
 from poet.text.aspects import fold
 
@@ -19,6 +19,7 @@ SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and c
 CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
 VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg .ts .mts .wmv .ogv .gif".split())  # noqa: SIM905
 PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
+MEDIA_SUFFIXES = VIDEO_SUFFIXES | PHOTO_SUFFIXES
 _SEPARATOR, _ON_WINDOWS = re.compile("[|｜]"), re.compile(r"[A-Za-z]:/|//")
 
 
@@ -26,9 +27,18 @@ def list_clips(folder: Path) -> list[str]:
     """Videos and photos at any depth, by their paths within the folder."""
     if not folder.is_dir():
         raise PoetError(f"{folder} is not a folder")
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    shown = (path for path in paths if not any(part.startswith(".") for part in path.parts))
-    return sorted(path.as_posix() for path in shown if path.suffix.lower() in VIDEO_SUFFIXES | PHOTO_SUFFIXES)
+    clips = []
+    for place, folders, names in os.walk(folder):
+        # A workspace in there holds copies of the same clips.
+        folders[:] = [name for name in folders if not name.startswith(".") and not Path(place, name, ".dvc").exists()]
+        shown = (Path(place, name) for name in names if not name.startswith("."))
+        clips += [path.relative_to(folder).as_posix() for path in shown if path.suffix.lower() in MEDIA_SUFFIXES]
+    return sorted(clips)
+
+
+def _stem(name: str) -> str:
+    path = PurePosixPath(readable(name))
+    return fold(path.stem if path.suffix.lower() in MEDIA_SUFFIXES else path.name)
 
 
 @dataclass
@@ -37,22 +47,28 @@ class MediaFinder:
 
     folder: Location = field(default_factory=Path)  # the catalogue's
     clips: Path | None = None  # if given, rows are matched to its files by stem; as seen from `folder`
+    listed: dict[str, str] = field(default_factory=dict)  # for a bare folder: the file that each cell stands for
     matched: set[str] = field(default_factory=set)
 
     def __call__(self, row: dict[str, Any]) -> list[str]:
-        cell = row.get("media", cell_text(row.get("id", "")) if self.clips else "")
+        cell = row.get("media", "")
+        if self.listed:
+            return [self.listed[cell]]
         written = cell if isinstance(cell, list | tuple) else _SEPARATOR.split(cell_text(cell))
         # Windows' "Copy as path" adds the quotes.
         names = [name for name in (str(name).strip().strip('"').replace("\\", "/") for name in written) if name]
+        if self.clips:  # by the file that the row names, if there is such a clip, and otherwise by its id
+            stems = [_stem(name) for name in names]
+            if "id" in row and not (stems and all(stem in self._stems for stem in stems)):
+                name = identifier(row["id"])
+                stems = [_stem(name) if "/" not in name else name]
+            return [self._by_stem(stem) for stem in stems or [""]]
         if not names:
             raise PoetError("media is empty")
-        return [self._by_stem(name) if self.clips else self._by_path(name) for name in names]
+        return [self._by_path(name) for name in names]
 
     def locate(self, reference: str) -> Location:
         return locate(self.local_folder, reference)
-
-    def has_stem(self, stem: str) -> bool:
-        return fold(stem) in self._stems
 
     def unmatched(self) -> list[str]:
         """Of the clips, once every row has been asked for."""
@@ -62,18 +78,16 @@ class MediaFinder:
     def _stems(self) -> dict[str, list[str]]:
         stems = defaultdict(list)
         for name in list_clips(self.local_folder / self.clips) if self.clips else ():
-            stems[fold(PurePosixPath(name).stem)].append(name)
+            stems[_stem(name)].append(name)
         return dict(stems)
 
     @property
     def local_folder(self) -> Path:
         return self.folder if isinstance(self.folder, Path) else Path()
 
-    def _by_stem(self, name: str) -> str:
-        path = PurePosixPath(name)
-        stem = fold(path.stem if path.suffix.lower() in VIDEO_SUFFIXES | PHOTO_SUFFIXES else path.name)
+    def _by_stem(self, stem: str) -> str:
         if not (files := self._stems.get(stem)):
-            raise PoetError(f"no clip is named {stem}")
+            raise PoetError(f"no clip is named {stem}" if stem else "id is empty")
         self.matched.add(stem)
         files = [
             file for file in files if PurePosixPath(file).suffix.lower() in VIDEO_SUFFIXES

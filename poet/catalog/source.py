@@ -1,15 +1,18 @@
 """A catalogue where its owner keeps it: on this machine or on S3, naming its media or beside a folder of clips."""
 
+import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 from poet.catalog.media import MediaFinder, list_clips
 from poet.catalog.table import Table, read_table
 from poet.errors import PoetError
+from poet.files import readable
 from poet.settings import Dataset
-from poet.storage import Location, local_copy, parent
+from poet.storage import Location, download, parent
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Source:
         """Once every row has been read."""
         if not (names := self.find_media.unmatched()):
             return ""
-        return f"{len(names):,} clip{' matches' if len(names) == 1 else 's match'} no row: {', '.join(names)}"
+        subject = "1 clip matches" if len(names) == 1 else f"{len(names):,} clips match"
+        return f"{subject} no row: {', '.join(map(readable, names))}"
 
 
 @contextmanager
@@ -38,13 +42,18 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[Source]:
     if isinstance(catalog, Path) and catalog.is_dir():
         if not (names := list_clips(catalog)):
             raise PoetError(f"{catalog} holds no video or photo")
-        rows = [[PurePosixPath(name).stem, [name]] for name in names]
-        yield Source(catalog, Table.of(["id", "media"], rows), MediaFinder(catalog))
+        rows = [[PurePosixPath(readable(name)).stem, readable(name)] for name in names]
+        yield Source(
+            catalog,
+            Table.of(["id", "media"], rows),
+            MediaFinder(catalog, listed={readable(name): name for name in names}),
+        )
         return
     clips = Path(dataset.clips).expanduser().resolve() if dataset.clips else None
-    with ExitStack() as stack:
+    with TemporaryDirectory(prefix="poet-") as scratch:
+        file = Path(scratch) / Path(catalog).name  # a copy, since its owner may save it again while a job reads it
         try:
-            file = stack.enter_context(local_copy(catalog))
+            download(catalog, file) if isinstance(catalog, str) else shutil.copyfile(catalog, file)
         except FileNotFoundError:
             raise PoetError(f"{catalog}: no such file") from None
         yield Source(file, read_catalog(file, dataset), MediaFinder(parent(catalog), clips))

@@ -78,14 +78,14 @@ def read_table(path: Path, columns: Mapping[Column, str] = {}, required: Sequenc
     """`columns` gives the user's own header for a standard column."""
     if (table := find_table(path, *header_names(columns), required=required)) is None:
         raise PoetError(
-            f"{path}: found no header row with the column{'s' * (len(required) > 1)} "
+            f"{path.name}: found no header row with the column{'s' * (len(required) > 1)} "
             f"{' and '.join(f'`{name}`' for name in required)}; name yours with --column id=YOURS "
             "(datasets.NAME.columns)"
             + ", or match a folder of clips to the ids with --media DIR"
             * ("media" in required)
         )
     if missing := [header for column, header in columns.items() if column not in table.columns]:
-        raise PoetError(f"{path}: there is no column {missing[0]!r}")
+        raise PoetError(f"{path.name}: there is no column {missing[0]!r}")
     return table
 
 
@@ -107,9 +107,9 @@ def find_table(
 ) -> Table | None:
     """The rows below the first header that has the required columns. `names` maps plain headers to columns."""
     if (reader := READERS.get(path.suffix.lower())) is None:
-        raise PoetError(f"{path}: a table's name ends in one of {', '.join(READERS)}")
+        raise PoetError(f"{path.name}: a table's name ends in one of {', '.join(READERS)}")
     if not path.is_file():
-        raise PoetError(f"{path}: no such file")
+        raise PoetError(f"{path.name}: no such file")
     with _blaming(path):
         for reading in reader(path):
             for skipped, (_, cells) in enumerate(islice(reading(), MAX_TITLE_ROWS + 1), 1):
@@ -149,7 +149,7 @@ def _blaming(path: Path) -> Iterator[None]:
     except UnicodeError:
         raise not_text(path) from None
     except (PoetError, csv.Error, ValueError) as error:
-        raise PoetError(f"{path}: {error}") from None
+        raise PoetError(f"{path.name}: {error}") from None
 
 
 def _plain(header: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, Json, dataset_from
+from poet.cli.options import Clips, Columns, CtrUnit, Json, NoFilter, dataset_from
 from poet.errors import PoetError
 from poet.files import read_json_lines
 from poet.models.registry import MODELS
@@ -24,7 +24,7 @@ def check(
     catalog: str,
     as_json: Json = False,
     skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not open the media files.")] = False,
-    no_filter: Annotated[bool, typer.Option("--no-filter", help="Keep rows whatever their traffic.")] = False,
+    no_filter: NoFilter = False,
     media: Clips = None,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",

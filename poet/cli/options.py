@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,7 +8,6 @@ from pydantic import ValidationError
 
 from poet.errors import PoetError
 from poet.settings import Dataset, describe
-from poet.storage import is_remote
 from poet.workspace.layout import Workspace
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -20,6 +18,7 @@ CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="H
 Clips = Annotated[
     Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
 ]
+NoFilter = Annotated[bool, typer.Option("--no-filter", help="Keep rows whatever their traffic.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the first in params.yaml.")]
 
@@ -44,8 +43,3 @@ def dataset_from(columns: list[str] | None, ctr_unit: str = "auto", clips: Path 
         )
     except ValidationError as error:
         raise PoetError(describe(error)) from None
-
-
-def absolute(written: str) -> str:
-    """As params.yaml must hold a path, since stages run in another folder."""
-    return written if is_remote(written) else os.path.abspath(os.path.expanduser(written))  # noqa: PTH100, PTH111

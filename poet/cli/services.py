@@ -84,6 +84,6 @@ def up(
         print(f"MLflow   {env['POET_MLFLOW_UI']}{TRAINING_VIEW}{login}")
         print(f"Prefect  {env['PREFECT_API_URL'].removesuffix('/api')}  password: {env['PREFECT_API_AUTH_STRING']}")
         if s3:
-            print(f"S3       {env['AWS_ENDPOINT_URL']}  bucket: {servers.BUCKET}  keys: in .poet/env")
+            print(f"S3       {env['AWS_ENDPOINT_URL']}  bucket: {credentials.BUCKET}  keys: in .poet/env")
         print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
         _keep_running(services)

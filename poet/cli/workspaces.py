@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, DatasetName, absolute, chosen_dataset, dataset_from, pairs
+from poet.cli.options import Clips, Columns, CtrUnit, DatasetName, NoFilter, chosen_dataset, dataset_from, pairs
 from poet.errors import PoetError
-from poet.storage import as_location
+from poet.settings import Filter
+from poet.storage import absolute, as_location
 from poet.workspace.layout import Workspace
 
 commands = typer.Typer()
@@ -25,6 +26,9 @@ def init(
         str | None, typer.Option(help="A file or a quoted glob of exports with id, pv and clicks.")
     ] = None,
     traffic_days: Annotated[int, typer.Option(help="The window over which exports are summed.")] = 30,
+    min_pv: Annotated[int, typer.Option(min=0, help="A row stays if its page views are above this,")] = Filter().min_pv,
+    min_ctr: Annotated[float, typer.Option(min=0, max=0.999, help="and its rate above this.")] = Filter().min_ctr,
+    no_filter: NoFilter = False,
     name: Annotated[str | None, typer.Option(help="A name for the catalogue's data set.")] = None,
     features: Annotated[
         list[str] | None, typer.Option(metavar="NAME=DIR", help="A data set released as features; repeatable.")
@@ -43,6 +47,7 @@ def init(
     if catalog and Path(catalog).is_dir():
         raise PoetError("--catalog takes a sheet with descriptions; name the folder of clips with --media")
     plan = Plan()
+    plan.update({"filter": {"enabled": not no_filter, "min_pv": min_pv, "min_ctr": min_ctr}})
     with ExitStack() as stack:
         if catalog:
             exports = traffic and {"source": absolute(traffic), "days": traffic_days}

@@ -27,7 +27,7 @@ _PHRASES = {
     "drop": ("Drop a video or photos here", "把视频或图片拖到这里"),
     "aspects_hint": ("One on each line, as colour:red", "每行一个，如 颜色:红色"),
     "candidates": ("Candidates", "候选数量"),
-    "banned": ("Banned words", "禁用词"),
+    "banned": ("Banned words, joined by commas", "禁用词，用逗号分隔"),
     "max_length": ("Most characters", "字数上限"),
     "write": ("Write", "生成"),
     "need_media": ("Add a video or a photo first.", "请先添加视频或图片。"),

@@ -24,9 +24,9 @@ def fill_cache(media: dict[str, Sequence[tuple[Location, str]]], folder: Path, c
     for key, files in media.items():
         try:
             clips[key] = extractor.read([file for file, _ in files])
+            require_unchanged(files)
         except MediaError as error:
             failed[key] = str(error)
-        require_unchanged(files)
     for key, rows in zip(clips, extractor.encode(list(clips.values())) if clips else [], strict=True):
         cache[key] = rows
     return failed

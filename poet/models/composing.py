@@ -11,11 +11,16 @@ from poet.models.search import ranked_beams
 from poet.settings import Search
 from poet.text.codec import Codec, EncodedAspects
 from poet.text.rules import Rules
+from poet.text.special import PAD
 
 BEAMS_PER_CANDIDATE = 6
 HOPELESS = -100.0  # a score that only a model forced off its one possible caption reaches
 
+# How many nats of probability a wholly different wording is worth. Unlikely captions differ mostly by being wrong.
+WORTH_OF_VARIETY = 8.0
+
 Tokens = list[str]
+Scored = tuple[Tokens, float]  # with its log-probability for each word
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Brief:
 def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: Search) -> list[list[Tokens]]:
     """The best first, and none if the rules leave nothing. What an item gets does not depend on the others."""
 
-    def searched(numbers: Sequence[int], beams: int, obeying: bool) -> dict[int, list[Tokens]]:
+    def searched(numbers: Sequence[int], beams: int, obeying: bool) -> dict[int, list[Scored]]:
         if not (chosen := [briefs[number] for number in numbers]):
             return {}
 
@@ -41,7 +46,10 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
         )
         return {
             number: [
-                codec.whole(codec.tokens(ids, brief.aspects.new_words))
+                (
+                    codec.whole(codec.tokens(ids, brief.aspects.new_words)),
+                    score * max(1, len(ids) - ids.count(PAD)) ** (search.length_penalty - 1),
+                )
                 for rank, (ids, score) in enumerate(zip(beam, beam_scores, strict=True))
                 if score > HOPELESS or not (rank or obeying)
             ]
@@ -49,9 +57,9 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
         }
 
     best = {number: found[0] for number, found in searched(range(len(briefs)), search.beams, False).items()}
-    offenders = [number for number, tokens in best.items() if briefs[number].rules.forbid(tokens)]
+    offenders = [number for number, (tokens, _) in best.items() if briefs[number].rules.forbid(tokens)]
     best |= {number: found[0] for number, found in searched(offenders, search.beams, True).items() if found}
-    pools = {number: [tokens] for number, tokens in best.items()}
+    pools = {number: [scored] for number, scored in best.items()}
     for count in {brief.rules.wishes.candidates for brief in briefs} - {1}:
         asking = [number for number, brief in enumerate(briefs) if brief.rules.wishes.candidates == count]
         for number, found in searched(asking, BEAMS_PER_CANDIDATE * count, True).items():
@@ -59,13 +67,20 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
     return [_most_different(pools[number], brief.rules) for number, brief in enumerate(briefs)]
 
 
-def _most_different(pool: list[Tokens], rules: Rules) -> list[Tokens]:
-    """The first, and then each time the one least like those chosen."""
-    left = list({rules.spell(tokens): tokens for tokens in filter(None, map(rules.mended, pool))}.values())
-    chosen, left = left[:1], left[1:]
+def _most_different(pool: list[Scored], rules: Rules) -> list[Tokens]:
+    """The first, and then each time the best balance of being likely and being unlike those chosen."""
+    distinct: dict[str, Scored] = {}
+    for tokens, score in pool:
+        if mended := rules.mended(tokens):
+            distinct.setdefault(rules.spell(mended), (mended, score))
+    chosen, left = [tokens for tokens, _ in distinct.values()][:1], list(distinct.values())[1:]
+
+    def worth(scored: Scored) -> float:
+        return scored[1] * len(chosen[0]) - WORTH_OF_VARIETY * max(_likeness(scored[0], other) for other in chosen)
+
     while left and len(chosen) < rules.wishes.candidates:
-        chosen.append(min(left, key=lambda tokens: max(_likeness(tokens, other) for other in chosen)))
-        left.remove(chosen[-1])
+        left.remove(best := max(left, key=worth))
+        chosen.append(best[0])
     return chosen
 
 

@@ -41,7 +41,11 @@ class Wishes:
     @cached_property
     def banned_pattern(self) -> re.Pattern[str]:
         entries = [self.banned] if isinstance(self.banned, str) else self.banned
-        return any_of(fold(word) for entry in entries for word in re.split(r"[,，、;；|｜\r\n]", entry))
+        return any_of(
+            fold(word)
+            for entry in entries
+            for word in re.split(r"[,，、;；|｜\r\n]|(?<=[\u3400-\u9fff])\s+|\s+(?=[\u3400-\u9fff])", entry)
+        )
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ REQUIREMENTS = (
     "numba",
     "numpy",
     "pillow",
+    "pillow-heif",
     "pydantic",
     "ruamel.yaml",
     "safetensors",

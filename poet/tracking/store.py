@@ -14,6 +14,7 @@ from mlflow.entities import Run
 from poet.errors import PoetError
 from poet.storage import shared_storage
 from poet.tracking.location import local_store, local_uri, tracking_uri
+from poet.workspace.credentials import BUCKET
 from poet.workspace.layout import Workspace
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
@@ -26,11 +27,20 @@ def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
         with patch.dict(os.environ):  # MLflow exports the address, which would then win in every other workspace
             mlflow.set_tracking_uri(local_uri(workspace))
         with _lock(workspace):  # processes that open a new database together break its migration
-            return MlflowClient()
+            client = MlflowClient()
+        _require_own_s3(workspace, client)
+        return client
     if "MLFLOW_TRACKING_URI" not in os.environ:
         raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
     mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
     return MlflowClient()
+
+
+def _require_own_s3(workspace: Workspace, client: MlflowClient) -> None:
+    """Without the local server's address, its bucket's name would be looked up on AWS."""
+    local = (workspace.private / "s3").exists() and os.environ.get("POET_STORAGE") != f"s3://{BUCKET}"
+    if local and any(found.artifact_location.startswith(f"s3://{BUCKET}/") for found in client.search_experiments()):
+        raise PoetError("this workspace's MLflow keeps artefacts on the local S3; start `poet up --s3`")
 
 
 def _lock(workspace: Workspace) -> FileLock:

@@ -7,14 +7,18 @@ from pathlib import Path, PurePath
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
 from poet.errors import MediaError
-from poet.storage import Location, local_copy
+from poet.storage import Forbidden, Location, local_copy
 from poet.vision.video import MAX_PIXELS, Fit, Picture, read_video
 
-PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF")
+PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 MAX_ELONGATION = 16
 MAX_BYTES = 100 * 10**9
+
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+register_heif_opener(thumbnails=False)  # FFmpeg would read an iPhone's photo as its first tile
 
 
 def fitted(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
@@ -49,7 +53,7 @@ def _read(location: Location, count: int, fit: Fit) -> list[Picture]:
                 return read_video(path, count, fit)
     except FileNotFoundError:
         raise MediaError(f"{name}: no such file") from None
-    except (MediaError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (MediaError, Forbidden, EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise MediaError(f"{name}: {error}") from None
 
 

@@ -14,7 +14,8 @@ from poet.errors import MediaError
 Picture = NDArray[np.uint8]
 Fit = Callable[[float, float], tuple[int, int]]
 
-MAX_PIXELS = 80_000_000
+MAX_PIXELS = 250_000_000  # a phone's largest photo has 200 million
+MAX_HOURS = 12
 # Real containers only: a playlist would make FFmpeg open whatever files or addresses it lists.
 _CONTAINERS = "mov,matroska,avi,flv,gif,mpeg,mpegts,asf,ogg,mp3,wav,aac,flac"
 
@@ -46,6 +47,8 @@ def _picture_stream(container: InputContainer) -> av.VideoStream:
     stream = max(streams, key=lambda s: s.width * s.height)
     if stream.width * stream.height > MAX_PIXELS:
         raise MediaError(f"more than {MAX_PIXELS:,} pixels")
+    if (container.duration or 0) > MAX_HOURS * 3600 * av.time_base:
+        raise MediaError(f"more than {MAX_HOURS} hours")
     return stream
 
 

@@ -81,7 +81,8 @@ class Plan:
         self.notes += filter(None, [source.unmatched_note()])
         if not items:
             example = f"; row {dropped[0].row}: {dropped[0].reason}" if dropped else ""
-            raise PoetError(f"no row of {catalog} would be kept{example}")
+            advice = "; see --min-pv, --min-ctr and --no-filter" * any(row.kind in ("pv", "ctr") for row in dropped)
+            raise PoetError(f"no row of {catalog.name} would be kept{example}{advice}")
         language = detect_language(text for item in items for text in item.descriptions)
         entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
 
@@ -91,7 +92,7 @@ class Plan:
 
         self.add_dataset(name or _name_for(Path(dataset.source or catalog)), entry, fill)
         self._ensure_validation_rows(items)
-        if (catalog.parent / SYNTHETIC_MARK).exists():
+        if (source.find_media.local_folder / SYNTHETIC_MARK).exists():
             self.update({"vision": _template()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
 

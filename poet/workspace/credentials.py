@@ -13,7 +13,7 @@ from poet.errors import PoetError
 from poet.privacy import QUIET
 from poet.workspace.layout import Workspace
 
-USER = "poet"
+USER = BUCKET = "poet"
 
 
 def write_private(path: Path, text: str) -> None:

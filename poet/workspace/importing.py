@@ -16,10 +16,12 @@ from poet.catalog.formats import READERS
 from poet.catalog.media import CLIPS_FOLDER, SYNTHETIC_MARK, stored_name
 from poet.catalog.source import Source, open_source
 from poet.errors import PoetError
-from poet.files import replacing
-from poet.settings import Dataset
-from poet.storage import Location, as_location, is_remote, local_copy, locate, on_s3, parent
+from poet.files import file_digest, readable, replacing, write_text
+from poet.settings import Dataset, change_settings
+from poet.storage import Location, absolute, as_location, is_remote, local_copy, locate, on_s3
 from poet.workspace.layout import Workspace
+
+IMPORTED_FILE = ".imported"  # the digest of the catalogue as it came in, by which later edits show
 
 
 def import_catalog(source: Source, target: Path) -> None:
@@ -27,17 +29,23 @@ def import_catalog(source: Source, target: Path) -> None:
     raw, finder, names = target.parent, source.find_media, source.references()
 
     def place(name: str) -> str:
-        return f"{CLIPS_FOLDER}/{Path(name).relative_to(finder.clips)}" if finder.clips else stored_name(name)
+        return (
+            f"{CLIPS_FOLDER}/{readable(str(Path(name).relative_to(finder.clips)))}"
+            if finder.clips
+            else stored_name(name)
+        )
 
     files = {place(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
     import_files(files | {SYNTHETIC_MARK: locate(finder.folder, SYNTHETIC_MARK)}, raw)
     if finder.clips:  # a clip that changed its suffix or folder would otherwise match its row twice
+        stems = {Path(name).stem.casefold() for name in files}
         for file in (raw / CLIPS_FOLDER).rglob("*"):
-            if file.is_file() and file.relative_to(raw).as_posix() not in files and finder.has_stem(file.stem):
+            if file.is_file() and file.relative_to(raw).as_posix() not in files and file.stem.casefold() in stems:
                 file.unlink()
     if (remote := list(filter(is_remote, names))) or (raw / MANIFEST_FILE).exists():
         write_manifest(raw, list_objects(remote))
     _copy(source.file, target)
+    write_text(raw / IMPORTED_FILE, file_digest(target))
 
 
 def traffic_exports(pattern: str) -> dict[str, Location]:
@@ -81,11 +89,19 @@ def update_dataset(workspace: Workspace, name: str, catalog: str | None = None) 
     if name in workspace.settings.rendered or dataset.release:
         raise PoetError(f"{name} is no imported catalogue; start from your catalogue with `poet init DIR --catalog`")
     exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
-    if origin := catalog or dataset.source:
+    if origin := (catalog and absolute(catalog)) or dataset.source:
         _require_same_kind(origin, name, dataset)
+        if (
+            not catalog
+            and (mark := raw / IMPORTED_FILE).exists()
+            and mark.read_text() != file_digest(raw / dataset.catalog)
+        ):
+            raise PoetError(f"data/raw/{name}/{dataset.catalog} was edited; to replace it, run: poet update {origin}")
         with open_source(as_location(origin), dataset) as source:
             import_catalog(source, raw / dataset.catalog)
             note = source.unmatched_note()
+        if origin != dataset.source:  # or the next refresh would bring back the older export
+            change_settings(workspace.root / "params.yaml", {f"datasets.{name}.source": origin})
     elif not exports:
         raise PoetError(f"name the catalogue, or set datasets.{name}.source in params.yaml")
     import_files(exports, raw / TRAFFIC_FOLDER)
@@ -95,6 +111,3 @@ def update_dataset(workspace: Workspace, name: str, catalog: str | None = None) 
 def _require_same_kind(origin: str, name: str, dataset: Dataset) -> None:
     if Path(origin).suffix.lower() != Path(dataset.catalog).suffix.lower():
         raise PoetError(f"datasets.{name}.catalog is {dataset.catalog}; export in that format, or change the setting")
-    folders = {parent(place) if is_remote(place) else "" for place in (origin, dataset.source or "")}
-    if len(folders) > 1:
-        raise PoetError(f"media paths are relative to datasets.{name}.source; set it to {origin} in params.yaml")

@@ -8,11 +8,9 @@ from pathlib import Path
 
 from poet.errors import PoetError
 from poet.processes import python
-from poet.storage import Folder, on_s3
-from poet.workspace.credentials import USER, secret, write_private
+from poet.storage import Folder, is_remote, on_s3
+from poet.workspace.credentials import BUCKET, USER, secret, write_private
 from poet.workspace.services import HOST, Services, free_ports, require_free
-
-BUCKET = "poet"
 
 
 def start_mlflow(services: Services, store: str, port: int, login: bool, env: dict[str, str]) -> dict[str, str]:
@@ -67,6 +65,11 @@ def seaweed_program() -> str | None:
 
 def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, str]:
     require_free(port, "--s3-port")
+    for dataset in services.workspace.settings.datasets.values():
+        if is_remote(source := dataset.source or "") and not source.startswith(f"s3://{BUCKET}/"):
+            raise PoetError(
+                f"--s3 would replace the S3 that holds {source}; set POET_STORAGE to a folder there instead"
+            )
     if not (program := seaweed_program()):
         raise PoetError("--s3 needs SeaweedFS's `weed` on the PATH; conda-forge has it as `seaweedfs`")
     workspace, folder = services.workspace, services.workspace.private / "s3"

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ruamel.yaml import YAML
-
 from poet.errors import PoetError
+from poet.settings import change_settings
 from poet.workspace.commands import run_dvc, run_git
 from poet.workspace.layout import Workspace
 
@@ -38,7 +37,7 @@ def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> No
     run_git(home.root, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy.root))
     run_git(copy.root, "reset", "--quiet")
     shutil.copyfile(home.root / "params.yaml", copy.root / "params.yaml")
-    _override(copy, overrides)
+    change_settings(copy.root / "params.yaml", overrides)
     if tracked := [str(path.relative_to(home.root)) for path in home.root.glob("data/raw/*.dvc")]:
         run_dvc(home.root, "--wait-for-lock", "repro", "--quiet", *tracked)  # raw data as it is today
     names = run_git(home.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
@@ -53,20 +52,6 @@ def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> No
     run_dvc(copy.root, "cache", "dir", "--local", run_dvc(home.root, "cache", "dir").strip())
     run_dvc(copy.root, "config", "--local", "cache.type", "reflink,hardlink,copy")  # raw data can be huge
     run_dvc(copy.root, "checkout", "--quiet", "--force", "--allow-missing")
-
-
-def _override(copy: Workspace, overrides: Mapping[str, Any]) -> None:
-    yaml = YAML()
-    params = yaml.load(copy.root / "params.yaml")
-    for key, value in overrides.items():
-        *sections, last = key.split(".")
-        place = params
-        for section in sections:
-            if not isinstance(place := place.setdefault(section, {}), dict):
-                raise PoetError(f"{key}: no such setting")
-        place[last] = value
-    yaml.dump(params, copy.root / "params.yaml")
-    _ = copy.settings  # a wrong key or value is an error now
 
 
 def _save(home: Workspace, copy: Workspace, name: str) -> None:
