@@ -2,28 +2,70 @@
 
 import argparse
 import json
+import sys
+from importlib import import_module
+from pathlib import Path
 
-from benchmarks.model import poet_beam, poet_train
+from benchmarks.timing import Options, Row, Unavailable
 
-BENCHMARKS = {"poet-train": poet_train, "poet-beam": poet_beam}
+# Each function gives rows. Those after the first group take minutes each, and run only when named.
+QUICK = {
+    "poet-train": "model:poet_train",
+    "poet-beam": "model:poet_beam",
+    "poet-train-float32": "model:poet_train_float32",
+    "poet-train-ragged": "model:poet_train_ragged",
+    "poet-memory": "model:poet_memory",
+    "metrics": "scoring:metrics",
+    "reward": "scoring:reward",
+}
+BENCHMARKS = QUICK | {
+    "peers": "peers:peers",
+    "frames": "media:frames",
+    "extraction": "media:extraction",
+    "epoch": "pipeline:epoch",
+    "matrix": "pipeline:matrix",
+    "caption": "captioning:caption",
+    "serve-load": "captioning:serve_load",
+    "curate-million": "scale:curate_million",
+    "large-store": "scale:large_store",
+}
+
+
+def show(row: Row) -> None:
+    more = (
+        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}" for key, value in list(row.items())[5:]
+    )
+    print(
+        "{name:<28}{ours:11,.2f}{baseline:11,.2f}{ratio:8.2f}x  {unit:<11}".format(**row), ", ".join(more), flush=True
+    )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks", description="Videos a second, ours and the baseline's.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Each path beside its baseline, in one run.")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"`all`, or any of {', '.join(BENCHMARKS)}")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--precision", choices=["auto", "bf16", "float32"], default="auto", help="ours only")
-    options = parser.parse_args()
-    if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch, for `peers`")
+    parser.add_argument("--clips", type=Path, help="a folder of videos for `frames` and `extraction`")
+    parser.add_argument("--workspace", type=Path, help="one with a champion, for `caption` and `serve-load`")
+    given = parser.parse_args()
+    if unknown := set(given.names) - {"all", *BENCHMARKS}:
         parser.error(f"no benchmark is named {min(unknown)}")
-    rows = [BENCHMARKS[name](name, options.batch_size, options.precision) for name in options.names or BENCHMARKS]
-    if options.json:
+    options, rows = Options(given.batch_size, given.precision, given.peer, given.clips, given.workspace), []
+    if not given.json:
+        print(f"{'':<28}{'ours':>11}{'baseline':>11}{'ratio':>9}")
+    for name in BENCHMARKS if "all" in given.names else given.names or QUICK:
+        module, function = BENCHMARKS[name].split(":")
+        try:
+            for row in getattr(import_module(f"benchmarks.{module}"), function)(options):
+                rows.append(row)
+                if not given.json:
+                    show(row)
+        except Unavailable as reason:
+            print(f"{name} is skipped: {reason}", file=sys.stderr)
+    if given.json:
         print(json.dumps(rows))
-        return
-    print(f"{'':<12}{'ours':>10}{'baseline':>10}{'ratio':>8}{'first call':>12}")
-    for row in rows:
-        print("{name:<12}{ours:10.1f}{baseline:10.1f}{ratio:7.1f}x{first_call_seconds:10.1f} s".format(**row))
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ from poet.vision.hub import bundle_backbone
 from poet.vision.spec import ExtractorSpec
 from poet.vision.video import Picture
 
-FORMAT = 1
+FORMAT = 2
 
 Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Clip = list[Picture] | Rows  # frames, or features that are ready
@@ -63,6 +63,7 @@ class Card:
     dataset: str
     synthetic: bool
     search: Search
+    temperature: float = 1.0  # at which reinforcement trained it; format 1 has none
 
     def save(self, folder: Path) -> None:
         write_json(folder / CARD_FILE, {"format": FORMAT, **asdict(self), "search": self.search.model_dump()})
@@ -88,6 +89,7 @@ class Captioner:
         self.search, self._is_warm = self.card.search, False
         self.model: CaptionModel = self.card.recipe.build(self.card.sizes)
         self.model.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        self.model.temperature = self.card.temperature
         self.model.to(device or best_device()).eval()
 
     @cached_property

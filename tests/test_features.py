@@ -1,17 +1,24 @@
+import pickle
 import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors import SafetensorError
 
+from poet.captioner import Captioner
 from poet.errors import MediaError, PoetError
+from poet.features.cache import FeatureCache
 from poet.features.released import read_released
 from poet.features.store import FeatureStore, Layout, write_store
 from poet.files import file_digest
 from poet.sample.shop import render_shop
 from poet.settings import Parts, Vision
+from poet.storage import Folder
+from poet.training.checkpoint import Checkpoints
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import Extractor, fit_extractor
 from poet.vision.parts import discover_parts, part_maps
@@ -110,3 +117,29 @@ def test_features_do_not_change_without_a_new_extractor_version(tmp_path):
     (rows,) = extractor.encode([extractor.read(video)])
     figures = np.sin(np.arange(6 * rows.size).reshape(6, -1) ** 2.0) @ rows.ravel() / 100
     assert (EXTRACTOR_VERSION, figures.tolist()) == (1, pytest.approx([1.49, 0.78, -0.96, 0.76, -1.22, 2.30], abs=0.15))
+
+
+def test_nothing_stored_is_ever_unpickled(shop_model, tiny_backbone, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "unpickled",)
+
+    write_store(tmp_path, Layout(2, 1, 2), ["a"], lambda _: np.ones((1, 4), np.float16))
+    model, backbone = (shutil.copytree(source, tmp_path / source.name) for source in (shop_model, tiny_backbone))
+    (tmp_path / "ab").mkdir()
+    for name in ("shard-00000.npy", "ab/ab.npy", "frames.npy"):
+        np.save(tmp_path / name, np.array([Trap()]), allow_pickle=True)
+    (backbone / "model.safetensors").unlink()
+    for path in (tmp_path / "checkpoint.pt", model / "weights.safetensors", backbone / "pytorch_model.bin"):
+        torch.save(Trap(), path)
+    for load in (
+        lambda: FeatureStore(tmp_path),
+        lambda: FeatureCache(Folder(tmp_path))["ab"],
+        lambda: read_released([tmp_path / "frames.npy"] * 2),
+        lambda: Checkpoints(Folder(tmp_path)).latest(),
+        lambda: Captioner(model),
+        lambda: Backbone(backbone, CPU),
+    ):
+        with pytest.raises((ValueError, PoetError, pickle.UnpicklingError, SafetensorError)):
+            load()
+    assert not (tmp_path / "unpickled").exists()

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.meteor.meteor import Meteor
+from pycocoevalcap.rouge.rouge import Rouge
 
 from poet.errors import PoetError
 from poet.evaluation.agreement import krippendorff_alpha
-from poet.evaluation.bootstrap import Uncertain, holm, resampling_weights
+from poet.evaluation.bootstrap import Uncertain, holm, resampled
 from poet.evaluation.content import aspect_mentions, distinct_ngrams, novel_rows
 from poet.evaluation.java import has_java
 from poet.evaluation.metrics import score, tokenized
@@ -125,6 +127,22 @@ def mean_over_seeds(scores_by_seed, weights):
     return Uncertain.mean(
         [seed.mean() for seed in scores_by_seed], [weights @ seed / len(seed) for seed in scores_by_seed]
     )
+
+
+def resampling_weights(items):
+    return resampled([lambda weights: {"": weights}], items)[0][""]
+
+
+@given(
+    st.lists(st.tuples(sentences | st.just(""), st.lists(sentences, min_size=1, max_size=3)), min_size=2, max_size=6)
+)
+def test_scores_equal_pycocoevalcaps(pairs):
+    corpus = tokenized(*zip(*pairs, strict=True), "none")
+    expected = [
+        *Bleu().compute_score(*corpus, verbose=0)[0],
+        *(kind().compute_score(*corpus)[0] for kind in (Rouge, Cider)),
+    ]
+    assert list(score(corpus, with_meteor=False).values.values()) == pytest.approx(100 * np.array(expected), abs=1e-6)
 
 
 def test_an_interval_has_the_width_that_theory_gives():

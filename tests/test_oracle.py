@@ -9,6 +9,7 @@ from benchmarks.plain_poet import PlainPoet, Sizes, random_batch
 from poet.models.kernels import dispatch, formulas
 from poet.models.search import beam_search
 from poet.text.special import EOS, PAD, UNK
+from tests.support import ROOT, run
 
 SMALL = {"part_dim": 6, "frame_dim": 10, "hidden": 24, "aspects": 5, "aspect_vocab": 20, "vocab": 30, "max_words": 7}
 SIZES = {
@@ -83,3 +84,18 @@ def test_a_formula_compiles_once_it_is_busy_and_survives_a_missing_compiler(has_
     formula = formulas.compiled_once_busy(lambda pairs: pairs)(lambda pairs: "eager")
     results = [formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) for _ in range(3)]
     assert results == ["eager", *["compiled" if has_compiler else "eager"] * 2]
+
+
+def test_the_gpu_command_needs_only_torch():
+    """Its checks and timings, run on the CPU with the formulas that a GPU would use."""
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["pydantic", "ruamel", "numba", "av", "PIL", "jieba", "scipy", "psutil", "ray"]))
+from benchmarks import gpu, model, timing
+from poet.models.kernels import dispatch
+dispatch.is_fused, timing.SECONDS_PER_TURN = lambda _: False, 0
+gpu.check(1)
+rows = gpu.rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"), (1,))
+print([row["name"] for row in rows])
+"""
+    assert "['poet-train-1', 'poet-train-best']" in run(ROOT, "python", "-c", script)

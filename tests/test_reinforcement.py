@@ -24,7 +24,7 @@ from poet.training.checkpoint import Checkpoints
 from poet.training.events import StepsDone
 from poet.training.lessons import Lessons
 from poet.training.team import Team
-from poet.training.update import begin_phase, make_optimizer, train_step
+from poet.training.update import Updater
 from tests.toy import ROWS, Toy, fit, trained
 
 texts = st.lists(st.integers(0, 5), min_size=1, max_size=14)
@@ -113,9 +113,8 @@ def test_each_phase_changes_only_its_own_parameters(name, toy, job, hrl):
     phases = [*hrl.pretraining(), cross_entropy(hrl, 0), *hrl.reinforcement(job.settings)]
     (phase,) = (phase for phase in phases if phase.measure == name)
     before, hrl.goal_noise = {key: weight.clone() for key, weight in hrl.named_parameters()}, 5
-    optimizer = make_optimizer(hrl, job.settings)
-    begin_phase(hrl, phase)
-    train_step(phase, optimizer, Lessons(toy.examples(hrl), hrl).of(range(len(ROWS))), 10, job.settings, Team())
+    (updater := Updater(hrl, 0.05, 0, "float32", Team())).begin(phase)
+    updater.step(phase, Lessons(toy.examples(hrl), hrl).of(range(len(ROWS))), 0.01, 10)
 
     changed = {key for key, weight in hrl.named_parameters() if not torch.equal(weight, before[key])}
     critic = {key for key in before if key.startswith("manager.critic.")}

@@ -89,7 +89,7 @@ def read_table(path: Path, columns: Mapping[Column, str] = {}, required: Sequenc
     return table
 
 
-def header_names(columns: Mapping[Column, str]) -> tuple[dict[str, str], dict[str, str]]:
+def header_names(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str, str]]:
     strict, loose = (
         {
             _plain(header): str(column)

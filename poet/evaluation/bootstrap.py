@@ -4,7 +4,7 @@ The items' share of the variance comes from a bootstrap. Seeds are too few to re
 their share, so they enter as in Welch's t test.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +13,20 @@ from scipy import stats
 from poet.evaluation.metrics import Floats
 
 RESAMPLES = 2000
+DRAWS_AT_ONCE = 1_000_000
 
 
-def resampling_weights(items: int) -> Floats:
-    """How often each item is drawn in each resample. All models meet the same, which is what pairs a test."""
-    return np.random.default_rng(0).multinomial(items, np.full(items, 1 / items), RESAMPLES).astype(float)
+def resampled(measures: Sequence[Callable[[Floats], Mapping[str, Floats]]], items: int) -> list[dict[str, Floats]]:
+    """Each measure's figures for every resample, given how often it draws each item.
+
+    All measures meet the same resamples, which is what pairs a test.
+    """
+    rng, at_once, parts = np.random.default_rng(0), max(1, DRAWS_AT_ONCE // items), []
+    for start in range(0, RESAMPLES, at_once):
+        draws = rng.integers(items, size=(min(at_once, RESAMPLES - start), items))
+        weights = np.array([np.bincount(row, minlength=items) for row in draws], float)
+        parts.append([measure(weights) for measure in measures])
+    return [{name: np.concatenate([part[name] for part in own]) for name in own[0]} for own in zip(*parts, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,16 @@ class Sizes:
     dropout: float = 0.0
 
 
+@dataclass(frozen=True)
+class Above:
+    """A bound on a setting, as pydantic reads it. Its own would keep Poet from running where there is only torch."""
+
+    bound: int
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        return handler(source) | {"gt": self.bound}
+
+
 class Batch(NamedTuple):
     """Padded, standardised inputs. Every item has a frame; one without aspects holds only PAD."""
 
@@ -68,6 +78,7 @@ class CaptionModel(nn.Module):
     """
 
     copies = False  # whether it can write aspect words that the vocabulary lacks
+    temperature = 1.0  # divides the logits in search
     learns = True  # if not, it is shown the training split once, through `memorise`
 
     def __init__(self, sizes: Sizes) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor, nn
 
 from poet.models.interface import Batch, CaptionModel
 from poet.models.sampling import roll_out
-from poet.settings import Train
 from poet.text.special import PAD
+
+if TYPE_CHECKING:
+    from poet.settings import Train
 
 
 def _not_given(*_: Tensor) -> Tensor:
@@ -60,7 +62,7 @@ def cross_entropy(model: CaptionModel, smoothing: float) -> Phase:
     return Phase("loss", _not_pretrained(model), teach)
 
 
-def self_critical(model: CaptionModel, settings: Train) -> Phase:
+def self_critical(model: CaptionModel, settings: "Train") -> Phase:
     """REINFORCE on CIDEr, with the model's other samples as each one's baseline (Rennie et al. 2017; Luo 2020)."""
 
     def teach(lesson: Lesson) -> tuple[Tensor, Ratio]:

@@ -1,12 +1,11 @@
 """Poet (Zhang et al., ACM MM 2020), with its ablations as settings. docs/method.md lists the departures."""
 
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from poet.models.graph import GraphConvolution, KnowledgeLeveraging, SpatialTemporalInference, VideoGraph
-from poet.models.interface import Batch, CaptionModel, Filtered, Focus, Sizes, State
+from poet.models.interface import Above, Batch, CaptionModel, Filtered, Focus, Sizes, State
 from poet.models.kernels.dispatch import Reader
 from poet.models.layers import AdditiveAttention, WordEmbedding, masked_mean
 from poet.models.pointer import Mixer, Pointer
@@ -25,7 +24,7 @@ class Poet(CaptionModel):
         self,
         sizes: Sizes,
         *,
-        layers: PositiveInt = 2,
+        layers: Annotated[int, Above(0)] = 2,
         gamma: float = 0.5,
         inference: Literal["sti", "gcn"] = "sti",
         knowledge: bool = True,

@@ -1,13 +1,15 @@
 """Captions drawn word by word, with the gradient of their probabilities."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from poet.models.interface import CaptionModel, State
-from poet.settings import Train
 from poet.text.special import EOS, PAD, SOS, UNK
+
+if TYPE_CHECKING:
+    from poet.settings import Train
 
 
 class Rollout(NamedTuple):
@@ -17,7 +19,7 @@ class Rollout(NamedTuple):
 
 
 def roll_out(
-    model: CaptionModel, memory: Any, state: State, settings: Train, max_words: int, greedy: bool = False
+    model: CaptionModel, memory: Any, state: State, settings: "Train", max_words: int, greedy: bool = False
 ) -> Rollout:
     """Several captions for each item, which share its encoding.
 

@@ -32,7 +32,10 @@ def ranked_beams(
     done = torch.zeros(size, 1, dtype=torch.bool, device=device)
     for length in range(max_words + 1):
         output, state = model.step(memory, state, model.embed(words[..., -1]))
-        scores = model.predict(memory, output).log_softmax(-1, dtype=torch.float32)
+        logits = model.predict(memory, output)
+        scores = (logits if model.temperature == 1 else logits.float() / model.temperature).log_softmax(
+            -1, dtype=torch.float32
+        )
         scores[..., [PAD, SOS, UNK] if length else [PAD, SOS, UNK, EOS]] = -torch.inf
         if length == max_words:
             scores[..., EOS + 1 :] = -torch.inf

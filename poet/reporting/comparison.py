@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poet.catalog.items import load_items
-from poet.evaluation.bootstrap import Estimate, Uncertain, holm, resampling_weights
+from poet.evaluation.bootstrap import Estimate, Uncertain, holm, resampled
 from poet.evaluation.content import novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
 from poet.evaluation.tagger import AspectTagger, TaggerUnavailable
@@ -67,7 +68,8 @@ def compare(workspace: Workspace, dataset: str, cells: Sequence[FinishedCell]) -
         | {k: float(v) for k, v in _weighted(scores[done.cell], everyone, subset).items()}
         for done in cells
     }
-    rows = _rows(cells, metrics, scores, resampling_weights(len(references)), subset)
+    draws = resampled([partial(_weighted, found, novel=subset) for found in scores.values()], len(references))
+    rows = _rows(cells, metrics, dict(zip(scores, draws, strict=True)))
     return Comparison(rows, metrics, not_computed, len(references), int(novel.sum()), floor)
 
 
@@ -77,11 +79,7 @@ def _weighted(scores: Scores, weights: Floats, novel: NDArray[np.bool_] | None) 
 
 
 def _rows(
-    cells: Sequence[FinishedCell],
-    metrics: Mapping[Cell, dict[str, float]],
-    scores: Mapping[Cell, Scores],
-    weights: Floats,
-    novel: NDArray[np.bool_] | None,
+    cells: Sequence[FinishedCell], metrics: Mapping[Cell, dict[str, float]], draws: Mapping[Cell, dict[str, Floats]]
 ) -> dict[str, ModelRow]:
     rows, ciders = {}, {}
     for model in dict.fromkeys(done.cell.model for done in cells):
@@ -90,7 +88,7 @@ def _rows(
         shared = [name for name in figures[0] if all(name in other for other in figures)]
         row = rows[model] = ModelRow([done.cell.seed for done in seeds])
         row.means = {name: float(np.mean([seed[name] for seed in figures])) for name in shared}
-        by_seed = [_weighted(scores[done.cell], weights, novel) for done in seeds]
+        by_seed = [draws[done.cell] for done in seeds]
         means = {
             name: Uncertain.mean([seed[name] for seed in figures], [seed[name] for seed in by_seed])
             for name in shared

@@ -77,7 +77,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
         result = _fit(job, checkpoints, listen, settings)
 
-    card = Card(recipe, sizes, cell.dataset, about.synthetic, Search())
+    card = Card(recipe, sizes, cell.dataset, about.synthetic, Search(), result.temperature)
     save_model(outputs.model, card, result.best_weights, codec, data.extractor)
     write_json(outputs.trained_on, sorted({mark for item in items("train") for mark in item.marks()}))
     parameters = sum(parameter.numel() for parameter in model.parameters())

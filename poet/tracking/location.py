@@ -1,9 +1,11 @@
-"""Which MLflow a workspace logs to. Finding out does not import MLflow."""
+"""Which MLflow a workspace logs to, and its names there. Finding out does not import MLflow."""
 
 import os
 from pathlib import Path
 
 from poet.workspace.layout import Workspace
+
+CHAMPION = "champion"
 
 
 def local_store(workspace: Workspace) -> Path:
@@ -16,3 +18,11 @@ def local_uri(workspace: Workspace) -> str:
 
 def tracking_uri(workspace: Workspace) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or local_uri(workspace)
+
+
+def registered_name(dataset: str) -> str:
+    return f"poet-{dataset}"
+
+
+def champion_uri(dataset: str) -> str:
+    return f"models:/{registered_name(dataset)}@{CHAMPION}"

@@ -2,24 +2,26 @@
 
 import io
 import os
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote, urlparse
 
 import mlflow
-from mlflow import MlflowClient
+from mlflow import MlflowClient, MlflowException
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
+from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from mlflow.types import ColSpec, Schema
 
 import poet
 from poet.errors import PoetError
+from poet.tracking.location import CHAMPION, registered_name
 from poet.tracking.store import reaching_mlflow
 from poet.workspace.records import FinishedCell
 
-CHAMPION = "champion"
 # What captioning imports. Poet's own code travels with the model: on PyPI its name is another project's.
 REQUIREMENTS = (
     "av",
@@ -36,14 +38,6 @@ REQUIREMENTS = (
 )
 
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-
-def registered_name(dataset: str) -> str:
-    return f"poet-{dataset}"
-
-
-def champion_uri(dataset: str) -> str:
-    return f"models:/{registered_name(dataset)}@{CHAMPION}"
 
 
 @dataclass(frozen=True)
@@ -104,6 +98,15 @@ def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> 
             signature=signature,
         )
         return Version.of(mlflow.register_model(logged.model_uri, registered_name(done.cell.dataset), tags=tags))
+
+
+def local_folder(uri: str) -> Path | None:
+    """Where a registered model lies already, if that is on this machine."""
+    with suppress(MlflowException):  # `download` reports it
+        place = urlparse(ModelsArtifactRepository.get_underlying_uri(uri) if uri.startswith("models:/") else "none:")
+        if place.scheme in ("", "file") and (folder := Path(unquote(place.path))).is_dir():
+            return folder
+    return None
 
 
 def download(uri: str, folder: Path) -> Path:

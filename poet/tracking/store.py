@@ -18,6 +18,7 @@ from poet.workspace.credentials import BUCKET
 from poet.workspace.layout import Workspace
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
 def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:

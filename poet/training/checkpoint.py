@@ -26,6 +26,7 @@ class Checkpoint:
     # Format 1 lacks the rest, and its defaults describe it.
     course: int = 0
     earlier_epochs: int = 0  # those of the courses before this one
+    temperature: float = 1.0  # of the best weights
     steps: int = 0  # into the unfinished epoch
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of those steps' figure
 

@@ -50,7 +50,7 @@ class Job:
         selected_on = selection_metric(val.items, courses[-1].is_rewarded)
         validator = Validator(Lessons(val, model, lessons), selected_on, self.settings.precision, team)
         state = Trainer(lessons, validator, self.settings, self.seed, checkpoints, listener, team).fit(courses)
-        return Checkpoint(state.history, state.best_epoch, state.best_weights)
+        return Checkpoint(state.history, state.best_epoch, state.best_weights, temperature=state.temperature)
 
 
 def sizes_for(train: Iterable[Item], store: FeatureStore, codec: Codec, model: Model) -> Sizes:

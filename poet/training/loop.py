@@ -1,7 +1,7 @@
 """The training loop: the same code for every phase, alone or as one of several data-parallel workers."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from poet.training.courses import Course
 from poet.training.events import EpochDone, Listener, StepsDone
 from poet.training.lessons import Lessons
 from poet.training.team import Team
-from poet.training.update import begin_phase, learning_rate, make_optimizer, train_step
+from poet.training.update import Updater, learning_rate
 from poet.training.validation import Validator, merit
 
 
@@ -27,21 +27,22 @@ class Trainer:
     checkpoints: Checkpoints
     listener: Listener
     team: Team
+    _lap: float = field(default_factory=time.perf_counter)
 
     def fit(self, courses: list[Course]) -> Checkpoint:
         """Carries on from the latest checkpoint."""
-        model, state = self.lessons.model, self.checkpoints.latest() or Checkpoint()
+        model, settings, state = self.lessons.model, self.settings, self.checkpoints.latest() or Checkpoint()
         if state.weights:
             model.load_state_dict(state.weights)
         for number, course in list(enumerate(courses))[state.course :]:
-            optimizer = make_optimizer(model, self.settings)
+            updater = Updater(model, settings.weight_decay, settings.feature_dropout, settings.precision, self.team)
             if number > state.course:
                 state.course, state.earlier_epochs = number, len(state.history)
                 model.load_state_dict(state.best_weights or state.weights)
             elif state.optimizer:
-                optimizer.load_state_dict(state.optimizer)
+                updater.optimizer.load_state_dict(state.optimizer)
             while not self._finished(course, state):
-                self._epoch(course, optimizer, state)
+                self._epoch(course, updater, state)
         return state
 
     def _finished(self, course: Course, state: Checkpoint) -> bool:
@@ -51,47 +52,44 @@ class Trainer:
         last_progress = max(state.best_epoch - state.earlier_epochs, int(np.argmin(losses)) + 1) if own else 0
         return len(own) >= course.epochs or len(own) - last_progress >= self.settings.patience * len(course.phases)
 
-    def _epoch(self, course: Course, optimizer: torch.optim.Optimizer, state: Checkpoint) -> None:
-        start, phase = (
-            time.perf_counter(),
-            course.phases[(len(state.history) - state.earlier_epochs) % len(course.phases)],
-        )
-        metrics = {f"train/{phase.measure}": self._steps(course, phase, optimizer, state), **self.validate(phase)}
-        state.history.append(metrics | {"seconds": time.perf_counter() - start})
+    def _epoch(self, course: Course, updater: Updater, state: Checkpoint) -> None:
+        phase = course.phases[(len(state.history) - state.earlier_epochs) % len(course.phases)]
+        metrics = {f"train/{phase.measure}": self._steps(course, phase, updater, state), **self.validate(phase)}
+        start, self._lap = self._lap, time.perf_counter()
+        state.history.append(metrics | {"seconds": self._lap - start})  # with the last epoch's checkpoint
         best = state.history[state.best_epoch - 1] if state.best_epoch else None
         if not phase.check and (not best or merit(metrics, course.is_rewarded) > merit(best, course.is_rewarded)):
             state.best_epoch = len(state.history)
+            state.temperature = self.settings.rl_temperature if course.is_rewarded else 1
             state.best_weights = {name: w.to("cpu", copy=True) for name, w in self.lessons.model.state_dict().items()}
-        self._save(state, optimizer, steps=0, sums=[0.0, 0.0])
+        self._save(state, updater, steps=0, sums=[0.0, 0.0])
         self.listener(EpochDone(len(state.history), state.history[-1]))
 
-    def _steps(self, course: Course, phase: Phase, optimizer: torch.optim.Optimizer, state: Checkpoint) -> float:
+    def _steps(self, course: Course, phase: Phase, updater: Updater, state: Checkpoint) -> float:
         settings, examples, epoch = self.settings, self.lessons.examples, len(state.history) + 1
         batches = examples.shuffled(settings.batch_size, self.seed, epoch, once_per_item=course.is_rewarded)
         # A policy gradient is left large, so that clipping gives every step the same norm: its spikes ruin a model.
         words_per_batch = 1 if course.is_rewarded else int(examples.lengths.sum()) / len(batches)
         before, planned = (epoch - 1 - state.earlier_epochs) * len(batches), course.epochs * len(batches)
         sums = torch.tensor(state.sums, dtype=torch.float64, device=self.lessons.model.device)
-        begin_phase(self.lessons.model, phase)
+        updater.begin(phase)
         for step in range(state.steps, len(batches)):
             if step % settings.checkpoint_steps == 0:
                 if step > state.steps:
-                    self._save(state, optimizer, step, sums.tolist())
+                    self._save(state, updater, step, sums.tolist())
                 # Seeded at each checkpoint, so that a resumed run draws what an undisturbed one would.
                 seeds = np.random.SeedSequence([self.seed, epoch, self.team.rank, step])
                 torch.manual_seed(int(seeds.generate_state(1)[0]))
-            for group in optimizer.param_groups:
-                group["lr"] = learning_rate(course.lr, before + step, planned)
             mine = self.team.share(batches[step].tolist())
             lesson = self.lessons.of(mine) if mine else None
-            sums += train_step(phase, optimizer, lesson, words_per_batch, settings, self.team)
+            sums += updater.step(phase, lesson, learning_rate(course.lr, before + step, planned), words_per_batch)
             self.listener(StepsDone(before + step + 1, planned))
         if not (sums.isfinite().all() and all(parameter.isfinite().all() for parameter in phase.parameters)):
             setting = "train.rl_lr" if course.is_rewarded else "train.lr"
             raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower {setting}")
         return (sums[0] / sums[1].clamp(min=1)).item()
 
-    def _save(self, state: Checkpoint, optimizer: torch.optim.Optimizer, steps: int, sums: list[float]) -> None:
-        state.weights, state.optimizer = self.lessons.model.state_dict(), optimizer.state_dict()
+    def _save(self, state: Checkpoint, updater: Updater, steps: int, sums: list[float]) -> None:
+        state.weights, state.optimizer = self.lessons.model.state_dict(), updater.optimizer.state_dict()
         state.steps, state.sums = steps, sums
         self.checkpoints.save(state)

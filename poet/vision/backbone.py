@@ -23,7 +23,9 @@ class Backbone:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         try:
-            model, report = AutoModel.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+            model, report = AutoModel.from_pretrained(
+                folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+            )
             preprocessor = read_json(folder / "preprocessor_config.json")
         except (OSError, ValueError) as error:
             raise PoetError(f"vision.backbone: {folder} is not a pretrained image model: {error}") from None

@@ -1,5 +1,6 @@
 """Frames at even times from a video, going by its packets and not by what its header claims."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ def read_video(path: Path, count: int, fit: Fit) -> list[Picture]:
             times, keyframes = _timeline(container, _picture_stream(container))
         with open_container(path) as container:
             stream = _picture_stream(container)
+            stream.thread_type, stream.thread_count = "AUTO", _threads(stream)
             stretch = float(stream.sample_aspect_ratio or 1)
             frames = _frames_at(container, stream, _evenly(times, count), keyframes)
             pictures = [_upright(frame, stretch, fit) for frame in frames]
@@ -52,6 +54,14 @@ def _picture_stream(container: InputContainer) -> av.VideoStream:
     return stream
 
 
+def _threads(stream: av.VideoStream) -> int:
+    """A Ray worker is told its share of the cores as OpenMP is. Small pictures cost less than starting threads."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return (
+        1 if stream.width * stream.height < 500**2 else min(8, int(share) if share.isdecimal() else os.cpu_count() or 1)
+    )
+
+
 def _timeline(container: InputContainer, stream: av.VideoStream) -> tuple[list[int], list[int]]:
     """When each frame is shown, and which of those times decoding can start from."""
     times, keyframes = [], []
@@ -74,9 +84,12 @@ def _evenly(times: list[int], count: int) -> list[int]:
     return [times[i] for i in np.unique(np.searchsorted(times, middles, "right") - 1)]
 
 
-def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+def _decoded(container: InputContainer, stream: av.VideoStream, wanted: set[int]) -> Iterator[av.VideoFrame]:
+    can_skip = stream.codec_context.name in ("h264", "hevc") and container.format.name.startswith(("mov", "matroska"))
     with suppress(av.InvalidDataError):
         for packet in container.demux(stream):
+            if can_skip:  # a frame that no other refers to is decoded only if it is wanted; that is often half of all
+                stream.codec_context.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
             with suppress(av.InvalidDataError):  # one damaged packet need not cost the clip
                 yield from packet.decode()
 
@@ -86,14 +99,14 @@ def _frames_at(
 ) -> Iterator[av.VideoFrame]:
     # MPEG streams have no index, and a seek there can land past its target.
     can_seek = not container.format.name.startswith("mpeg")
-    frames, now = _decoded(container, stream), None
+    frames, now = _decoded(container, stream, set(wanted)), None
     for time in wanted:
         if now is not None and now >= time:
             continue
         passed = min(keyframes, default=time) if now is None else now
         if can_seek and (ahead := [key for key in keyframes if passed < key <= time]):
             container.seek(ahead[-1], stream=stream)
-            frames = _decoded(container, stream)
+            frames = _decoded(container, stream, set(wanted))
         frame = None
         for frame in frames:
             now = time if frame.pts is None else frame.pts

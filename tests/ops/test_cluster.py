@@ -69,7 +69,9 @@ def survives(lab, fault, by_itself=True):
         MlflowClient(MLFLOW).delete_run(earlier.info.run_id)
     output, finished = disturbed(lab, TRAIN, "epoch 4 ", fault)
     assert finished == by_itself, output
-    output += run(lab.root, "dvc", "repro", "--no-run-cache", **lab.env) + run(lab.root, "poet", "publish", **lab.env)
+    if not finished:  # forced, since DVC would otherwise restore the undisturbed run's model
+        output += run(lab.root, "dvc", "repro", "--force", "--single-item", TRAIN, **lab.env)
+    output += run(lab.root, "dvc", "repro", **lab.env) + run(lab.root, "poet", "publish", **lab.env)
     shown = Counter(map(int, re.findall(r"  epoch (\d+) ", output)))
     assert weights(lab) == lab.weights and EPOCHS in shown and shown.total() <= EPOCHS + 1, output
     (continued,) = cell_runs()

@@ -18,13 +18,13 @@ PAIRS_BEFORE_COMPILING = 2e12
 
 def compiled_once_busy(pairs: Callable[..., int]) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(formula: Callable[P, R]) -> Callable[P, R]:
-        current, budget = formula, PAIRS_BEFORE_COMPILING
+        current, seen, is_settled = formula, 0, False
 
         @wraps(formula)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
-            nonlocal current, budget
-            if budget > 0 and (budget := budget - pairs(*args)) <= 0:
-                current = torch.compile(formula, dynamic=True)
+            nonlocal current, seen, is_settled
+            if not is_settled and (seen := seen + pairs(*args)) >= PAIRS_BEFORE_COMPILING:
+                current, is_settled = torch.compile(formula, dynamic=True), True
                 try:
                     return current(*args, **kwargs)
                 except Exception as error:  # no Triton, no C compiler or an old GPU; a real fault recurs below

@@ -1,0 +1,89 @@
+"""Two baselines against ImageCaptioning.pytorch, run from the user's own checkout of it, in its float32."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch.nn import functional as F
+
+from benchmarks.model import BEAMS, DROPOUT, LR, our_steps, random_sample
+from benchmarks.oracle import as_batch
+from benchmarks.timing import Options, Row, Unavailable, race
+from poet.hardware import autocast, best_device
+from poet.models.interface import CaptionModel, Sizes
+from poet.models.phases import Lesson
+from poet.models.search import beam_search
+from poet.models.seq2seq import Seq2Seq
+from poet.models.transformer import UnifiedTransformer
+from poet.text.special import EOS
+
+WIDTH, WORDS, STEPS, FEATURES = 512, 5000, 31, 128
+SIZES = Sizes(
+    frames=30,
+    frame_dim=FEATURES,
+    parts=8,
+    part_dim=64,
+    words=WORDS,
+    aspects=5000,
+    aspect_keys=1,
+    width=WIDTH,
+    dropout=DROPOUT,
+)
+
+
+def _peer_class(options: Options, module: str, name: str) -> Any:
+    if not options.peer or not (options.peer / "captioning/models").is_dir():
+        raise Unavailable("name a checkout of ruotianluo/ImageCaptioning.pytorch with --peer")
+    sys.path.insert(0, str(options.peer))
+    package = sys.modules.setdefault("captioning.models", ModuleType("captioning.models"))
+    package.__path__ = [str(options.peer / "captioning/models")]  # its __init__ imports every other model's libraries
+    return getattr(import_module(f"captioning.models.{module}"), name)
+
+
+def _peer(kind: Any, **own: int) -> Any:
+    shared = dict.fromkeys(("input_encoding_size", "rnn_size", "att_hid_size"), WIDTH)
+    shared |= {"fc_feat_size": FEATURES, "att_feat_size": FEATURES, "vocab_size": WORDS - 1, "max_length": STEPS}
+    vocabulary = {str(i): f"w{i}" for i in range(1, WORDS)}
+    return kind(SimpleNamespace(**shared, **own, drop_prob_lm=DROPOUT, vocab=vocabulary)).to(best_device())
+
+
+def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iterator[Row]:
+    """Ours reads 30 frames and 12 aspects, and theirs 42 vectors. Both searches run every step."""
+    size, device = options.batch_size, best_device()
+    *inputs, captions = random_sample(size)
+    batch, vectors = as_batch(*inputs), torch.randn(size, 42, FEATURES, device=device)
+    ours, adam = ours.to(device), torch.optim.Adam(theirs.parameters(), lr=LR)
+
+    def their_step() -> None:
+        loss = F.nll_loss(
+            theirs(vectors.mean(1), vectors, captions[:, :-1], None).flatten(0, 1), captions[:, 1:].flatten()
+        )
+        adam.zero_grad()
+        loss.backward()
+        adam.step()
+
+    def our_search() -> None:
+        with autocast(device, options.precision):
+            if (beam_search(ours, batch, STEPS - 1, BEAMS)[:, :-1] == EOS).any():
+                raise RuntimeError("the search ended early, so its time does not compare")
+
+    @torch.no_grad()
+    def their_search() -> None:
+        theirs(vectors.mean(1), vectors, None, opt={"beam_size": BEAMS, "sample_n": 1}, mode="sample")
+
+    ours.eval(), theirs.eval()
+    beam = race(f"{name}-beam", our_search, their_search, size)
+    theirs.train()
+    yield race(f"{name}-train", our_steps(ours, [Lesson(batch, captions)], options.precision), their_step, size)
+    yield beam
+
+
+def peers(options: Options) -> Iterator[Row]:
+    torch.manual_seed(0)
+    attention = _peer(_peer_class(options, "AttModel", "Att2in2Model"), num_layers=1)
+    yield from _races("aa-salstm", Seq2Seq(SIZES, attention=True), attention, options)
+    transformer = _peer(_peer_class(options, "TransformerModel", "TransformerModel"), num_layers=2, d_ff=4 * WIDTH)
+    yield from _races("unified-transformer", UnifiedTransformer(SIZES), transformer, options)
