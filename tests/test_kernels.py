@@ -7,8 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poet.models.kernels import cpu, formulas
+from poet.models.kernels import cpu, formulas, products, word_loss
 from poet.models.kernels.deferred import StepLinear
+from poet.models.kernels.dropout import dropout
 from tests.support import ROOT, run
 
 sides = st.integers(1, 6)
@@ -80,3 +81,34 @@ def test_a_gpu_agrees_with_the_cpu():
     on_cpu = twin_of(plain)(as_batch(*inputs), words)
     on_gpu = twin_of(plain.cuda())(as_batch(*(x.cuda() for x in inputs)), words.cuda())
     torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_word_loss_and_its_gradient_equal_torchs(smoothing, monkeypatch):
+    monkeypatch.setitem(word_loss.LOGITS_AT_ONCE, "cpu", 40)
+    logits, targets = torch.randn(3, 5, 9, requires_grad=True), torch.randint(9, (3, 5)).tril()
+    found = word_loss.word_loss(logits, targets, smoothing, 9)
+    expected = torch.nn.functional.cross_entropy(
+        logits.mT, targets, ignore_index=0, reduction="sum", label_smoothing=smoothing
+    )
+    torch.testing.assert_close(
+        [found, torch.autograd.grad(3 * found, logits)], [expected, torch.autograd.grad(3 * expected, logits)]
+    )
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    dropped = dropout(torch.ones(999, 101), 0.3)
+    assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005) and dropped.mean() == pytest.approx(
+        1, abs=0.01
+    )
+
+
+def test_linear_layers_equal_torchs_in_training_and_in_search():
+    layer, x = products.Linear(200, 170), torch.randn(9, 200, 30).mT.requires_grad_()
+    found, expected = layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias)
+    gradients = (torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()]) for y in (found, expected))
+    torch.testing.assert_close([found, next(gradients)], [expected, next(gradients)], atol=1e-4, rtol=1e-4)
+    for _ in range(2):  # a search must not find the weights of the one before
+        with products.fixed_weights():
+            torch.testing.assert_close(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
+        layer.reset_parameters()

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from poet.models.interface import Batch, Filtered, Sizes
 from poet.models.kernels.dispatch import neighbour_max
+from poet.models.kernels.products import Linear, linear
 from poet.models.layers import AdditiveAttention, masked_mean
 
 
@@ -20,7 +20,7 @@ class VideoGraph(nn.Module):
         super().__init__()
         self.part_order, self.part_type = _table(s.frames, 1, s.part_dim), _table(s.parts, s.part_dim)
         self.frame_order, self.frame_type = _table(s.frames, s.frame_dim), _table(s.frame_dim)
-        self.project_part, self.project_frame = (nn.Linear(s.part_dim, s.width), nn.Linear(s.frame_dim, s.width))
+        self.project_part, self.project_frame = (Linear(s.part_dim, s.width), Linear(s.frame_dim, s.width))
 
     def forward(self, batch: Batch) -> Tensor:
         count = batch.frames.size(1)
@@ -34,12 +34,12 @@ class SpatialTemporalInference(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.edge_root, self.edge_neighbour = nn.Linear(width, 1), nn.Linear(width, 1, bias=False)
-        self.neighbour, self.root = nn.Linear(width, width), nn.Linear(width, width)
-        self.gate_neighbour, self.gate_root = nn.Linear(width, width), nn.Linear(width, width)
+        self.edge_root, self.edge_neighbour = Linear(width, 1), Linear(width, 1, bias=False)
+        self.neighbour, self.root = Linear(width, width), Linear(width, width)
+        self.gate_neighbour, self.gate_root = Linear(width, width), Linear(width, width)
 
     def forward(self, v: Tensor, frame_mask: Tensor) -> Tensor:
-        edges = F.linear(v, torch.cat([self.edge_root.weight, self.edge_neighbour.weight]))  # 4
+        edges = linear(v, torch.cat([self.edge_root.weight, self.edge_neighbour.weight]))  # 4
         strongest = neighbour_max(v, edges[..., 0] + self.edge_root.bias, edges[..., 1], frame_mask)  # 5
         both = torch.cat([strongest, v], -1)
         mixed = _joint(both, self.neighbour, self.root)  # 6
@@ -48,7 +48,7 @@ class SpatialTemporalInference(nn.Module):
 
 def _joint(both: Tensor, first: nn.Linear, second: nn.Linear) -> Tensor:
     """first(a) + second(b) for both = [a, b], as one matrix product."""
-    return F.linear(both, torch.cat([first.weight, second.weight], 1), first.bias + second.bias)
+    return linear(both, torch.cat([first.weight, second.weight], 1), first.bias + second.bias)
 
 
 class GraphConvolution(nn.Module):
@@ -56,7 +56,7 @@ class GraphConvolution(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, width)
+        self.linear = Linear(width, width)
 
     def forward(self, v: Tensor, frame_mask: Tensor) -> Tensor:
         real = frame_mask[:, :, None, None]
@@ -70,8 +70,8 @@ class KnowledgeLeveraging(nn.Module):
     def __init__(self, width: int, gamma: float) -> None:
         super().__init__()
         self.gamma = gamma
-        self.importance = nn.Linear(2 * width, 1)
-        self.write_aspect, self.write_video = nn.Linear(width, width), nn.Linear(width, width)
+        self.importance = Linear(2 * width, 1)
+        self.write_aspect, self.write_video = Linear(width, width), Linear(width, width)
         self.attention = AdditiveAttention(width)
 
     def filter(self, video: Tensor, aspects: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:

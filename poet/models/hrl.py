@@ -15,6 +15,7 @@ from poet.models import critic
 from poet.models.interface import Batch, CaptionModel, Focus, Sizes, State
 from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dispatch import Reader
+from poet.models.kernels.products import Linear
 from poet.models.layers import AdditiveAttention, FramesAndAspects, Masked, WordEmbedding, masked_mean, word_head
 from poet.models.phases import Lesson, Phase, Ratio, mean_reward, parameters_except
 from poet.models.recurrent import LSTM, LSTMStep
@@ -53,7 +54,7 @@ class Manager(nn.Module):
         super().__init__()
         width = sizes.width
         self.encoder, self.attention = LSTM(width, width), AdditiveAttention(width)
-        self.lstm, self.goal = LSTM(width, width, context_width=2 * width), nn.Linear(width, goal_size, bias=False)
+        self.lstm, self.goal = LSTM(width, width, context_width=2 * width), Linear(width, goal_size, bias=False)
         self.baseline, self.critic = Baseline(width), critic.Critic(sizes.words)
 
     def over(self, video: Masked, aspects: Masked, noise: float) -> tuple[Reader, Planner, Plan]:
@@ -93,7 +94,7 @@ class Hierarchical(CaptionModel):
         width, self.goal_noise, self.reinforce = sizes.width, goal_noise, reinforce
         self.inputs = FramesAndAspects(sizes)
         self.forwards, self.backwards = LSTM(width, width // 2), LSTM(width, width - width // 2)
-        self.start, self.attention = nn.Linear(2 * width, width), AdditiveAttention(width)
+        self.start, self.attention = Linear(2 * width, width), AdditiveAttention(width)
         self.word, self.lstm = WordEmbedding(sizes), LSTM(width, width, context_width=width + goal_size * manager)
         self.out, self.baseline = word_head(sizes), Baseline(width)
         self.manager = Manager(sizes, goal_size) if manager else None

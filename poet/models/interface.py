@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from poet.models.kernels.word_loss import word_loss
 from poet.models.scaler import Scaler
-from poet.text.special import PAD
 
 if TYPE_CHECKING:
     from poet.models.phases import Phase
@@ -142,11 +141,3 @@ class CaptionModel(nn.Module):
     def loss(self, batch: Batch, captions: Tensor, smoothing: float = 0.0) -> Tensor:
         """Eq. 18 for captions between SOS and EOS. A sum over words, so that workers' shares add up."""
         return word_loss(self(batch, captions[:, :-1]), captions[:, 1:], smoothing, self.sizes.words)
-
-
-def word_loss(logits: Tensor, targets: Tensor, smoothing: float, vocabulary: int) -> Tensor:
-    """Summed cross-entropy. Smoothing covers the vocabulary alone, not an item's words to copy."""
-    real = targets != PAD
-    scores = F.log_softmax(logits[real], -1, dtype=torch.float32)
-    loss = F.nll_loss(scores, targets[real], reduction="sum")
-    return (1 - smoothing) * loss - smoothing * scores[:, :vocabulary].mean(-1).sum() if smoothing else loss

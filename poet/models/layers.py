@@ -2,11 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from poet.models.interface import Batch, Sizes
 from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dispatch import Reader, attention_reader
+from poet.models.kernels.dropout import Dropout, dropout
+from poet.models.kernels.products import Linear
 from poet.text.special import PAD, UNK
 
 Masked = tuple[Tensor, Tensor]  # vectors [B, N, D], and which of them are real [B, N]
@@ -23,9 +24,9 @@ class AdditiveAttention(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.key = nn.Linear(width, width)
-        self.query = nn.Linear(width, width, bias=False)
-        self.score = nn.Linear(width, 1, bias=False)
+        self.key = Linear(width, width)
+        self.query = Linear(width, width, bias=False)
+        self.score = Linear(width, 1, bias=False)
 
     def over(self, values: Tensor, mask: Tensor) -> Reader:
         """A function from queries [B, Q, D] to contexts [B, Q, D] and weights [B, Q, K], for one pass."""
@@ -42,11 +43,11 @@ class WordEmbedding(nn.Embedding):
         self.dropout = sizes.dropout
 
     def forward(self, words: Tensor) -> Tensor:
-        return F.dropout(super().forward(words.where(words < self.num_embeddings, UNK)), self.dropout, self.training)
+        return dropout(super().forward(words.where(words < self.num_embeddings, UNK)), self.dropout, self.training)
 
 
 def word_head(sizes: Sizes) -> nn.Module:
-    return nn.Sequential(nn.Dropout(sizes.dropout), nn.Linear(sizes.width, sizes.words))
+    return nn.Sequential(Dropout(sizes.dropout), Linear(sizes.width, sizes.words))
 
 
 class FramesAndAspects(nn.Module):
@@ -54,7 +55,7 @@ class FramesAndAspects(nn.Module):
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.frame = nn.Linear(sizes.frame_dim, sizes.width)
+        self.frame = Linear(sizes.frame_dim, sizes.width)
         self.aspect = nn.Embedding(sizes.aspects, sizes.width, padding_idx=PAD)
 
     def forward(self, batch: Batch) -> tuple[Masked, Masked]:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from poet.models.interface import Batch, CaptionModel, Sizes, State
+from poet.models.kernels.products import Linear
 from poet.models.layers import FramesAndAspects, WordEmbedding, masked_mean, word_head
 from poet.models.recurrent import LSTM, LSTMStep
 
@@ -19,7 +20,7 @@ class MeanPoolLSTM(CaptionModel):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         self.inputs = FramesAndAspects(sizes)
-        self.join = nn.Linear(2 * sizes.width, 4 * sizes.width, bias=False)  # straight to the gates
+        self.join = Linear(2 * sizes.width, 4 * sizes.width, bias=False)  # straight to the gates
         self.word = WordEmbedding(sizes)
         self.lstm = LSTM(sizes.width, sizes.width)
         self.out = word_head(sizes)

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from poet.models.graph import GraphConvolution, KnowledgeLeveraging, SpatialTemporalInference, VideoGraph
 from poet.models.interface import Above, Batch, CaptionModel, Filtered, Focus, Sizes, State
 from poet.models.kernels.dispatch import Reader
+from poet.models.kernels.dropout import Dropout
+from poet.models.kernels.products import Linear
 from poet.models.layers import AdditiveAttention, WordEmbedding, masked_mean
 from poet.models.pointer import Mixer, Pointer
 from poet.models.recurrent import GRU, GRUStep
@@ -39,8 +41,8 @@ class Poet(CaptionModel):
         self.word = WordEmbedding(sizes)
         self.attention = AdditiveAttention(width)
         self.gru = GRU(width)
-        self.out = nn.Linear(width, sizes.words)
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.out = Linear(width, sizes.words)
+        self.dropout = Dropout(sizes.dropout)
         self.pointer, self.copies = Pointer(sizes) if pointer else None, pointer
 
     def _reason(self, batch: Batch) -> tuple[Tensor, Tensor, list[Filtered]]:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from poet.models.interface import Batch, Sizes
+from poet.models.kernels.products import Linear
 from poet.models.layers import AdditiveAttention
 from poet.text.special import PAD
 
@@ -18,9 +19,9 @@ class Pointer(nn.Module):
         super().__init__()
         # An unknown word has no vector of its own, so its key and its neighbour say when to copy it.
         self.key = nn.Embedding(sizes.aspect_keys, sizes.width, padding_idx=PAD)
-        self.previous = nn.Linear(sizes.width, sizes.width, bias=False)
+        self.previous = Linear(sizes.width, sizes.width, bias=False)
         self.attention = AdditiveAttention(sizes.width)
-        self.gate = nn.Linear(2 * sizes.width, 1)
+        self.gate = Linear(2 * sizes.width, 1)
 
     def over(self, batch: Batch, embedded_words: Tensor) -> Mixer:
         """A function from decoder outputs and their logits [B, T, V] to log-probabilities [B, T, V + C]."""

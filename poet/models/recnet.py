@@ -5,9 +5,10 @@ This is the global reconstructor: its mean output is matched to the mean frame a
 
 import torch
 from pydantic import NonNegativeFloat
-from torch import Tensor, nn
+from torch import Tensor
 
 from poet.models.interface import Batch, Sizes, word_loss
+from poet.models.kernels.products import Linear
 from poet.models.layers import masked_mean
 from poet.models.recurrent import LSTM
 from poet.models.seq2seq import Seq2Seq
@@ -19,8 +20,8 @@ class RecNet(Seq2Seq):
         super().__init__(sizes, attention=True, remind=remind)
         self.reconstruction = reconstruction
         self.reconstructor = LSTM(2 * sizes.width, sizes.width)
-        self.rebuild_frame = nn.Linear(sizes.width, sizes.frame_dim)
-        self.rebuild_aspect = nn.Linear(sizes.width, sizes.width)
+        self.rebuild_frame = Linear(sizes.width, sizes.frame_dim)
+        self.rebuild_aspect = Linear(sizes.width, sizes.width)
 
     def loss(self, batch: Batch, captions: Tensor, smoothing: float = 0.0) -> Tensor:
         memory, state = self.encode(batch)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from poet.models.kernels.deferred import StepLinear
+from poet.models.kernels.products import Linear, linear
 
 GRUStep = Callable[[Tensor, Tensor, Tensor], Tensor]
 LSTMStep = Callable[[Tensor, Tensor | None, Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -20,7 +20,7 @@ class GRU(nn.GRUCell):
         super().__init__(2 * width, width)
 
     def project(self, words: Tensor) -> Tensor:
-        return F.linear(words, self.weight_ih[:, : self.hidden_size], self.bias_ih)
+        return linear(words, self.weight_ih[:, : self.hidden_size], self.bias_ih)
 
     def stepper(self) -> GRUStep:
         """A function from projected words, contexts and states to the next states, for one pass."""
@@ -40,32 +40,37 @@ class LSTM(nn.Module):
     def __init__(self, input_width: int, width: int, context_width: int = 0) -> None:
         super().__init__()
         self.width = width
-        self.project = nn.Linear(input_width, 4 * width)
-        self.recur = nn.Linear(context_width + width, 4 * width, bias=False)
+        self.project = Linear(input_width, 4 * width)
+        self.recur = Linear(context_width + width, 4 * width, bias=False)
         nn.init.ones_(self.project.bias[:width])  # remember by default
 
     def stepper(self) -> LSTMStep:
-        """A function from projected inputs, contexts, h and c to the next h and c, for one pass."""
-        recur = StepLinear(self.recur.weight)
+        return lstm_stepper(self.recur.weight)
 
-        def step(projected: Tensor, context: Tensor | None, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-            mixed = projected + recur(h if context is None else torch.cat([context, h], -1))
-            gates, new = mixed.float().split(3 * self.width, -1)
-            forget, write, show = gates.sigmoid().chunk(3, -1)
-            c = torch.addcmul(forget * c, write, new.tanh())
-            return show * c.tanh(), c
-
-        return step
-
-    def read(self, x: Tensor, mask: Tensor, contexts: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    def read(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Outputs [B, T, D] for x [B, T, in], then h and c [B, 1, D] after each item's last real input."""
-        step, outputs = self.stepper(), []
-        h = c = torch.zeros(len(x), 1, self.width, device=x.device)
-        steps = self.project(x).split(1, 1), mask[..., None].split(1, 1)
-        for projected, real, context in zip(
-            *steps, [None] * x.size(1) if contexts is None else contexts.split(1, 1), strict=True
-        ):
-            next_h, next_c = step(projected, context, h, c)
-            h, c = next_h.where(real, h), next_c.where(real, c)
-            outputs.append(h)
-        return torch.cat(outputs, 1), h, c
+        return read_through(self.stepper(), self.project(x), mask)
+
+
+def lstm_stepper(weight: Tensor) -> LSTMStep:
+    """A function from projected inputs, contexts, h and c to the next h and c, for one pass."""
+    recur, width = StepLinear(weight), len(weight) // 4
+
+    def step(projected: Tensor, context: Tensor | None, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        mixed = projected + recur(h if context is None else torch.cat([context, h], -1))
+        gates, new = mixed.float().split(3 * width, -1)
+        forget, write, show = gates.sigmoid().chunk(3, -1)
+        c = torch.addcmul(forget * c, write, new.tanh())
+        return show * c.tanh(), c
+
+    return step
+
+
+def read_through(step: LSTMStep, projected: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    h = c = torch.zeros(len(mask), 1, projected.size(-1) // 4, device=mask.device)
+    outputs = []
+    for x, real, all_real in zip(projected.split(1, 1), mask[..., None].split(1, 1), mask.all(0).tolist(), strict=True):
+        next_h, next_c = step(x, None, h, c)
+        h, c = (next_h, next_c) if all_real else (next_h.where(real, h), next_c.where(real, c))
+        outputs.append(h)
+    return torch.cat(outputs, 1), h, c

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from poet.models.interface import Batch, CaptionModel
+from poet.models.kernels.products import fixed_weights
 from poet.text.special import EOS, PAD, SOS, UNK
 
 Veto = Callable[[int, list[int]], bool]  # for an item's number and a caption's words so far
@@ -19,7 +20,7 @@ def beam_search(
     return ranked_beams(model, batch, max_words, beams, length_penalty)[0][:, 0]
 
 
-@torch.no_grad()
+@fixed_weights()
 def ranked_beams(
     model: CaptionModel, batch: Batch, max_words: int, beams: int, length_penalty: float, veto: Veto | None = None
 ) -> tuple[Tensor, Tensor]:

@@ -10,18 +10,21 @@ the aspects fade before the decoder needs them.
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from poet.models.interface import Batch, CaptionModel, Focus, Sizes, State
+from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dispatch import Reader
+from poet.models.kernels.products import Linear
 from poet.models.layers import AdditiveAttention, FramesAndAspects, Masked, WordEmbedding, word_head
 from poet.models.pointer import Mixer, Pointer
-from poet.models.recurrent import LSTM, LSTMStep
+from poet.models.recurrent import LSTM, LSTMStep, lstm_stepper, read_through
 
 
 class Memory(NamedTuple):
     reminder: Tensor | None
     lower: LSTMStep
+    from_lower: StepLinear
     upper: LSTMStep
     read_frames: Reader | None
     copy: Mixer | None
@@ -34,7 +37,7 @@ class Seq2Seq(CaptionModel):
         self.inputs = FramesAndAspects(sizes)
         self.lower, self.aspect_reader = LSTM(width, width), LSTM(width, width)
         self.upper = LSTM(width, width, context_width=width * (1 + attention))
-        self.join = nn.Linear(2 * width, 4 * width, bias=False)  # straight to the upper LSTM's gates
+        self.join = Linear(2 * width, 4 * width, bias=False)  # straight to the upper LSTM's gates
         self.word = WordEmbedding(sizes)
         self.out = word_head(sizes)
         self.attention = AdditiveAttention(width) if attention else None
@@ -47,16 +50,20 @@ class Seq2Seq(CaptionModel):
     def encode(self, batch: Batch) -> tuple[Memory, State]:
         (frames, frame_mask), aspects = self.sequences(batch)
         seen, *lower = self.lower.read(frames, frame_mask)
-        nothing = torch.zeros_like(seen)
-        _, video_code, c = self.upper.read(
-            nothing, frame_mask, torch.cat([seen, nothing], -1) if self.attention else seen
+        # The lower's output is known in advance, so it is projected for all steps at once.
+        width = self.sizes.width
+        below, own = self.upper.recur.weight.split([width, self.upper.recur.in_features - width], 1)
+        from_lower = StepLinear(below)
+        _, video_code, c = read_through(
+            lstm_stepper(own[:, -width:]), from_lower(seen) + self.upper.project.bias, frame_mask
         )
         _, aspect_code, _ = self.aspect_reader.read(*aspects)
         code = self.join(torch.cat([video_code, aspect_code], -1))
         memory = Memory(
             None,
             self.lower.stepper(),
-            self.upper.stepper(),
+            from_lower,
+            lstm_stepper(own),
             self.attention.over(frames + seen, frame_mask) if self.attention else None,
             self.pointer.over(batch, self.word(batch.aspect_words)) if self.pointer else None,
         )
@@ -68,10 +75,30 @@ class Seq2Seq(CaptionModel):
 
     def step(self, memory: Memory, state: State, embedded: Tensor) -> tuple[Tensor, State]:
         lower_h, lower_c, h, c = state
-        lower_h, lower_c = memory.lower(self.lower.project.bias, None, lower_h, lower_c)  # the projection of nothing
-        context = torch.cat([lower_h, memory.read_frames(h)[0]], -1) if memory.read_frames else lower_h
-        h, c = memory.upper(embedded if memory.reminder is None else embedded + memory.reminder, context, h, c)
-        return h, (lower_h, lower_c, h, c)
+        gates, lower = self._lower(
+            memory, (lower_h[:, :1], lower_c[:, :1]), 1
+        )  # it reads no word, so captions share it
+        h, c = self._upper(memory, embedded + gates, h, c)
+        return h, (*(part.expand_as(h) for part in lower), h, c)
+
+    def unroll(self, memory: Memory, state: State, words: Tensor) -> Tensor:
+        (h, c), outputs = state[2:], []
+        for gates in (self.embed(words) + self._lower(memory, state[:2], words.size(1))[0]).split(1, 1):
+            h, c = self._upper(memory, gates, h, c)
+            outputs.append(h)
+        return torch.cat(outputs, 1)
+
+    def _lower(self, memory: Memory, state: State, steps: int) -> tuple[Tensor, State]:
+        """What it and the reminder add to the upper's gates."""
+        outputs = []
+        for _ in range(steps):
+            state = memory.lower(self.lower.project.bias, None, *state)  # the projection of nothing
+            outputs.append(state[0])
+        gates = memory.from_lower(torch.cat(outputs, 1))
+        return gates if memory.reminder is None else gates + memory.reminder, state
+
+    def _upper(self, memory: Memory, gates: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        return memory.upper(gates, memory.read_frames(h)[0] if memory.read_frames else None, h, c)
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         return memory.copy(outputs, self.out(outputs)) if memory.copy else self.out(outputs)

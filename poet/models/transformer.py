@@ -14,6 +14,8 @@ from torch.nn import functional as F
 
 from poet.errors import PoetError
 from poet.models.interface import Batch, CaptionModel, Sizes, State
+from poet.models.kernels.dropout import Dropout
+from poet.models.kernels.products import Linear
 from poet.models.layers import FramesAndAspects, WordEmbedding, word_head
 
 
@@ -22,21 +24,25 @@ class Source(NamedTuple):
     mask: Tensor | None  # [B, N]
 
 
+def _plain_attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, *, is_causal: bool) -> Tensor:
+    """For sequences this short, the fused attention's backward pass is several times slower on a CPU."""
+    scores = queries * queries.size(-1) ** -0.5 @ keys.mT
+    allowed = torch.ones(scores.shape[-2:], dtype=torch.bool).tril_() if is_causal else mask
+    return (scores if allowed is None else scores.masked_fill_(~allowed, -torch.inf)).softmax(-1) @ values
+
+
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads, self.norm = heads, nn.LayerNorm(width)
-        self.query, self.key_value, self.out = (
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-            nn.Linear(width, width),
-        )
+        self.query, self.key_value, self.out = (Linear(width, width), Linear(width, 2 * width), Linear(width, width))
 
     def forward(self, normed: Tensor, source: Source, causal: bool = False) -> Tensor:
         queries = self.query(normed).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         keys, values = source.keys_values.unflatten(-1, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mask = None if source.mask is None else source.mask[:, None, None]
-        read = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
+        attend = _plain_attention if queries.is_cpu and queries.requires_grad else F.scaled_dot_product_attention
+        read = attend(queries, keys, values, mask, is_causal=causal)
         return self.out(read.transpose(1, 2).flatten(2))
 
 
@@ -48,10 +54,8 @@ class Block(nn.Module):
         width = sizes.width
         self.own = Attention(width, heads)
         self.others = nn.ModuleList(Attention(width, heads) for _ in range(sources))
-        self.feed = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
-        )
-        self.dropout = nn.Dropout(sizes.dropout)
+        self.feed = nn.Sequential(nn.LayerNorm(width), Linear(width, 4 * width), nn.ReLU(), Linear(4 * width, width))
+        self.dropout = Dropout(sizes.dropout)
 
     def project(self, *encoded: tuple[Tensor, Tensor]) -> list[Source]:
         return [Source(other.key_value(x), mask) for other, (x, mask) in zip(self._others(), encoded, strict=True)]

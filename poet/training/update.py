@@ -4,10 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from poet.hardware import autocast
 from poet.models.interface import Batch, CaptionModel
+from poet.models.kernels.dropout import dropout
 from poet.models.phases import Lesson, Phase
 from poet.training.team import Team
 
@@ -71,5 +71,5 @@ def drop_features(batch: Batch, share: float) -> Batch:
     """The same dimensions go in every frame, since a neighbouring frame would give them back."""
     if not share:
         return batch
-    frames, parts = (x * F.dropout(torch.ones_like(x[:, :1]), share) for x in (batch.frames, batch.parts))
+    frames, parts = (x * dropout(torch.ones_like(x[:, :1]), share) for x in (batch.frames, batch.parts))
     return batch._replace(frames=frames, parts=parts)

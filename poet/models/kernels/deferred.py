@@ -5,13 +5,14 @@ saw, and one pass over all the notes follows when the last step has been differe
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from poet.hardware import compute_dtype
+from poet.models.kernels.products import Product, repeated_product, weight_gradient
 
 Notes = list[tuple[Tensor, ...]]
 
@@ -41,16 +42,16 @@ def defer(settle: Callable[..., Sequence[Tensor]], *shared: Tensor) -> tuple[Not
 
 class _LinearStep(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, notes: Notes, ticket: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        ctx.notes = notes
-        return F.linear(x, weight)
+    def forward(ctx: Any, x: Tensor, layer: "StepLinear", ticket: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.layer = layer
+        return layer.forwards(x)
 
     @staticmethod
     def backward(ctx: Any, d_y: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        ctx.notes.append((x.detach(), d_y))
-        return d_y @ weight, None, None, None
+        if ctx.needs_input_grad[2]:
+            ctx.layer.notes.append((ctx.saved_tensors[0].detach(), d_y))
+        return ctx.layer.backwards(d_y), None, None
 
 
 class StepLinear:
@@ -58,7 +59,13 @@ class StepLinear:
 
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight.detach().to(compute_dtype(weight.device)).contiguous()
-        self.notes, self.ticket = defer(lambda x, d_y: [d_y.flatten(0, 1).T @ x.flatten(0, 1)], weight)
+        self.forwards = repeated_product(self.weight)
+        self.notes, self.ticket = defer(lambda x, d_y: [weight_gradient(x, d_y)], weight)
+
+    @cached_property
+    def backwards(self) -> Product:
+        return repeated_product(self.weight.T)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _LinearStep.apply(x.to(self.weight.dtype), self.weight, self.notes, self.ticket)
+        x = x.to(self.weight.dtype)
+        return _LinearStep.apply(x, self, self.ticket) if torch.is_grad_enabled() else self.forwards(x)
