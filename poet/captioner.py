@@ -13,7 +13,16 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
-from poet.card import CARD_FILE, CODEC_FILE, EXPORT_NAME, EXTRACTOR_FOLDER, SYNTHETIC_NOTE, WEIGHTS_FILE, model_folder
+from poet.card import (
+    CARD_FILE,
+    CODEC_FILE,
+    EXPORT_NAME,
+    EXTRACTOR_FOLDER,
+    LEXICON_FILE,
+    SYNTHETIC_NOTE,
+    WEIGHTS_FILE,
+    model_folder,
+)
 from poet.errors import PoetError
 from poet.features.released import REFUSAL, read_released
 from poet.features.store import Layout, Rows
@@ -26,7 +35,9 @@ from poet.models.writing import write_captions
 from poet.settings import Search
 from poet.storage import as_location
 from poet.text.aspects import Aspect, parse_aspects
+from poet.text.claims import Lexicon
 from poet.text.codec import Codec
+from poet.text.flaws import hangs, repeats
 from poet.text.rules import Rules, Wishes
 from poet.vision.extractor import Extractor
 from poet.vision.hub import bundle_backbone
@@ -37,7 +48,7 @@ FORMAT = 2
 
 Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Clip = list[Picture] | Rows  # frames, or features that are ready
-NOTHING_LEFT = "the banned words and the length limit leave no caption"
+NOTHING_LEFT = "the guard, the banned words and the length limit leave no caption"
 ONE, THREE = Wishes(), Wishes(candidates=3)
 log = logging.getLogger("poet")
 
@@ -102,20 +113,33 @@ class Captioner:
             raise PoetError(REFUSAL)
         return Extractor(self.folder / EXTRACTOR_FOLDER, self.model.device)
 
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        """A model from before the guard knows only its aspects' names."""
+        if (self.folder / LEXICON_FILE).exists():
+            return Lexicon.load(self.folder / LEXICON_FILE)
+        return Lexicon.of_aspects(parse_aspects(self.codec.aspects))
+
     def warmed(self) -> Self:
         """With all that loads on demand loaded, and a fault in it raised."""
         blank = np.zeros((1, self.spec.dim + self.spec.parts * self.spec.part_dim), np.float16)
         if self.spec.method != "released":
             _ = self.extractor
         if not self._is_warm:
-            self._is_warm = bool(self.answer([Order(blank, parse_aspects("a:b"), Wishes())]))
+            self._is_warm = bool(self.answer([Order(blank, parse_aspects("a:b"), ONE)]))
         return self
 
     def caption(
-        self, media: Media, aspects: Any = None, *, banned: Sequence[str] = (), max_length: int | None = None
+        self,
+        media: Media,
+        aspects: Any = None,
+        *,
+        banned: Sequence[str] = (),
+        max_length: int | None = None,
+        guard: bool = True,
     ) -> str:
         """`media` is a video, a photo or a list of photos; `aspects` is written as in a catalogue."""
-        return self.candidates(media, aspects, Wishes(1, banned, max_length))[0]
+        return self.candidates(media, aspects, Wishes(1, banned, max_length, guard))[0]
 
     def candidates(self, media: Media, aspects: Any = None, wishes: Wishes = THREE) -> list[str]:
         """The best first."""
@@ -152,7 +176,7 @@ class Captioner:
         """In float32, where a caption does not change with its neighbours in the batch as it can in bf16."""
         codec, features = self.codec, self._encoded([order.clip for order in orders])
         briefs = [
-            Brief(rows, codec.encode_aspects(order.aspects), Rules(order.wishes, codec.spell))
+            Brief(rows, codec.encode_aspects(order.aspects), self._rules(order))
             for rows, order in zip(features, orders, strict=True)
         ]
         composed = compose(self.model, codec, briefs, self.search)
@@ -160,6 +184,18 @@ class Captioner:
             Answer(list(map(codec.spell, tokens)), tokens, rows)
             for tokens, rows in zip(composed, features, strict=True)
         ]
+
+    def _rules(self, order: Order) -> Rules:
+        if not order.wishes.guard:
+            return Rules(order.wishes, self.codec.spell)
+        # A model that was trained without aspects describes what it sees, and nothing can support that.
+        claims = [self.lexicon.judge(order.aspects)] if len(self.codec.aspects) > 1 else []
+        return Rules(
+            order.wishes,
+            self.codec.spell,
+            [*claims, repeats, hangs],
+            self.lexicon.full_stop * self.codec.keep_stop_words,
+        )
 
     def write(self, features: Sequence[Rows], aspects: Sequence[Sequence[Aspect]]) -> list[str]:
         """The model's own best captions, under no rules: what experiments score."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from poet.errors import PoetError
 
 CARD_FILE, WEIGHTS_FILE, CODEC_FILE, EXTRACTOR_FOLDER = ("model.json", "weights.safetensors", "codec.json", "extractor")
+LEXICON_FILE = "lexicon.json"
 EXPORT_NAME = "captioner"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
 

@@ -16,6 +16,7 @@ commands = typer.Typer()
 
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
 Model = Annotated[str | None, typer.Option(help="A folder or an MLflow URI. Default: the champion.")]
+Guard = Annotated[bool, typer.Option(help="Keep out materials, brands and numbers that the aspects lack.")]
 
 
 def _require_files(inputs: list[str]) -> None:
@@ -36,6 +37,7 @@ def caption(
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
     ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
     max_length: Annotated[int | None, typer.Option(help="The most characters in a caption.")] = None,
+    guard: Guard = True,
     column: Columns = None,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
@@ -43,7 +45,7 @@ def caption(
     from poet.text.rules import Wishes
 
     _require_files(inputs)
-    wishes = Wishes(candidates, tuple(ban or ()), max_length)
+    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard)
     sheets, folders = (
         [name for name in inputs if Path(name).suffix.lower() in READERS],
         [n for n in inputs if Path(n).is_dir()],
@@ -79,6 +81,7 @@ def explain(
     aspects: Aspects = None,
     model: Model = None,
     out: Annotated[Path, typer.Option(help="A new .html file.")] = Path("explanation.html"),
+    guard: Guard = True,
     language: Annotated[Literal["zh", "en"] | None, typer.Option(help="Of the labels. Default: the model's.")] = None,
 ) -> None:
     """Show what a caption rests on: parts, aspects, goals, and each word's attention."""
@@ -89,9 +92,10 @@ def explain(
     from poet.explaining.trace import trace
     from poet.explaining.view import render_view
     from poet.files import write_text
+    from poet.text.rules import Wishes
 
     captioner = Captioner.load(model)
-    found = trace(captioner, *captioner.answered(media, aspects))
+    found = trace(captioner, *captioner.answered(media, aspects, Wishes(guard=guard)))
     write_text(out, render_view(found, language or captioner.codec.language, whole_page=True))
     print(found.caption)
     for goal in found.goals:

@@ -1,5 +1,6 @@
 """Captions that obey a user's rules, and several that differ where that is asked for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +15,6 @@ from poet.text.rules import Rules
 from poet.text.special import PAD
 
 BEAMS_PER_CANDIDATE = 6
-HOPELESS = -100.0  # a score that only a model forced off its one possible caption reaches
 
 # How many nats of probability a wholly different wording is worth. Unlikely captions differ mostly by being wrong.
 WORTH_OF_VARIETY = 8.0
@@ -50,8 +50,8 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
                     codec.whole(codec.tokens(ids, brief.aspects.new_words)),
                     score * max(1, len(ids) - ids.count(PAD)) ** (search.length_penalty - 1),
                 )
-                for rank, (ids, score) in enumerate(zip(beam, beam_scores, strict=True))
-                if score > HOPELESS or not (rank or obeying)
+                for ids, score in zip(beam, beam_scores, strict=True)
+                if math.isfinite(score)
             ]
             for number, brief, beam, beam_scores in zip(numbers, chosen, words.tolist(), scores.tolist(), strict=True)
         }

@@ -61,10 +61,11 @@ def make_app(desk: Desk) -> FastAPI:
         candidates: Annotated[int, Form(ge=1, le=MAX_CANDIDATES)] = 1,
         banned: Annotated[list[str], Form(description="Words that no caption may hold")] = [],  # noqa: B006
         max_length: Annotated[int | None, Form(ge=1, description="In characters")] = None,
+        guard: Annotated[bool, Form(description="Keep out what the aspects do not support")] = True,
     ) -> Captions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
-        order, answer = await desk.describe(uploads, aspects, Wishes(candidates, banned, max_length))
+        order, answer = await desk.describe(uploads, aspects, Wishes(candidates, banned, max_length, guard))
         return Captions(
             caption=answer.captions[0],
             candidates=answer.captions,

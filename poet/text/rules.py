@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from poet.errors import PoetError
 from poet.text.aspects import fold
+from poet.text.flaws import HANGING_WORDS
 from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word
 
 MAX_CANDIDATES = 10
@@ -31,6 +32,7 @@ class Wishes:
     candidates: int = 1
     banned: Sequence[str] = ()  # each may list several, joined by commas, bars or lines
     max_length: int | None = None  # in characters
+    guard: bool = True  # against unsupported claims, repeats and broken endings
 
     def __post_init__(self) -> None:
         if not 1 <= self.candidates <= MAX_CANDIDATES:
@@ -54,9 +56,8 @@ class Rules:
 
     wishes: Wishes
     spell: Spell
-    checks: Sequence[Callable[[str], object]] = field(
-        default=()
-    )  # each gives something true for folded text that it forbids
+    checks: Sequence[Callable[[str], object]] = ()  # each gives something true for folded text that it forbids
+    full_stop: str = ""  # if captions must end with one
 
     def forbid(self, tokens: Sequence[str]) -> bool:
         text = fold(self.spell(tokens))
@@ -64,6 +65,8 @@ class Rules:
 
     def mended(self, tokens: Sequence[str]) -> list[str]:
         """Without the clauses that are forbidden or go past the limit, and with its full stop."""
+        if self.full_stop and tokens[-1] not in SENTENCE_ENDS:
+            tokens = _closed(list(tokens), [self.full_stop]) or tokens
         if not self.forbid(tokens) and self._fits(tokens):
             return list(tokens)
         stop = [tokens[-1]] if tokens[-1] in SENTENCE_ENDS else []
@@ -74,7 +77,7 @@ class Rules:
     def _keep(self, pieces: list[list[str]], stop: list[str]) -> list[str]:
         kept: list[str] = []
         for piece in pieces:
-            if self.forbid([*kept, *piece]):
+            if self.forbid([*kept, *piece]) or self.forbid(_closed([*kept, *piece], stop)):
                 kept = _closed(kept, stop) if piece[-1] in SENTENCE_ENDS else kept
             elif self._fits(_closed([*kept, *piece], stop)):
                 kept += piece
@@ -94,12 +97,9 @@ def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:
             start = end
 
 
-_LEFT_HANGING = frozenset("a an the and or with in of at on for from to by that made 和 与 及 的".split())  # noqa: SIM905
-
-
 def _closed(tokens: list[str], stop: list[str]) -> list[str]:
     if tokens and tokens[-1] in SENTENCE_ENDS and any(map(is_word, tokens)):
         return tokens
-    while tokens and (not is_word(tokens[-1]) or tokens[-1].lower() in _LEFT_HANGING):
+    while tokens and (not is_word(tokens[-1]) or tokens[-1].lower() in HANGING_WORDS):
         tokens = tokens[:-1]
     return [*tokens, *stop] if tokens else []

@@ -1,0 +1,126 @@
+"""What a caption states that its product's aspects do not support: a material, a brand, a number, or their opposite."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cache, cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Self
+
+from poet.files import checked, read_json, write_json
+from poet.text.aspects import Aspect, fold
+from poet.text.rules import any_of
+from poet.text.tokens import SENTENCE_ENDS
+
+FORMAT = 1
+_MATERIAL_KEY, _BRAND_KEY = re.compile("材质|面料|成分|material|fabric|composition"), re.compile("品牌|brand")
+_COLOUR_KEY, _NUMBER = re.compile("颜色|colou?r"), re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?")
+# A value contradicts another of its key only if products have one such value, and descriptions name it only then.
+LEAST_MENTIONS, LEAST_AGREEMENT = 5, 0.85
+
+
+def _plain(name: str) -> str:
+    return re.sub("[ -]", "", name)
+
+
+@cache
+def _built_in() -> tuple[list[str], dict[str, set[str]]]:
+    """Every name, and the materials that each claims."""
+    names, claimed = [], defaultdict[str, set[str]](set)
+    for line in (files("poet.text") / "materials.txt").read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            names += (own := line.removeprefix("- ").split(", "))
+            for name in own:
+                claimed[_plain(name)] |= set() if line.startswith("-") else {own[0]}
+    return names, dict(claimed)
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """What the training catalogue adds to the built-in materials. All of it is folded."""
+
+    materials: list[str] = field(default_factory=list)
+    brands: list[str] = field(default_factory=list)
+    rivals: dict[str, list[str]] = field(default_factory=dict)  # by key: values that exclude each other
+    full_stop: str = ""  # with which nearly all descriptions end, if they do
+
+    @classmethod
+    def of_aspects(cls, aspects: Iterable[Aspect]) -> Self:
+        pairs = {(fold(aspect.key), fold(aspect.value)) for aspect in aspects}
+        materials, brands = (
+            sorted({v for k, v in pairs if key.search(k) and len(v) > 1}) for key in (_MATERIAL_KEY, _BRAND_KEY)
+        )
+        known = any_of(_built_in()[0])
+        return cls([name for name in materials if not known.search(name)], brands)
+
+    @classmethod
+    def fit(cls, products: Sequence[tuple[Sequence[Aspect], Sequence[str]]]) -> Self:
+        """For training products' aspects and descriptions."""
+        listed = [_by_key(aspects) for aspects, _ in products]
+        endings = Counter(text[-1] if text[-1] in SENTENCE_ENDS else "" for _, texts in products for text in texts)
+        stop = max(endings.keys() - {""}, key=lambda mark: (endings[mark], mark), default="")
+        rivals = {key: values for key in sorted(set().union(*listed)) if (values := _rivals(key, listed, products))}
+        named = cls.of_aspects(aspect for aspects, _ in products for aspect in aspects)
+        return cls(
+            named.materials, named.brands, rivals, stop * (endings[""] < (1 - LEAST_AGREEMENT) * endings.total())
+        )
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": FORMAT, **asdict(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**checked(read_json(path), FORMAT, path))
+
+    @cached_property
+    def _names(self) -> re.Pattern[str]:
+        return any_of([*_built_in()[0], *self.materials, *self.brands])
+
+    @cached_property
+    def _rival_patterns(self) -> dict[str, re.Pattern[str]]:
+        return {key: any_of(values) for key, values in self.rivals.items()}
+
+    def _claims(self, text: str) -> set[str]:
+        names = map(_plain, self._names.findall(text))
+        return {claim for name in names for claim in _built_in()[1].get(name, [name])} | set(_NUMBER.findall(text))
+
+    def judge(self, aspects: Sequence[Aspect]) -> Callable[[str], list[str]]:
+        """A function from a product's folded caption to what it states without support."""
+        said = " | ".join(fold(aspect.value) for aspect in aspects)
+        supported, keys = self._claims(said), _by_key(aspects).keys() & self.rivals.keys()
+
+        def unsupported(text: str) -> list[str]:
+            others = {value for key in keys for value in self._rival_patterns[key].findall(text)}
+            return sorted(self._claims(text) - supported | {v for v in others if _plain(v) not in _plain(said)})
+
+        return unsupported
+
+
+def _by_key(aspects: Iterable[Aspect]) -> dict[str, set[str]]:
+    values = defaultdict(set)
+    for aspect in aspects:
+        if aspect.key:
+            values[fold(aspect.key)].add(fold(aspect.value))
+    return values
+
+
+def _rivals(
+    key: str, listed: Sequence[dict[str, set[str]]], products: Sequence[tuple[Sequence[Aspect], Sequence[str]]]
+) -> list[str]:
+    having = [(own[key], product) for own, product in zip(listed, products, strict=True) if key in own]
+    # A seller lists every colour on sale, so one that is not listed is still wrong.
+    if not _COLOUR_KEY.search(key) and sum(len(values) == 1 for values, _ in having) < LEAST_AGREEMENT * len(having):
+        return []
+    counts = Counter(value for values, _ in having for value in values)
+    pattern = any_of(value for value, count in counts.items() if count >= LEAST_MENTIONS and len(value) > 1)
+
+    def mentions() -> Iterator[tuple[str, bool]]:
+        for _, (aspects, texts) in having:
+            said = _plain(" | ".join(fold(aspect.value) for aspect in aspects))
+            yield from ((value, _plain(value) in said) for value in set(pattern.findall(fold(" | ".join(texts)))))
+
+    seen = Counter(mentions())
+    right = {value: count for (value, is_listed), count in seen.items() if is_listed and count >= LEAST_MENTIONS}
+    return sorted(value for value, count in right.items() if count >= LEAST_AGREEMENT * (count + seen[value, False]))
