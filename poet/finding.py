@@ -35,7 +35,7 @@ def find_model(path_or_uri: str | os.PathLike[str] | None) -> Iterator[Path]:
 
     use_running_s3(workspace)
     store.connect(workspace, create=False)
-    if note and (folder := registry.local_folder(uri)):
+    if workspace and note and (folder := registry.local_folder(workspace, uri)):
         note.write(folder)
         yield model_folder(folder)
         return

@@ -111,6 +111,7 @@ def test_every_format_gives_the_same(tmp_path):
     ("content", "message"),
     [
         (as_csv([HEADER, *with_column(5, ["5.2", "0.06", "7", "8"])]), r"percentage \(5.2 in row 2\) or a fraction"),
+        (as_csv([HEADER, *with_column(5, ["0.8", "0.45", "0.2", "0.9"])]), "a percentage below 1"),
         (as_csv([HEADER, ROWS[0], ["007", "v/other.mp4", *ROWS[0][2:]]]), "rows 2 and 3 share the id 007"),
         (as_csv([["code", *HEADER[1:]], *ROWS]), "no header row with the columns `id` and `media`"),
         (as_csv([[*HEADER, "Video"], *ROWS]), "'media' and 'Video' could both be"),

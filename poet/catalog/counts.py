@@ -10,6 +10,7 @@ from poet.catalog.table import Table
 from poet.errors import PoetError
 
 _UNITS = {"": 1, "k": 10**3, "万": 10**4, "w": 10**4, "亿": 10**8}
+IMPLAUSIBLE_CTR = Decimal("0.3")  # as a fraction, for most of a shop's rows
 _FILLER = re.compile(r"[\s'’]")
 _NUMBER = re.compile(r"(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
 
@@ -49,16 +50,17 @@ def bare_ctr_scale(table: Table, unit: str, others: Sequence[Table] = ()) -> int
         return 100 if unit == "percent" else 1
     if not has_bare_ctr(table):
         return 100
-    example: dict[bool, str] = {}
+    example, balance = dict[bool, str](), 0
     for number, row in (numbered for each in (table, *others) for numbered in each.rows):
         text = _compact(row.get("ctr")).replace(",", ".")
         if _NUMBER.fullmatch(text) and (value := Decimal(text)):
             example.setdefault(value > 1, f"{row['ctr']} in row {number}")
+            balance += 1 if value > IMPLAUSIBLE_CTR else -1
+    advice = "write % in the header or the cells, or set datasets.NAME.ctr_unit (--ctr-unit)"
     if len(example) == 2:
-        raise PoetError(
-            f"ctr could be a percentage ({example[True]}) or a fraction ({example[False]}); "
-            "write % in the header or the cells, or set datasets.NAME.ctr_unit"
-        )
+        raise PoetError(f"ctr could be a percentage ({example[True]}) or a fraction ({example[False]}); {advice}")
+    if False in example and balance > 0:
+        raise PoetError(f"ctr could be a percentage below 1 or a very high fraction ({example[False]}); {advice}")
     return 100 if True in example else 1
 
 

@@ -54,7 +54,9 @@ def _records(opener: Callable[[], TextIO], path: Path) -> Iterator[dict[str, Any
                     raise PoetError(f"line {number} of {path.name} is not a JSON object")
                 yield record
         except json.JSONDecodeError as error:
-            raise PoetError(f"line {number} of {path.name} is not JSON: {error.msg}") from None
+            raise PoetError(
+                f"line {number} of {path.name} is not JSON ({error.msg}); each line must hold one whole object"
+            ) from None
         except UnicodeError:
             raise not_text(path) from None
 

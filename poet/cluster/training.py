@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
+import torch
 
 from poet.cluster.connection import RayCluster, ray_cluster
 from poet.cluster.relay import relay
@@ -72,8 +73,9 @@ def _ray_train(job: Job, checkpoints: Checkpoints, sender: Listener, cluster: Ra
 
     def work() -> Checkpoint | PoetError:
         leads = ray.train.get_context().get_world_rank() == 0
+        device = get_device() if torch.cuda.is_available() else best_device()  # Ray's GPUs may be only logical
         try:
-            return job.run(get_device(), checkpoints, sender if leads else lambda _: None)
+            return job.run(device, checkpoints, sender if leads else lambda _: None)
         except PoetError as error:  # every worker meets it alike, and a restart would too
             return error
 

@@ -19,7 +19,8 @@ from mlflow.types import ColSpec, Schema
 import poet
 from poet.errors import PoetError
 from poet.tracking.location import CHAMPION, registered_name
-from poet.tracking.store import reaching_mlflow
+from poet.tracking.store import reaching_mlflow, require_reachable
+from poet.workspace.layout import Workspace
 from poet.workspace.records import FinishedCell
 
 # What captioning imports. Poet's own code travels with the model: on PyPI its name is another project's.
@@ -100,10 +101,11 @@ def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> 
         return Version.of(mlflow.register_model(logged.model_uri, registered_name(done.cell.dataset), tags=tags))
 
 
-def local_folder(uri: str) -> Path | None:
+def local_folder(workspace: Workspace, uri: str) -> Path | None:
     """Where a registered model lies already, if that is on this machine."""
     with suppress(MlflowException):  # `download` reports it
         place = urlparse(ModelsArtifactRepository.get_underlying_uri(uri) if uri.startswith("models:/") else "none:")
+        require_reachable(workspace, place.geturl())
         if place.scheme in ("", "file") and (folder := Path(unquote(place.path))).is_dir():
             return folder
     return None

@@ -28,19 +28,17 @@ def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
         with patch.dict(os.environ):  # MLflow exports the address, which would then win in every other workspace
             mlflow.set_tracking_uri(local_uri(workspace))
         with _lock(workspace):  # processes that open a new database together break its migration
-            client = MlflowClient()
-        _require_own_s3(workspace, client)
-        return client
+            return MlflowClient()
     if "MLFLOW_TRACKING_URI" not in os.environ:
         raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
     mlflow.set_tracking_uri(os.environ["MLFLOW_TRACKING_URI"])
     return MlflowClient()
 
 
-def _require_own_s3(workspace: Workspace, client: MlflowClient) -> None:
+def require_reachable(workspace: Workspace, artifacts: str) -> None:
     """Without the local server's address, its bucket's name would be looked up on AWS."""
-    local = (workspace.private / "s3").exists() and os.environ.get("POET_STORAGE") != f"s3://{BUCKET}"
-    if local and any(found.artifact_location.startswith(f"s3://{BUCKET}/") for found in client.search_experiments()):
+    is_local_s3 = (workspace.private / "s3").exists() and artifacts.startswith(f"s3://{BUCKET}/")
+    if is_local_s3 and os.environ.get("POET_STORAGE") != f"s3://{BUCKET}":
         raise PoetError("this workspace's MLflow keeps artefacts on the local S3; start `poet up --s3`")
 
 
@@ -71,6 +69,7 @@ def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:
             is_local = tracking_uri(workspace) == local_uri(workspace)
             artifacts = _own_artifacts(workspace) if is_local else None
             return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
+        require_reachable(workspace, experiment.artifact_location)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
