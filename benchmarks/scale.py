@@ -78,7 +78,9 @@ def _train_on(videos: int) -> tuple[Cost, float]:
         rows = np.random.default_rng(0).normal(size=(8, 128)).astype(np.float16)
         write_store(data.features, Layout(64, 4, 16), [item.id for item in items], lambda _: rows)
         run(root, "poet.stages", "fingerprint")
-        return run(root, "poet.stages", "train", "sample", "aa-mplstm", 0), videos * rows.nbytes / 1e6
+        return run(
+            root, "poet.stages", "train", "sample", "aa-mplstm", 0, OMP_NUM_THREADS="1"
+        ), videos * rows.nbytes / 1e6
 
 
 def large_store(_: Options) -> Iterator[Row]:

@@ -7,13 +7,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from poet.catalog.items import Item
-from poet.files import checked, digest, read_json, write_json
+from poet.files import checked, digest, file_digest, read_json, write_json
 from poet.vision.spec import ExtractorSpec
 
 FORMAT = 1
@@ -55,9 +57,15 @@ def _shard_path(folder: Path, shard: int) -> Path:
     return folder / f"shard-{shard:05}.npy"
 
 
+@lru_cache(maxsize=1)
+def _read_index(folder: Path, _content: str) -> dict[str, Any]:
+    """A stage and the job that it runs share one copy, as this is what grows with the store."""
+    return checked(read_json(folder / "index.json"), FORMAT, folder)
+
+
 class FeatureStore:
     def __init__(self, folder: Path) -> None:
-        stored = checked(read_json(folder / "index.json"), FORMAT, folder)
+        stored = _read_index(folder, file_digest(folder / "index.json"))
         self.layout = Layout(**stored["layout"])
         self._index: dict[str, list[int]] = stored["items"]
         shards = {shard for shard, _, _ in self._index.values()}
