@@ -12,14 +12,12 @@ from poet.processes import python
 
 @flow(name="poet")
 def caption(
-    catalog: Annotated[str, Field(title="Catalogue", description="A file, a folder of clips, or an s3:// address")],
-    out: Annotated[str, Field(title="Output file", description="A new .xlsx, .csv, .jsonl or .parquet file")],
-    model: Annotated[
-        str | None, Field(title="Model", description="A folder or an MLflow URI; the champion if empty")
-    ] = None,
-    candidates: Annotated[int, Field(title="Captions for each product", ge=1, le=10)] = 1,
-    banned: Annotated[list[str] | None, Field(title="Banned words")] = None,
-    max_length: Annotated[int | None, Field(title="Most characters", ge=1)] = None,
+    catalog: Annotated[str, Field(description="Catalogue: a file, a folder of clips, or an s3:// address")],
+    out: Annotated[str, Field(description="Output file: a new .xlsx, .csv, .jsonl or .parquet file")],
+    model: Annotated[str | None, Field(description="Model: a folder or an MLflow URI; the champion if empty")] = None,
+    candidates: Annotated[int, Field(description="Captions for each product", ge=1, le=10)] = 1,
+    banned: Annotated[list[str] | None, Field(description="Banned words")] = None,
+    max_length: Annotated[int | None, Field(description="Most characters", ge=1)] = None,
 ) -> None:
     """Write a description for each row. Paths are relative to the workspace. A rerun carries on where it stopped."""
     options = [("out", out), ("model", model), ("candidates", candidates), ("max-length", max_length)]

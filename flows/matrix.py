@@ -18,13 +18,11 @@ from poet.workspace.layout import Cell, Workspace
 
 @flow(name="poet")
 def matrix(
-    models: Annotated[list[str] | None, Field(title="Models", description="Names under `models`")] = None,
-    seeds: Annotated[list[int] | None, Field(title="Seeds")] = None,
+    models: Annotated[list[str] | None, Field(description="Models: those of params.yaml, such as poet and hrl")] = None,
+    seeds: Annotated[list[int] | None, Field(description="Seeds")] = None,
     epochs: Epochs = None,
     settings: OtherSettings = None,
-    cells_at_once: Annotated[
-        int | None, Field(title="Cells at once", ge=1, description="By default, as many as fit")
-    ] = None,
+    cells_at_once: Annotated[int | None, Field(ge=1, description="Cells at once: by default, as many as fit")] = None,
 ) -> None:
     """Train and score cells side by side, then report and publish. Values given here apply to this run alone."""
     from poet.cluster.connection import ray_cluster

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-Epochs = Annotated[int | None, Field(title="Epochs", ge=1, description="train.epochs")]
-LearningRate = Annotated[float | None, Field(title="Learning rate", gt=0, description="train.lr")]
+Epochs = Annotated[int | None, Field(ge=1, description="Epochs: train.epochs")]
+LearningRate = Annotated[float | None, Field(gt=0, description="Learning rate: train.lr")]
 OtherSettings = Annotated[
-    dict[str, Any] | None, Field(title="Other settings", description='Any key of params.yaml, as {"model.width": 128}.')
+    dict[str, Any] | None, Field(description='Other settings: any key of params.yaml, as {"model.width": 128}.')
 ]
 
 

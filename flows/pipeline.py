@@ -29,9 +29,9 @@ def pipeline() -> None:
 
 @flow(name="poet")
 def curate(
-    min_pv: Annotated[int | None, Field(title="Page views above", ge=0, description="filter.min_pv")] = None,
+    min_pv: Annotated[int | None, Field(ge=0, description="Page views above: filter.min_pv")] = None,
     min_ctr: Annotated[
-        float | None, Field(title="Click-through rate above", ge=0, lt=1, description="filter.min_ctr; 0.05 is 5%")
+        float | None, Field(ge=0, lt=1, description="Click-through rate above: filter.min_ctr; 0.05 is 5%")
     ] = None,
 ) -> None:
     """Read the catalogue, filter it by traffic and split it. Values given here apply to this run alone."""
@@ -43,13 +43,9 @@ def curate(
 
 @flow(name="poet")
 def extract(
-    frames: Annotated[
-        int | None, Field(title="Frames for each video", ge=1, le=256, description="vision.frames")
-    ] = None,
-    size: Annotated[int | None, Field(title="Frame size", ge=32, le=1024, description="vision.size, in pixels")] = None,
-    backbone: Annotated[
-        str | None, Field(title="Backbone", description="vision.backbone: a hub name or a folder")
-    ] = None,
+    frames: Annotated[int | None, Field(ge=1, le=256, description="Frames for each video: vision.frames")] = None,
+    size: Annotated[int | None, Field(ge=32, le=1024, description="Frame size: vision.size, in pixels")] = None,
+    backbone: Annotated[str | None, Field(description="Backbone: vision.backbone: a hub name or a folder")] = None,
 ) -> None:
     """Curate, then extract the features that the cache lacks. Values given here apply to this run alone."""
     with in_turn(overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})) as run:
@@ -60,8 +56,8 @@ def extract(
 
 @flow(name="poet")
 def train(
-    model: Annotated[str | None, Field(title="Model", description="A name under `models`, such as poet or hrl")] = None,
-    seed: Annotated[int | None, Field(title="Seed", ge=0)] = None,
+    model: Annotated[str | None, Field(description="Model: one of params.yaml, such as poet or hrl")] = None,
+    seed: Annotated[int | None, Field(description="Seed", ge=0)] = None,
     epochs: Epochs = None,
     learning_rate: LearningRate = None,
     settings: OtherSettings = None,

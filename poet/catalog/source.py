@@ -14,6 +14,8 @@ from poet.files import readable
 from poet.settings import Dataset
 from poet.storage import Location, download, parent
 
+NAMES_SHOWN = 30
+
 
 @dataclass(frozen=True)
 class Source:
@@ -33,7 +35,8 @@ class Source:
         if not (names := self.find_media.unmatched()):
             return ""
         subject = "1 clip matches" if len(names) == 1 else f"{len(names):,} clips match"
-        return f"{subject} no row: {', '.join(map(readable, names))}"
+        more = f", and {len(names) - NAMES_SHOWN:,} more; `poet check --json` lists all" * (len(names) > NAMES_SHOWN)
+        return f"{subject} no row: {', '.join(map(readable, names[:NAMES_SHOWN]))}{more}"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import typer
 
 from poet.cli.options import Clips, Columns, CtrUnit, Json, NoFilter, dataset_from
 from poet.errors import PoetError
-from poet.files import read_json_lines
+from poet.files import read_json_lines, readable
 from poet.models.registry import MODELS
 from poet.settings import Filter, Split
 from poet.storage import as_location
@@ -49,7 +49,8 @@ def check(
             for item in found.items
         ]
         dropped = [{"id": row.id, "row": row.row, "reason": row.reason} for row in found.dropped]
-        print(json.dumps({"kept": kept, "dropped": dropped}, ensure_ascii=False))
+        clips = {"unmatched_clips": list(map(readable, source.find_media.unmatched()))} if media else {}
+        print(json.dumps({"kept": kept, "dropped": dropped} | clips, ensure_ascii=False))
         return
     print(found.summary())
     faults_first = sorted(found.dropped, key=lambda row: row.kind in ("pv", "ctr"))
