@@ -13,11 +13,12 @@ from mlflow import MlflowClient
 from poet.catalog.digests import require_unchanged
 from poet.errors import PoetError
 from poet.files import file_digest, read_json_lines
+from poet.processes import child, python
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
 from poet.workspace.servers import seaweed_program
 from tests.shop import small_workspace
-from tests.support import commit, listening, on_loopback, poet, run, set_params, stages_run
+from tests.support import commit, listening, on_loopback, poet, run, set_params, stages_run, wait_until
 from tests.up import Up
 
 pytestmark = [
@@ -101,7 +102,13 @@ def test_every_service_is_on_loopback_and_gives_nothing_without_its_password(up)
         for address in addresses
         if address.port != int(re.search(r":(\d+)/", up.env["PREFECT_API_URL"])[1])
     }
-    assert up.client.read_deployment_by_name("poet/refresh").schedules[0].schedule.cron == "0 3 1 1 *"
+
+
+def test_a_schedule_outlives_the_process_that_serves_it(up, tmp_path):
+    with child(python("flows", "--ready", str(tmp_path / "ready")), up.root, up.env):
+        wait_until((tmp_path / "ready").exists, 90)
+    (kept,) = up.client.read_deployment_by_name("poet/refresh").schedules
+    assert kept.active and kept.schedule.cron == "0 3 1 1 *"
 
 
 def test_the_first_refresh_reads_s3_and_keeps_its_caches_there(up):
@@ -143,7 +150,6 @@ def test_a_wrong_parameter_is_named(up):
 
 
 def test_a_refresh_retrains_only_for_new_rows_and_extracts_only_those(up, small_shop):
-    up.summary(up.trigger("pipeline"))
     put_traffic(up.s3, 2, 300)
     start = len(up.log())
     up.summary(up.trigger("refresh"))
