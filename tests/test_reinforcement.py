@@ -111,7 +111,7 @@ def test_returns_are_discounted_by_word_or_by_goal():
 @pytest.mark.parametrize("name", ["critic_loss", "loss", "worker_reward", "manager_reward"])
 def test_each_phase_changes_only_its_own_parameters(name, toy, job, hrl):
     phases = [*hrl.pretraining(), cross_entropy(hrl, 0), *hrl.reinforcement(job.settings)]
-    (phase,) = (phase for phase in phases if phase.measure == name)
+    phase = next(phase for phase in phases if phase.measure == name)
     before, hrl.goal_noise = {key: weight.clone() for key, weight in hrl.named_parameters()}, 5
     (updater := Updater(hrl, 0.05, 0, "float32", Team())).begin(phase)
     updater.step(phase, Lessons(toy.examples(hrl), hrl).of(range(len(ROWS))), 0.01, 10)
@@ -137,7 +137,7 @@ def test_goals_change_only_where_the_critic_ends_a_segment(noise, toy, job, hrl)
 def test_the_courses_follow_each_other_and_resume_anywhere(job, tmp_path):
     job = replace(job, settings=job.settings.model_copy(update={"epochs": 2, "checkpoint_steps": 1}))
     expected, checkpoints, seen = fit(job), Checkpoints(Folder(tmp_path)), []
-    names = ["critic_loss"] * 3 + ["loss"] * 2 + ["worker_reward", "manager_reward"] * 2
+    names = ["critic_loss"] * 3 + ["loss"] * 2 + ["worker_reward"] * 3 + ["manager_reward", "worker_reward"]
     assert [next(iter(epoch)) for epoch in expected.history] == [f"train/{name}" for name in names]
     assert expected.history[2]["val/critic_F1"] > 60
 

@@ -87,11 +87,13 @@ class Hierarchical(CaptionModel):
         *,
         goal_size: PositiveInt = 16,
         goal_noise: NonNegativeFloat = 0.1,
+        worker_turns: PositiveInt = 3,
         manager: bool = True,
         reinforce: bool = True,
     ) -> None:
         super().__init__(sizes)
         width, self.goal_noise, self.reinforce = sizes.width, goal_noise, reinforce
+        self.worker_turns = worker_turns  # for each of the manager's, whose goals change a caption far less
         self.inputs = FramesAndAspects(sizes)
         self.forwards, self.backwards = LSTM(width, width // 2), LSTM(width, width - width // 2)
         self.start, self.attention = Linear(2 * width, width), AdditiveAttention(width)
@@ -127,10 +129,14 @@ class Hierarchical(CaptionModel):
         h, c = state[:2]
         context, plan = memory.read(h)[0], state[2:]
         if memory.manager:
-            plan = memory.manager[1](Plan(*plan), words, h)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and self._manager_learns()):  # else a goal is a given
+                plan = memory.manager[1](Plan(*plan), words, h)
             context = torch.cat([context, plan.goal], -1)
         h, c = memory.lstm(projected, context, h, c)
         return h, (h, c, *plan)
+
+    def _manager_learns(self) -> bool:
+        return self.manager is not None and self.manager.goal.weight.requires_grad
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         return self.out(outputs)
@@ -155,6 +161,7 @@ class Hierarchical(CaptionModel):
             # Greedy captions under slightly different goals are mostly alike, so fewer tell as much.
             fewer = settings.model_copy(update={"rl_samples": max(2, settings.rl_samples // 3)})
             own = parameters_except(self.manager, self.manager.critic.parameters())
+            phases *= self.worker_turns
             phases.append(Phase("manager_reward", own, partial(self._teach, fewer, self.manager), is_rewarded=True))
         return phases
 

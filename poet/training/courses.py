@@ -26,4 +26,9 @@ def plan_courses(model: CaptionModel, settings: Train, is_self_critical: bool) -
     courses = [Course([phase], PRETRAINING_EPOCHS, PRETRAINING_LR) for phase in model.pretraining()]
     courses.append(Course([cross_entropy(model, settings.label_smoothing)], settings.epochs, settings.lr))
     rewarded = [model.reinforcement(settings), [self_critical(model, settings)] * is_self_critical]
-    return courses + [Course(phases, settings.rl_epochs, settings.rl_lr) for phases in rewarded if phases]
+    # `rl_epochs` counts the first phase's, so a worker gets as many with a manager as without.
+    return courses + [
+        Course(phases, settings.rl_epochs * len(phases) // phases.count(phases[0]), settings.rl_lr)
+        for phases in rewarded
+        if phases
+    ]
