@@ -181,6 +181,10 @@ def test_a_mended_caption_always_obeys(tokens, banned, limit):
 def test_a_banned_word_is_a_whole_word_and_costs_its_clause():
     rules = Rules(Wishes(banned=["silk"]), lambda words: detokenize(words, "en"))
     assert rules.spell(rules.mended(tokenize("Silky top, in silk. Lined.", "en"))) == "Silky top. Lined."
+    assert (
+        rules.spell(rules.mended(tokenize("Dress in pure silk with long sleeves.", "en"))) == "Dress with long sleeves."
+    )
+    assert rules.mended(tokenize("Pure silk dress.", "en")) == []
 
 
 def test_explain_shows_parts_aspects_and_words_as_text(folder, shop_model):

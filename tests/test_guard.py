@@ -12,7 +12,8 @@ TRAINING = [
     ("袖长:长袖|风格:甜美|风格:复古|品牌:山岚|材质:空气层", "山岚的长袖上衣，甜美又复古。"),
     ("袖长:短袖|风格:通勤|风格:简约|品牌:Zorvane", "短袖上衣，通勤又简约。"),
     ("type:Dress", "Dress with a flared skirt。"),
-    ("type:Skirt", "Skirt with pockets。"),
+    ("type:Skirt|面料功能:透气", "Skirt with only pockets, the one。"),
+    ("brand:Only", "Top。"),
 ]
 
 
@@ -26,6 +27,13 @@ TRAINING = [
         ("材质:纯棉", "棉麻上衣，像棉花糖。", ["linen"]),
         ("", "Silky lace-up top, buttons down the front.", []),
         ("成分:９５%棉", "含棉95%，2个口袋，空气层。", ["2", "空气层"]),
+        ("材质:仿羊绒|颜色:牛仔蓝", "仿羊绒，纯羊绒，牛仔面料。", ["cashmere", "denim"]),
+        ("material:vegan leather", "Faux leather, real leather.", ["leather"]),
+        ("材质:人造棉", "纯棉上衣。", ["cotton"]),
+        ("Cotton:95.0%|成分:Elastane5%|袖型:七分袖", "95% cotton, 5% spandex, 7分袖。", []),
+        ("材质:涤纶", "透气，如丝绸一般顺滑，搭配牛仔裤。The only one.", []),
+        ("", "A top with a lace-", []),
+        ("", "A top in lace.", ["lace"]),
         ("品牌:山岚", "山岚与zorvane联名。", ["zorvane"]),
         ("袖长:短袖|风格:通勤", "长袖上衣，甜美。", ["长袖"]),
         ("风格:通勤", "长袖上衣。", []),
@@ -59,4 +67,6 @@ def test_a_material_that_the_aspects_lack_is_not_written(shop_model, small_shop)
     )
     assert all(any(fabric in caption for fabric in FABRICS) for caption in free)
     assert not any(fabric in caption for fabric in FABRICS for caption in guarded)
-    assert all("剪裁" in caption and caption.endswith("。") for caption in guarded)
+    assert all("连衣裙" in caption and caption.count("，") >= 2 and caption.endswith("。") for caption in guarded), (
+        guarded
+    )

@@ -18,6 +18,8 @@ BEAMS_PER_CANDIDATE = 6
 
 # How many nats of probability a wholly different wording is worth. Unlikely captions differ mostly by being wrong.
 WORTH_OF_VARIETY = 8.0
+# In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
+LOSS_FOR_REWORDING = 0.3
 
 Tokens = list[str]
 Scored = tuple[Tokens, float]  # with its log-probability for each word
@@ -58,7 +60,10 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
 
     best = {number: found[0] for number, found in searched(range(len(briefs)), search.beams, False).items()}
     offenders = [number for number, (tokens, _) in best.items() if briefs[number].rules.forbid(tokens)]
-    best |= {number: found[0] for number, found in searched(offenders, search.beams, True).items() if found}
+    for number, found in searched(offenders, search.beams, True).items():
+        (tokens, score), rules = best[number], briefs[number].rules
+        if found and (found[0][1] > score - LOSS_FOR_REWORDING / model.temperature or not rules.mended(tokens)):
+            best[number] = found[0]
     pools = {number: [scored] for number, scored in best.items()}
     for count in {brief.rules.wishes.candidates for brief in briefs} - {1}:
         asking = [number for number, brief in enumerate(briefs) if brief.rules.wishes.candidates == count]

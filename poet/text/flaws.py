@@ -3,7 +3,7 @@
 import re
 
 HANGING_WORDS = frozenset("a an the and or with of at for from to by that 和 与 及".split())  # noqa: SIM905
-_HANGING = re.compile(rf"(?<![a-z-])({'|'.join(sorted(HANGING_WORDS - set('和与及')))}) ?[.!?](?!\d)|[,;] ?[.!?。]")
+_HANGING = re.compile(r"(?<![a-z-])(an?|the|and|or) ?[.!?](?!\d)|[,;] ?[.!?。]")
 _UNIT, _MARK = re.compile(r"[\u3400-\u9fff]|[a-z0-9]+"), re.compile("[,.;!?。、]")
 REPEATED_WORDS, REPEATED_CHARACTERS = 4, 7
 

@@ -11,6 +11,7 @@ from poet.text.flaws import HANGING_WORDS
 from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word
 
 MAX_CANDIDATES = 10
+_PHRASE_OPENERS = ("in", "with", "and", "made", "containing")
 
 Spell = Callable[[Sequence[str]], str]  # from tokens to text
 
@@ -70,9 +71,14 @@ class Rules:
         if not self.forbid(tokens) and self._fits(tokens):
             return list(tokens)
         stop = [tokens[-1]] if tokens[-1] in SENTENCE_ENDS else []
-        clauses = list(_clauses(tokens))
-        kept = self._keep(clauses, stop) if len(clauses) > 1 else []
-        return kept or self._keep([[token] for token in tokens], stop)  # when no clause is left, as many words as are
+        clauses = list(_cut(tokens, lambda token, _: token in SENTENCE_ENDS or token in CLAUSE_ENDS))
+        opening = list(_cut(clauses[0], lambda _, following: following.lower() in _PHRASE_OPENERS))
+        if self.forbid(clauses[0]) and not self.forbid(opening[0]):  # it names the product, so it loses only a phrase
+            clauses[:1] = opening
+        kept = self._keep(clauses, stop)
+        # Words go from the end for length alone, and from the middle only of a list of words.
+        can_lose_words = not self.forbid(tokens) or (len(clauses) == 1 and not stop)
+        return kept or (self._keep([[token] for token in tokens], stop) if can_lose_words else [])
 
     def _keep(self, pieces: list[list[str]], stop: list[str]) -> list[str]:
         kept: list[str] = []
@@ -89,10 +95,10 @@ class Rules:
         return self.wishes.max_length is None or len(self.spell(tokens)) <= self.wishes.max_length
 
 
-def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:
+def _cut(tokens: Sequence[str], is_between: Callable[[str, str], bool]) -> Iterator[list[str]]:
     start = 0
     for end, token in enumerate(tokens, 1):
-        if token in SENTENCE_ENDS or token in CLAUSE_ENDS or end == len(tokens):
+        if end == len(tokens) or is_between(token, tokens[end]):
             yield list(tokens[start:end])
             start = end
 

@@ -9,8 +9,10 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from poet.captioner import Captioner
+from poet.captioner import NOTHING_LEFT, Captioner, Order
 from poet.card import SYNTHETIC_NOTE
+from poet.text.aspects import parse_aspects
+from poet.text.rules import Wishes
 
 
 class PoetModel(PythonModel):
@@ -18,17 +20,20 @@ class PoetModel(PythonModel):
         self.captioner = Captioner(Path(context.artifacts["captioner"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        captions = list(map(self._caption, model_input.fillna("").to_dict("records")))
-        return pd.DataFrame({"caption": captions, "note": SYNTHETIC_NOTE if self.captioner.card.synthetic else ""})
+        wishes = Wishes(guard=(params or {}).get("guard", True))
+        captions = [self._caption(row, wishes) for row in model_input.fillna("").to_dict("records")]
+        note = SYNTHETIC_NOTE * self.captioner.card.synthetic
+        return pd.DataFrame({"caption": captions, "note": [note if text else NOTHING_LEFT for text in captions]})
 
-    def _caption(self, row: dict[str, str]) -> str:
+    def _caption(self, row: dict[str, str], wishes: Wishes) -> str:
         """`content` is the file itself in base64, for a client whose files the server cannot see."""
-        if not row.get("content"):
-            return self.captioner.caption(list(map(Path, row["media"].split("|"))), row.get("aspects"))
         with NamedTemporaryFile() as file:
-            file.write(base64.b64decode(row["content"]))
+            file.write(base64.b64decode(row.get("content", "")))
             file.flush()
-            return self.captioner.caption(file.name, row.get("aspects"))
+            clip = self.captioner.read(
+                [Path(name) for name in ([file.name] if file.tell() else row["media"].split("|"))]
+            )
+        return "".join(self.captioner.answer([Order(clip, parse_aspects(row.get("aspects")), wishes)])[0].captions)
 
 
 set_model(PoetModel())

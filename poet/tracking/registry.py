@@ -14,7 +14,7 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import poet
 from poet.errors import PoetError
@@ -80,6 +80,7 @@ def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> 
             [ColSpec("string", "media"), *(ColSpec("string", name, required=False) for name in ("aspects", "content"))]
         ),
         Schema([ColSpec("string", "caption"), ColSpec("string", "note")]),
+        ParamSchema([ParamSpec("guard", "boolean", True)]),
     )
     tags = {
         "cell": str(done.cell),

@@ -91,11 +91,8 @@ def update_dataset(workspace: Workspace, name: str, catalog: str | None = None) 
     exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
     if origin := (catalog and absolute(catalog)) or dataset.source:
         _require_same_kind(origin, name, dataset)
-        if (
-            not catalog
-            and (mark := raw / IMPORTED_FILE).exists()
-            and mark.read_text() != file_digest(raw / dataset.catalog)
-        ):
+        mark, copy = raw / IMPORTED_FILE, raw / dataset.catalog
+        if not catalog and mark.exists() and copy.exists() and mark.read_text() != file_digest(copy):
             raise PoetError(f"data/raw/{name}/{dataset.catalog} was edited; to replace it, run: poet update {origin}")
         with open_source(as_location(origin), dataset) as source:
             import_catalog(source, raw / dataset.catalog)
