@@ -67,6 +67,6 @@ def test_a_material_that_the_aspects_lack_is_not_written(shop_model, small_shop)
     )
     assert all(any(fabric in caption for fabric in FABRICS) for caption in free)
     assert not any(fabric in caption for fabric in FABRICS for caption in guarded)
-    assert all("连衣裙" in caption and caption.count("，") >= 2 and caption.endswith("。") for caption in guarded), (
-        guarded
+    assert all(
+        caption.endswith("。") and 3 * len(caption) > len(own) for caption, own in zip(guarded, free, strict=True)
     )

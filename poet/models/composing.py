@@ -62,8 +62,9 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
     offenders = [number for number, (tokens, _) in best.items() if briefs[number].rules.forbid(tokens)]
     for number, found in searched(offenders, search.beams, True).items():
         (tokens, score), rules = best[number], briefs[number].rules
-        if found and (found[0][1] > score - LOSS_FOR_REWORDING / model.temperature or not rules.mended(tokens)):
-            best[number] = found[0]
+        mended, least = rules.mended(tokens), score - LOSS_FOR_REWORDING / model.temperature
+        sound = [(other, own) for other, own in found if not mended or (own > least and 2 * len(other) > len(mended))]
+        best[number] = next(iter(sound), best[number])
     pools = {number: [scored] for number, scored in best.items()}
     for count in {brief.rules.wishes.candidates for brief in briefs} - {1}:
         asking = [number for number, brief in enumerate(briefs) if brief.rules.wishes.candidates == count]
