@@ -11,7 +11,7 @@ run: $(INSTALLED)  ## Train on the synthetic sample, and show what the model wri
 	@printf '\nReport: reports/report.html\nMLflow: source .venv/bin/activate && poet ui\n'
 
 test: $(INSTALLED) $(BIN)/weed  ## Every test but those of `ops`
-	$(BIN)/pytest -m "not ops" --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -m "not ops" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 quick: $(INSTALLED)  ## The tests that start no service
 	$(BIN)/pytest -m "not slow and not ops"

@@ -11,6 +11,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that the two test processes end together."""
+    longest = ["test_team", "test_flows", "test_pipeline", "test_sample"]
+    items.sort(key=lambda item: longest.index(item.path.stem) if item.path.stem in longest else len(longest))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_services():
     """A developer's own servers must not receive the tests' runs."""

@@ -13,13 +13,15 @@ from prefect.client.orchestration import SyncPrefectClient
 
 from poet import Captioner, PoetError
 from poet.files import read_json, write_json
-from poet.models.registry import MODELS
+from poet.models import registry
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
 from tests.support import poet, run, set_params, wait_until
 from tests.up import Up
 
 pytestmark = pytest.mark.slow
+# One of each kind. tests/test_models.py covers every model, without a process for each stage.
+MODELS = ["poet", "poet-pointer", "poet-no-kl", "hrl", "nearest"]
 COLOURS, GARMENTS = ["红色", "蓝色", "绿色"], ["连衣裙", "衬衫"]
 HOSTILE = "=1+1 <script>alert(1)</script>"
 OWN_MODEL = """
@@ -59,6 +61,7 @@ def root(tmp_path_factory):
     write_release(base / "release")
     output = poet("init", base / "w", "--preset", "paper", "--features", f"BFVD={base / 'release'}")
     assert "train 48 (the paper has 28,058), val 22 (the paper has 2,158), test 25" in output
+    assert Workspace(base / "w").settings.matrix.models == list(registry.MODELS)
     (base / "w" / "my_model.py").write_text(OWN_MODEL)
     set_params(
         base / "w",
@@ -66,7 +69,7 @@ def root(tmp_path_factory):
         models={"mine": {"base": "my_model.py:Mine", "sharpness": 2}},
         text={"min_count": 2},
         model={"width": 32},
-        train={"epochs": 3, "batch_size": 8, "lr": 0.02},
+        train={"epochs": 3, "batch_size": 8, "lr": 0.02, "rl_epochs": 3},
     )
     return base / "w"
 

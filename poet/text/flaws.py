@@ -10,7 +10,7 @@ REPEATED_WORDS, REPEATED_CHARACTERS = 4, 7
 
 def repeats(text: str) -> bool:
     """Whether a finished clause comes twice, or a longer run of words does."""
-    clauses = [units for clause in _MARK.split(text)[:-1] if len(units := tuple(_UNIT.findall(clause))) > 1]
+    clauses = [own for clause in _MARK.split(text)[:-1] if len(own := tuple(_UNIT.findall(clause))) > 1]
     units = _UNIT.findall(text)
     size = REPEATED_WORDS if all(map(str.isascii, units)) else REPEATED_CHARACTERS
     runs = list(zip(*(units[start:] for start in range(size)), strict=False))
