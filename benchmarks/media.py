@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch.nn import functional as F
+from transformers import AutoModel
 
 from benchmarks.timing import Options, Row, Unavailable, median_seconds, row, seconds_per_call
 from poet.catalog.media import list_clips
@@ -26,6 +27,7 @@ from poet.settings import Parts, Vision
 from poet.storage import Folder
 from poet.vision.extractor import Extractor, fit_extractor
 from poet.vision.frames import sample_frames
+from poet.vision.hub import locate_backbone
 
 COUNT, SIZE, PATCH, RATE = 30, 224, 14, 30
 Reader = Callable[[Path, tuple[int, int]], Any]
@@ -141,6 +143,7 @@ def extraction(options: Options) -> Iterator[Row]:
         fit_extractor([[clip] for clip in clips], Vision(), Parts(), folder / "extractor", best_device())
         extractor, cache = Extractor(folder / "extractor", best_device()), FeatureCache(Folder(folder / "cache"))
         backbone, shapes = extractor.backbone, {clip: _shape(clip) for clip in clips}
+        float32 = AutoModel.from_pretrained(locate_backbone(folder / "extractor")).to(backbone.device)
 
         def ours() -> None:
             shutil.rmtree(folder / "cache", ignore_errors=True)
@@ -150,7 +153,7 @@ def extraction(options: Options) -> Iterator[Row]:
         def theirs() -> None:
             for i, clip in enumerate(clips):
                 pixels = torch.from_numpy(np.stack(read(clip, shapes[clip]))).to(backbone.device).permute(0, 3, 1, 2)
-                hidden = backbone.model(pixel_values=(pixels - backbone.mean) / backbone.std).last_hidden_state
+                hidden = float32(pixel_values=(pixels - backbone.mean) / backbone.std).last_hidden_state
                 np.save(folder / f"{i}.npy", hidden[:, 0].cpu().numpy())
 
         first_call, mine, plain = map(seconds_per_call, (ours, ours, theirs))

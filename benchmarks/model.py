@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from benchmarks.oracle import as_batch, twin_of
 from benchmarks.timing import Job, Options, Row, race, row, seconds_per_call
 from poet.hardware import autocast, best_device, compute_dtype
 from poet.models.interface import CaptionModel
+from poet.models.kernels.products import repeated_product
 from poet.models.phases import Lesson, cross_entropy
 from poet.models.search import beam_search
 from poet.training.team import Team
@@ -58,7 +60,8 @@ def with_ceiling(result: Row, job_for_one_video: Job, precision: str) -> Row:
     with autocast(device := best_device(), precision):
         side = 8192 if device.type == "cuda" else 2048
         square = torch.randn(side, side, device=device, dtype=compute_dtype(device))
-    rate = 2 * side**3 / min(seconds_per_call(lambda: square @ square, 0.2) for _ in range(4))
+    products = partial(torch.mm, square), repeated_product(square)  # torch's own is not always the fastest
+    rate = 2 * side**3 / min(seconds_per_call(partial(product, square), 0.2) for product in 2 * products)
     return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / rate}
 
 

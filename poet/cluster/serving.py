@@ -1,6 +1,7 @@
 """The endpoint and the page as one Ray Serve deployment, which batches the model's work."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,15 +33,18 @@ class Replica:
         from poet.captioner import Captioner
 
         _keep_replica_on_loopback()
-        self.captioner, self.limits, self.thread = Captioner(model).warmed(), limits, ThreadPoolExecutor(1)
+        # All of torch's work stays on one thread: a second would get OpenMP threads of its own, and slow both.
+        self.limits, self.thread = limits, ThreadPoolExecutor(1)
+        self.captioner = self.thread.submit(lambda: Captioner(model).warmed()).result()
 
     def __serve_build_asgi_app__(self) -> Any:
         from poet.serving.desk import Desk
         from poet.serving.endpoint import make_app
         from poet.serving.page import add_page
 
-        app = make_app(desk := Desk(self.captioner, self.answer, self.limits))
+        app = make_app(desk := Desk(self.captioner, self.answer, self.limits, self.thread))
         add_page(app, desk)
+        gc.freeze()  # a full collection would go through all of torch and transformers in the middle of a request
         return app
 
     @serve.batch(max_batch_size=BATCH_SIZE, batch_wait_timeout_s=0)  # whatever has arrived meanwhile; none waits
@@ -53,8 +57,8 @@ def serving(model: Path, host: str, port: int, limits: Limits) -> Iterator[None]
     """On a Ray of its own, which ends with the block."""
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
+        logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
         serve.start(http_options={"host": host, "port": port}, logging_config=quiet)
-        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         deployment = serve.deployment(
             Replica,
             ray_actor_options={"num_cpus": cluster.cpus, "num_gpus": min(1, cluster.gpus)},

@@ -31,6 +31,7 @@ class Desk:
     captioner: Captioner
     answer: Callable[[Order], Awaitable[Answer]]  # which batches
     limits: Limits
+    model_thread: ThreadPoolExecutor
     waiting: int = 0
     decoders: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(min(8, os.cpu_count() or 1)))
 

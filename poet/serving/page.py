@@ -79,7 +79,9 @@ class Page:
             wishes = Wishes(self.candidates.value, [self.banned.value or ""], limit)
             with self.desk.place_in_queue():
                 order, answer = await self.desk.describe(self.uploads, self.aspects.value or "", wishes)
-                found = await asyncio.to_thread(trace, self.desk.captioner, order, answer)
+                found = await asyncio.wrap_future(
+                    self.desk.model_thread.submit(trace, self.desk.captioner, order, answer)
+                )
         except PoetError as error:
             return self._complain(str(error))
         finally:

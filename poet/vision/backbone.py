@@ -10,7 +10,7 @@ from torch import Tensor
 
 from poet.errors import PoetError
 from poet.files import read_json
-from poet.hardware import autocast
+from poet.hardware import autocast, has_bf16
 from poet.vision.video import Picture
 
 
@@ -32,6 +32,10 @@ class Backbone:
         if untrained := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
             raise PoetError(f"vision.backbone: {folder} has no weights for {untrained[0]}")
         self.model = getattr(model, "vision_model", model).to(device).eval().requires_grad_(False)
+        if has_bf16(device):  # autocast would convert them again for every batch
+            for layer in self.model.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    layer.bfloat16()
         self.device = device
         self.patch: int = getattr(self.model.config, "patch_size", 32)
         self.mean, self.std = (
