@@ -131,7 +131,7 @@ def test_a_users_model_is_saved_with_its_code_and_takes_features_not_media(root,
         captioner.caption("video.mp4")
 
 
-def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch):
+def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch, without_java):
     monkeypatch.chdir(root)
     poet("ratings", "export", "--out", tmp_path / "a.xlsx", "--items", 12, "--model", "poet", "--model", "nearest")
     book, (key,) = load_workbook(tmp_path / "a.xlsx"), (root / "reports/ratings/keys").iterdir()
@@ -156,5 +156,5 @@ def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(PoetError, match="row 3: fluency is '7'"):
         poet("ratings", "import", tmp_path / "a.xlsx")
-    run(root, "dvc", "repro", "report")
+    run(root, "dvc", "repro", "report", **without_java)
     assert "Table 3" in (root / "reports/report.html").read_text()
