@@ -84,8 +84,8 @@ class Lab(Services):
         script = f"""
             until ip link show {link} > /dev/null 2>&1; do sleep 0.1; done
             ip address add 10.77.0.{number}/24 dev {link}; ip link set {link} up; ip link set lo up
-            for hidden in /tmp /dev/shm {ROOT}/poet; do mount -t tmpfs none $hidden; done
-            export HOME=/tmp/home; mkdir $HOME; cd $HOME; echo {{}} > ray_bootstrap_config.yaml
+            for hidden in {self.workspace.root.parent} /tmp/ray /dev/shm {ROOT}/poet; do mount -t tmpfs none $hidden; done
+            export HOME={self.workspace.root.parent}/home; mkdir $HOME; cd $HOME; echo {{}} > ray_bootstrap_config.yaml
             exec ray start --block --address={HEAD}:6379 --node-ip-address=10.77.0.{number} --num-cpus=1 \
                 --num-gpus={gpus} --object-store-memory=200000000
         """

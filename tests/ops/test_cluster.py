@@ -85,7 +85,7 @@ def test_extraction_training_and_captioning_run_on_the_nodes(lab, small_shop):
     for number in (2, 3):
         home = f"/proc/{lab.running[f'node{number}'].pid}/root"
         assert not run(".", "ls", f"{home}{ROOT}/poet") and "items.jsonl" in run(
-            ".", "find", f"{home}/tmp/home/.cache/poet"
+            ".", "find", f"{home}{lab.root.parent}/home/.cache/poet"
         )
     run(lab.root, "poet", "caption", small_shop / "catalog.csv", "--out", "../captions.jsonl", **lab.env)
     assert sum("连衣裙" in row["caption"] for row in read_json_lines(lab.root.parent / "captions.jsonl")) == 90
