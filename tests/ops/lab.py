@@ -81,11 +81,12 @@ class Lab(Services):
 
     def start_node(self, number, gpus=0):
         name, link = f"node{number}", f"v{secrets.token_hex(3)}"
+        scratch = self.workspace.root.parent
         script = f"""
             until ip link show {link} > /dev/null 2>&1; do sleep 0.1; done
             ip address add 10.77.0.{number}/24 dev {link}; ip link set {link} up; ip link set lo up
-            for hidden in {self.workspace.root.parent} /tmp/ray /dev/shm {ROOT}/poet; do mount -t tmpfs none $hidden; done
-            export HOME={self.workspace.root.parent}/home; mkdir $HOME; cd $HOME; echo {{}} > ray_bootstrap_config.yaml
+            for hidden in {scratch} /tmp/ray /dev/shm {ROOT}/poet; do mount -t tmpfs none $hidden; done
+            export HOME={scratch}/home; mkdir $HOME; cd $HOME; echo {{}} > ray_bootstrap_config.yaml
             exec ray start --block --address={HEAD}:6379 --node-ip-address=10.77.0.{number} --num-cpus=1 \
                 --num-gpus={gpus} --object-store-memory=200000000
         """

@@ -58,10 +58,11 @@ def test_the_watch_notices_a_packet_and_a_listener(watched):
 
 def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
     """The backbone is a folder, so not even the hub is asked. The off switches are Poet's own, not this process's."""
+    root = small_workspace(tmp_path / "shop", tiny_backbone, "--catalog", small_shop / "catalog.csv", workers=2)
     with pytest.MonkeyPatch.context() as patch:
         for name in QUIET:
             patch.delenv(name)
-        root = small_workspace(tmp_path, tiny_backbone, "--catalog", small_shop / "catalog.csv", workers=2)
+        run(tmp_path, "poet", "init", "another", "--catalog", small_shop / "catalog.csv")
         run(root, "dvc", "repro")
         with Up(root, "--s3") as up:
             up.summary(up.trigger("matrix", models=["nearest"]))
@@ -74,4 +75,5 @@ def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
             server.terminate()
     sent, listeners = watched
     assert (answer.status_code, rebound.status_code) == (200, 403)
-    assert sent == [] and on_loopback(listeners) and len(listeners) > 30
+    assert not sent, set(sent)
+    assert on_loopback(listeners) and len(listeners) > 30, listeners
