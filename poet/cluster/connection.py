@@ -105,4 +105,6 @@ def _private_home(home: Path) -> dict[str, str]:
         "AWS_CONFIG_FILE": ".aws/config",
         "AWS_SHARED_CREDENTIALS_FILE": ".aws/credentials",
     }
-    return {name: os.environ.get(name, str(Path.home() / path)) for name, path in real.items()} | {"HOME": str(home)}
+    # In the shared temporary folder, Ray would find the address of the last `ray start`, and call it.
+    private = {"HOME": str(home), "RAY_TMPDIR": str(home)}
+    return {name: os.environ.get(name, str(Path.home() / path)) for name, path in real.items()} | private

@@ -43,6 +43,7 @@ class Lab(Services):
         self.start_mlflow()
         home = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        self.callback(Path("/tmp/ray/ray_current_cluster").unlink, missing_ok=True)  # where the head leaves its address
         head = f"ray start --head --block --num-cpus=0 --include-dashboard=false --node-ip-address={HEAD}"
         self.start("head", [*head.split(), "--object-store-memory=200000000"], self.ray | {"HOME": home})
         wait_until(lambda: "Ray runtime started" in self._log("head").read_text() or self.check(), 120)
