@@ -4,12 +4,13 @@ import sys
 
 import numpy as np
 
-from poet.captioner import Captioner, Order
+from poet.captioner import Captioner
 from poet.catalog.items import read_items
 from poet.evaluation.content import aspect_mentions
 from poet.evaluation.metrics import cider, tokenized
 from poet.features.store import FeatureStore
 from poet.files import write_json_lines
+from poet.orders import Order
 from poet.text.aspects import fold
 from poet.text.flaws import is_malformed
 from poet.text.rules import Wishes

@@ -117,8 +117,8 @@ def _readers() -> dict[str, Reader]:
     return readers
 
 
-def _shape(path: Path) -> tuple[int, int]:
-    height, width, _ = sample_frames([path], 1, SIZE, PATCH)[0].shape
+def _shape(path: Path, patch: int = PATCH) -> tuple[int, int]:
+    height, width, _ = sample_frames([path], 1, SIZE, patch)[0].shape
     return width, height
 
 
@@ -136,14 +136,21 @@ def frames(options: Options) -> Iterator[Row]:
 
 
 def extraction(options: Options) -> Iterator[Row]:
+    yield _extraction("extraction", Vision(), options)
+    yield _extraction("extraction-dinov2", Vision(backbone="facebook/dinov2-small"), options)
+
+
+def _extraction(name: str, vision: Vision, options: Options) -> Row:
     """Ours on Ray workers into the cache, as the stage does; the baseline in one process with every thread."""
     read = _readers()["opencv-grab"]
     with _clips(options, (720,), (10,)) as clips, TemporaryDirectory() as scratch, ray_cluster():
         clips, folder = (clips * 8)[: max(8, len(clips))], Path(scratch)
-        fit_extractor([[clip] for clip in clips], Vision(), Parts(), folder / "extractor", best_device())
+        fit_extractor([[clip] for clip in clips], vision, Parts(), folder / "extractor", best_device())
         extractor, cache = Extractor(folder / "extractor", best_device()), FeatureCache(Folder(folder / "cache"))
-        backbone, shapes = extractor.backbone, {clip: _shape(clip) for clip in clips}
+        backbone = extractor.backbone
+        shapes = {clip: _shape(clip, backbone.patch) for clip in clips}
         float32 = AutoModel.from_pretrained(locate_backbone(folder / "extractor")).to(backbone.device)
+        float32 = getattr(float32, "vision_model", float32)
 
         def ours() -> None:
             shutil.rmtree(folder / "cache", ignore_errors=True)
@@ -153,8 +160,8 @@ def extraction(options: Options) -> Iterator[Row]:
         def theirs() -> None:
             for i, clip in enumerate(clips):
                 pixels = torch.from_numpy(np.stack(read(clip, shapes[clip]))).to(backbone.device).permute(0, 3, 1, 2)
-                hidden = float32(pixel_values=(pixels - backbone.mean) / backbone.std).last_hidden_state
-                np.save(folder / f"{i}.npy", hidden[:, 0].cpu().numpy())
+                output = float32(pixel_values=(pixels - backbone.mean) / backbone.std, **backbone.options)
+                np.save(folder / f"{i}.npy", output.pooler_output.cpu().numpy())
 
         first_call, mine, plain = map(seconds_per_call, (ours, ours, theirs))
         cosines = []
@@ -163,4 +170,4 @@ def extraction(options: Options) -> Iterator[Row]:
             if found.shape == expected.shape:
                 cosines += F.cosine_similarity(torch.from_numpy(found), torch.from_numpy(expected)).tolist()
     more = {"first_call_seconds": first_call, "mean_cosine": float(np.mean(cosines)), "least_cosine": min(cosines)}
-    yield row("extraction", len(clips) / mine, len(clips) / plain, "videos/s", **more)
+    return row(name, len(clips) / mine, len(clips) / plain, "videos/s", **more)

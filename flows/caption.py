@@ -8,14 +8,15 @@ from pydantic import Field
 from flows.runs import recorded
 from flows.stages import run_command
 from poet.processes import python
+from poet.text.rules import MAX_CANDIDATES
 
 
 @flow(name="poet")
 def caption(
     catalog: Annotated[str, Field(description="Catalogue: a file, a folder of clips, or an s3:// address")],
     out: Annotated[str, Field(description="Output file: a new .xlsx, .csv, .jsonl or .parquet file")],
-    model: Annotated[str | None, Field(description="Model: a folder or an MLflow URI; the champion if empty")] = None,
-    candidates: Annotated[int, Field(description="Captions for each product", ge=1, le=10)] = 1,
+    model: Annotated[str | None, Field(description="Model: a folder, URI or hub name; the champion if empty")] = None,
+    candidates: Annotated[int, Field(description="Captions for each product", ge=1, le=MAX_CANDIDATES)] = 1,
     banned: Annotated[list[str] | None, Field(description="Banned words")] = None,
     max_length: Annotated[int | None, Field(description="Most characters", ge=1)] = None,
 ) -> None:

@@ -3,11 +3,23 @@
 from pathlib import Path
 
 from poet.errors import PoetError
+from poet.files import read_json
 
 CARD_FILE, WEIGHTS_FILE, CODEC_FILE, EXTRACTOR_FOLDER = ("model.json", "weights.safetensors", "codec.json", "extractor")
 LEXICON_FILE = "lexicon.json"
 EXPORT_NAME = "captioner"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
+PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
+
+
+def is_pretrained(folder: Path) -> bool:
+    """Whether it holds a vision-language model in the hub's layout."""
+    return (folder / "config.json").is_file() and "vision_config" in read_json(folder / "config.json")
+
+
+def note_on(folder: Path) -> str:
+    """What a reader of this model's captions should know, if anything."""
+    return PRETRAINED_NOTE if is_pretrained(folder) else SYNTHETIC_NOTE * read_json(folder / CARD_FILE)["synthetic"]
 
 
 def model_folder(folder: Path) -> Path:

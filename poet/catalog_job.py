@@ -10,11 +10,11 @@ from tqdm import tqdm
 from poet.batch.journal import journal_for
 from poet.batch.output import write_output
 from poet.batch.tasks import Outcome, Task, read_tasks
-from poet.card import CARD_FILE, EXTRACTOR_FOLDER, SYNTHETIC_NOTE
+from poet.card import EXTRACTOR_FOLDER, note_on
 from poet.catalog.source import Source
 from poet.cluster import cluster_address
 from poet.errors import PoetError
-from poet.files import digest, file_digest, folder_digest, read_json
+from poet.files import digest, file_digest, folder_digest
 from poet.parcels import Parcel
 from poet.sheets import MAX_WORKBOOK_ROWS
 from poet.text.rules import Wishes
@@ -33,7 +33,7 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
         raise PoetError(f"{source.file.name} has no rows below its header")
     if out.suffix.lower() == ".xlsx" and len(rows) > MAX_WORKBOOK_ROWS:
         raise PoetError(f"a workbook holds at most {MAX_WORKBOOK_ROWS:,} rows; write .csv, .jsonl or .parquet")
-    note = SYNTHETIC_NOTE * read_json(model / CARD_FILE)["synthetic"]
+    note = note_on(model)
     for remark in filter(None, (note, source.unmatched_note())):
         log.warning(remark)
     tasks = [task for task in rows.values() if isinstance(task, Task)]
@@ -62,7 +62,7 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
 def _caption(tasks: list[Task], model: Parcel, identity: str, wishes: Wishes) -> list[Outcome]:
     from poet.batch.working import caption_tasks  # a driver needs no torch
 
-    return caption_tasks(tasks, model.unpack(), identity, wishes)
+    return caption_tasks(tasks, model, identity, wishes)
 
 
 def _here(tasks: Iterable[Task], model: Path, identity: str, wishes: Wishes) -> Done:

@@ -5,8 +5,9 @@ import json
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from poet.errors import PoetError
 
@@ -54,6 +55,20 @@ def checked(stored: dict[str, Any], version: int, path: Path | str) -> dict[str,
     if (found := rest.pop("format", None)) not in range(1, version + 1):
         raise PoetError(f"{path} has format {found}, and this release reads format {version}; upgrade Poet")
     return rest
+
+
+@dataclass(frozen=True)
+class Record:
+    """A dataclass that is stored as JSON, with its format's version."""
+
+    format: ClassVar[int] = 1
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format": self.format, **asdict(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        return cls(**checked(read_json(path), cls.format, path))
 
 
 def digest(*values: Any) -> str:

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from poet.card import model_folder
+from poet.card import is_pretrained, model_folder
 from poet.errors import PoetError
 from poet.files import digest, read_json, write_json
+from poet.pretrained.hub import find_pretrained, is_hub_name
 from poet.tracking.location import champion_uri, local_store, local_uri, tracking_uri
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
@@ -18,10 +19,10 @@ _URI = re.compile(r"[a-z][a-z0-9+-]+:/")
 
 
 @contextmanager
-def find_model(path_or_uri: str | os.PathLike[str] | None) -> Iterator[Path]:
+def find_model(path_or_uri: str | os.PathLike[str] | None, or_pretrained: bool = False) -> Iterator[Path]:
     """By default the champion of the workspace's first data set. A download lasts as long as the block."""
     if path_or_uri is not None and not _URI.match(os.fspath(path_or_uri)):
-        yield model_folder(Path(path_or_uri).expanduser().resolve())
+        yield _named(os.fspath(path_or_uri), or_pretrained)
         return
     if (workspace := Workspace.find()) is None and path_or_uri is None:
         raise PoetError("this is not a workspace, so there is no champion; name a model (--model)")
@@ -41,6 +42,15 @@ def find_model(path_or_uri: str | os.PathLike[str] | None) -> Iterator[Path]:
         return
     with TemporaryDirectory(prefix="poet-model-") as scratch:
         yield model_folder(registry.download(uri, Path(scratch)))
+
+
+def _named(name: str, or_pretrained: bool) -> Path:
+    folder = Path(name).expanduser().resolve()
+    if not (is_hub_name(name) or is_pretrained(folder)):
+        return model_folder(folder)
+    if not or_pretrained:
+        raise PoetError(f"{name} is not a model that Poet trained; only `poet caption` takes a pretrained one")
+    return find_pretrained(name) if is_hub_name(name) else folder
 
 
 class _Note:

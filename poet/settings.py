@@ -89,7 +89,7 @@ class Text(Section):
 
 
 class Vision(Section):
-    backbone: str = "facebook/dinov2-small"
+    backbone: str = "google/siglip2-base-patch16-224"
     revision: str = "main"
     frames: int = Field(default=30, ge=1, le=256)
     size: int = Field(default=224, ge=32, le=1024)
@@ -173,9 +173,14 @@ class Settings(Section):
 
 def load_settings(path: Path) -> Settings:
     try:
-        return Settings.model_validate(YAML(typ="safe").load(path))
+        return _validated(YAML(typ="safe").load(path), path)
     except YAMLError as error:
         raise PoetError(f"{path.name} is not valid YAML: {error}") from None
+
+
+def _validated(params: Any, path: Path) -> Settings:
+    try:
+        return Settings.model_validate(params)
     except ValidationError as error:
         raise PoetError(f"{path.name}: {describe(error)}") from None
 
@@ -191,8 +196,8 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
             if not isinstance(place := place.setdefault(section, {}), dict):
                 raise PoetError(f"{key}: no such setting")
         place[last] = value
+    _validated(params, path)
     yaml.dump(params, path)
-    load_settings(path)
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
-from poet.captioner import Card, save_model
 from poet.catalog.curation import curate
 from poet.catalog.items import save_items
 from poet.features.store import FeatureStore, Layout, write_store
 from poet.models.registry import Recipe
 from poet.parcels import Parcel
+from poet.saving import Card, save_model
 from poet.settings import Dataset, Filter, Model, Parts, Search, Split, Text, Train, Variant, Vision
 from poet.text.codec import Codec
 from poet.training.job import Job, sizes_for

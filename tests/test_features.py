@@ -14,15 +14,16 @@ from poet.errors import MediaError, PoetError
 from poet.features.cache import FeatureCache
 from poet.features.released import read_released
 from poet.features.store import FeatureStore, Layout, write_store
-from poet.files import file_digest
+from poet.files import digest, file_digest, read_json, write_json
 from poet.sample.shop import render_shop
 from poet.settings import Parts, Vision
 from poet.storage import Folder
 from poet.training.checkpoint import Checkpoints
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import Extractor, fit_extractor
+from poet.vision.hub import bundle_backbone
 from poet.vision.parts import discover_parts, part_maps
-from poet.vision.spec import EXTRACTOR_VERSION
+from poet.vision.spec import EXTRACTOR_VERSION, SPEC_FILE
 
 CPU = torch.device("cpu")
 
@@ -81,18 +82,45 @@ def test_a_backbone_that_has_changed_is_refused(tiny_backbone, tmp_path):
         Extractor(tmp_path / "e", CPU)
 
 
-@pytest.mark.parametrize("kind", ["vit", "clip", "siglip", "resnet"])
-def test_other_backbones_give_a_grid_of_patches(kind, tiny_backbone, tmp_path):
+def untrained_backbone(kind, tiny_backbone, folder):
     from transformers import AutoConfig, AutoModel
 
     small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     vit = small | {"image_size": 64, "patch_size": 32}
     towers = {"vision_config": vit, "text_config": small}
     options = {"vit": vit, "resnet": {"hidden_sizes": [16] * 4, "depths": [1] * 4}}.get(kind, towers)
-    AutoModel.from_config(AutoConfig.for_model(kind, **options)).save_pretrained(tmp_path)
-    shutil.copy(tiny_backbone / "preprocessor_config.json", tmp_path)
-    whole, patches = Backbone(tmp_path, CPU)([np.zeros((128, 96, 3), np.uint8)] * 2)
+    AutoModel.from_config(AutoConfig.for_model(kind, **options)).save_pretrained(folder)
+    shutil.copy(tiny_backbone / "preprocessor_config.json", folder)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["vit", "clip", "siglip", "resnet"])
+def test_other_backbones_give_a_grid_of_patches(kind, tiny_backbone, tmp_path):
+    whole, patches = Backbone(untrained_backbone(kind, tiny_backbone, tmp_path), CPU)(
+        [np.zeros((128, 96, 3), np.uint8)] * 2
+    )
     assert whole.shape == (2, 16) and patches.shape == (2, 4, 3, 16)
+
+
+def test_siglip_pools_with_its_head_unless_its_extractor_is_of_format_1(tiny_backbone, tmp_path):
+    backbone, folder = untrained_backbone("siglip", tiny_backbone, tmp_path / "backbone"), tmp_path / "e"
+    Image.effect_noise((64, 64), 80).save(photo := tmp_path / "a.png")
+    fit_extractor([[photo]], Vision(backbone=str(backbone), size=64), Parts(method="none"), folder, CPU)
+
+    def vector():
+        extractor = Extractor(folder, CPU)
+        return extractor.encode([extractor.read([photo])])[0]
+
+    pooled = vector()
+    bundle_backbone(folder)
+    assert (vector() == pooled).all() and b"text_model" not in (folder / "backbone/model.safetensors").read_bytes()
+
+    stored = {key: value for key, value in read_json(folder / SPEC_FILE).items() if key not in ("format", "pools")}
+    write_json(folder / SPEC_FILE, {"format": 1, **stored})
+    old = Extractor(folder, CPU)
+    mean = old.backbone(old.read([photo]))[1].mean((1, 2)).numpy()
+    assert np.allclose(vector(), mean, atol=0.01) and not np.allclose(pooled, mean, atol=0.1)
+    assert old.spec.identity == digest(EXTRACTOR_VERSION, stored | {"backbone": "", "revision": ""})
 
 
 @pytest.mark.parametrize(
@@ -110,7 +138,7 @@ def test_features_do_not_change_without_a_new_extractor_version(tmp_path):
     """The cache is keyed by EXTRACTOR_VERSION. If this fails, raise that and then renew these figures."""
     render_shop(tmp_path, 1, 0)
     video = [tmp_path / "videos/00000.mp4"]
-    fit_extractor([video], Vision(frames=3, size=112), Parts(), tmp_path, CPU)
+    fit_extractor([video], Vision(backbone="facebook/dinov2-small", frames=3, size=112), Parts(), tmp_path, CPU)
     extractor = Extractor(tmp_path, CPU)
     noise = torch.arange(8 * 386.0).view(8, 386).square().sin()  # fixed centres: clustering counts by its result
     extractor.part_maps = partial(extractor.part_maps, centres=0.2 * noise)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from poet.captioner import Captioner, Card, save_model
+from poet.captioner import Captioner
 from poet.errors import PoetError
 from poet.files import read_json, write_json
 from poet.hardware import autocast
@@ -14,6 +14,7 @@ from poet.models.batching import make_batch
 from poet.models.registry import MODELS, Recipe
 from poet.models.search import beam_search
 from poet.models.writing import GREEDY, write_captions
+from poet.saving import Card, save_model
 from poet.settings import Search, Variant
 from poet.storage import Folder
 from poet.text.aspects import parse_aspects

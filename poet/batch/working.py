@@ -2,24 +2,31 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
-from pathlib import Path
 
 import torch
 
 from poet.batch.tasks import Outcome, Task
-from poet.captioner import NOTHING_LEFT, Captioner, Order
+from poet.captioner import Captioner
+from poet.card import is_pretrained
 from poet.errors import MediaError
+from poet.orders import NOTHING_LEFT, Order, OrderTaker
+from poet.parcels import Parcel
+from poet.pretrained.captioner import PretrainedCaptioner
 from poet.text.rules import Wishes
 
-
-@lru_cache(maxsize=1)
-def _captioner(folder: Path, identity: str) -> Captioner:
-    return Captioner(folder)
+_open: dict[str, OrderTaker] = {}  # the last model, by its identity
 
 
-def caption_tasks(tasks: Sequence[Task], model: Path, identity: str, wishes: Wishes) -> list[Outcome]:
-    captioner = _captioner(model, identity).warmed()
+def _captioner(model: Parcel, identity: str) -> OrderTaker:
+    if identity not in _open:
+        _open.clear()
+        folder = model.unpack()
+        _open[identity] = PretrainedCaptioner(folder) if is_pretrained(folder) else Captioner(folder).warmed()
+    return _open[identity]
+
+
+def caption_tasks(tasks: Sequence[Task], model: Parcel, identity: str, wishes: Wishes) -> list[Outcome]:
+    captioner = _captioner(model, identity)
 
     def order(task: Task) -> Order | Outcome:
         try:

@@ -115,10 +115,10 @@ def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
 def _add(export: _Export, totals: Totals, scale: int, earlier: dict[date, set[int]]) -> dict[date, set[int]]:
     """Gives the hashes of each day's ids. Within one export an id may repeat, as for several channels."""
     own = defaultdict(set)
+    nothing = {column: "0" for column in ("pv", "ctr", "clicks") if column in export.table.columns}
     for number, row, day in export.dated_rows():
         if day and totals.window and not totals.window[0] <= day <= totals.window[1]:
             continue
-        nothing = {column: "0" for column in ("pv", "ctr", "clicks") if column in export.table.columns}
         row = nothing | {column: cell for column, cell in row.items() if cell not in _NOTHING}
         try:
             name, pv = identifier(row.get("id", "")), parse_count(row["pv"], "pv")

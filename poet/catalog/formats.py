@@ -70,10 +70,10 @@ def _json_lines(path: Path) -> Iterator[Reading]:
 def _delimited(path: Path) -> Iterator[Reading]:
     opener = _opener(path)
     csv.field_size_limit(2**31 - 1)  # or an unclosed quote would fail on the limit, without a row number
+    with opener() as file:
+        start = "".join(islice(file, 5 * MAX_TITLE_ROWS))
     for delimiter in ",\t;|":  # the right one is that under which a header row appears
-        with opener() as file:
-            start = list(islice(file, 5 * MAX_TITLE_ROWS))
-        if any(delimiter in line for line in start) or delimiter == "|":
+        if delimiter in start or delimiter == "|":
             yield partial(_strict_rows, opener, delimiter)
 
 

@@ -42,7 +42,7 @@ LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
         "图片路径",
     ),
     "aspects": ("产品属性", "宝贝属性", "规格参数", "卖点"),
-    "description": ("产品描述", "宝贝描述", "营销文案", "商品文案"),
+    "description": ("产品描述", "宝贝描述", "营销文案", "商品文案", "caption"),
     "pv": ("商品浏览量", "访问量", "页面浏览量", "浏览次数", "浏览量pv"),
     "ctr": ("clickthroughrate", "点击率ctr"),
     "clicks": ("点击次数",),

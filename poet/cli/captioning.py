@@ -31,7 +31,9 @@ def caption(
         typer.Argument(metavar="MEDIA|CATALOG", help="One product's media, a catalogue, or a folder of clips."),
     ],
     aspects: Aspects = None,
-    model: Model = None,
+    model: Annotated[
+        str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="For many: a new .xlsx, .csv, .jsonl or .parquet file.")] = None,
     media: Clips = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
@@ -69,7 +71,10 @@ def caption(
 
     unwind_on_terminate()
     require_new(out)
-    with open_source(as_location(inputs[0]), dataset_from(column, clips=media)) as source, find_model(model) as folder:
+    with (
+        open_source(as_location(inputs[0]), dataset_from(column, clips=media)) as source,
+        find_model(model, or_pretrained=True) as folder,
+    ):
         rows, failed = caption_catalog(source, folder, wishes, out)
     print(f"Wrote {rows - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
     raise typer.Exit(int(failed == rows))
@@ -88,14 +93,16 @@ def explain(
     _require_files(media)
     if out.exists() or out.suffix.lower() not in (".html", ".htm"):
         raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
-    from poet.api import Captioner
+    from poet.captioner import Captioner
     from poet.explaining.trace import trace
     from poet.explaining.view import render_view
     from poet.files import write_text
+    from poet.finding import find_model
     from poet.text.rules import Wishes
 
-    captioner = Captioner.load(model)
-    found = trace(captioner, *captioner.answered(media, aspects, Wishes(guard=guard)))
+    with find_model(model) as folder:
+        captioner = Captioner(folder)
+        found = trace(captioner, *captioner.answered(media, aspects, Wishes(guard=guard)))
     write_text(out, render_view(found, language or captioner.codec.language, whole_page=True))
     print(found.caption)
     for goal in found.goals:

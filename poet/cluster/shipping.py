@@ -17,9 +17,9 @@ def ship_media(file: Location, cluster: RayCluster, digest: str = "") -> Locatio
 
 
 def ship_model(folder: Path, extractor: Path, cluster: RayCluster) -> Parcel:
-    """A folder that is or holds an extractor, with its backbone, so that workers need no hub."""
+    """A folder, with the backbone of the extractor that it is or holds, so that workers need no hub."""
     parcel = Parcel.of(folder, cluster.storage)
-    if not cluster.storage or not ExtractorSpec.load(extractor).backbone:
+    if not cluster.storage or not extractor.exists() or not ExtractorSpec.load(extractor).backbone:
         return parcel
     inside = extractor.relative_to(folder.parent) / BACKBONE_FOLDER
     backbone = {

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from poet.captioner import Answer, Captioner, Order
+from poet.captioner import Captioner
 from poet.models.batching import make_batch
+from poet.orders import Answer, Order
 from poet.text.special import SOS
 from poet.vision.extractor import encoded_batches
 from poet.vision.video import Picture
@@ -49,7 +50,7 @@ def trace(captioner: Captioner, order: Order, answer: Answer) -> Trace:
     """Of the best caption."""
     model, codec, tokens = captioner.model, captioner.codec, answer.tokens[0]
     encoded, known = codec.encode_aspects(order.aspects), codec.known(order.aspects)
-    batch = make_batch([answer.features], [encoded], model)
+    batch = make_batch([np.asarray(answer.clip)], [encoded], model)
     memory, state = model.encode(batch)
     goals = [Goal()]
     for token, previous in zip(tokens, [SOS, *codec.ids(tokens, encoded.new_words)], strict=False):

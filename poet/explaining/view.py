@@ -1,15 +1,11 @@
 """A trace as HTML that needs no script and no other file."""
 
-import base64
-import io
-from importlib.resources import files
-
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 from PIL import Image, ImageColor
 
 from poet.explaining.phrasebook import phrasebook
 from poet.explaining.trace import Trace, Weights
+from poet.markup import jpeg_uri, render
 from poet.settings import Language
 from poet.vision.video import Picture
 
@@ -18,18 +14,16 @@ SHOWN_HEIGHT = 160
 
 
 def render_view(trace: Trace, language: Language, whole_page: bool) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((files("poet.explaining") / "view.html").read_text("utf-8"))
-    return template.render(
+    return render(
+        "poet.explaining",
+        "view.html",
         trace=trace,
         say=phrasebook(language),
         language=language,
         whole_page=whole_page,
         colours=PART_COLOURS,
-        frames=[_data_uri(picture) for picture in trace.pictures],
-        parts=[
-            _data_uri(_tinted(picture, maps)) for picture, maps in zip(trace.pictures, trace.part_maps, strict=False)
-        ],
+        frames=[_shown(picture) for picture in trace.pictures],
+        parts=[_shown(_tinted(picture, maps)) for picture, maps in zip(trace.pictures, trace.part_maps, strict=False)],
     )
 
 
@@ -42,8 +36,7 @@ def _tinted(picture: Picture, maps: Weights) -> Picture:
     return (picture.mean(-1, keepdims=True) * (1 - opacity) + colours[strength.argmax(0)] * opacity).astype(np.uint8)
 
 
-def _data_uri(picture: Picture) -> str:
+def _shown(picture: Picture) -> str:
     image = Image.fromarray(picture)
     image.thumbnail((4 * SHOWN_HEIGHT, 2 * SHOWN_HEIGHT))
-    image.save(content := io.BytesIO(), "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return jpeg_uri(image)

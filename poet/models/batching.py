@@ -32,4 +32,5 @@ def make_batch(features: Sequence[Rows], aspects: Sequence[EncodedAspects], mode
         aspects=padded([a.ids for a in aspects]).to(device),
         aspect_words=padded([a.words for a in aspects]).to(device),
         aspect_word_keys=padded([a.word_keys for a in aspects]).to(device),
+        aspect_word_aspects=padded([a.word_aspects for a in aspects]).to(device),
     )

@@ -51,6 +51,7 @@ class Batch(NamedTuple):
     aspects: Tensor  # [B, A], one id for each known aspect
     aspect_words: Tensor  # [B, C], the words of all aspect values; ids past the vocabulary can be copied
     aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
+    aspect_word_aspects: Tensor  # [B, C], the id of the aspect that each is part of; PAD for an unknown one
 
 
 class Focus(NamedTuple):

@@ -7,8 +7,9 @@ import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from poet.models.interface import Batch, Sizes, word_loss
+from poet.models.interface import Batch, Sizes
 from poet.models.kernels.products import Linear
+from poet.models.kernels.word_loss import word_loss
 from poet.models.layers import masked_mean
 from poet.models.recurrent import LSTM
 from poet.models.seq2seq import Seq2Seq

@@ -1,16 +1,14 @@
 """reports/report.html."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 from typing import Any
-
-from jinja2 import Environment, StrictUndefined
 
 from poet.catalog.items import load_items
 from poet.evaluation import published
 from poet.evaluation.bootstrap import RESAMPLES
 from poet.evaluation.content import NEAR_DUPLICATE
 from poet.files import digest, read_json, read_json_lines
+from poet.markup import render
 from poet.reporting.comparison import Comparison
 from poet.reporting.pictures import curves, thumbnails
 from poet.reporting.ratings import current_ratings
@@ -33,9 +31,14 @@ def render_page(workspace: Workspace, finished: Sequence[FinishedCell], comparis
         _section(workspace, name, [done for done in finished if done.cell.dataset == name], comparison)
         for name, comparison in comparisons.items()
     ]
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((files("poet.reporting") / "report.html").read_text("utf-8"))
-    return template.render(sections=sections, missing=missing, resamples=RESAMPLES, near_duplicate=NEAR_DUPLICATE)
+    return render(
+        "poet.reporting",
+        "report.html",
+        sections=sections,
+        missing=missing,
+        resamples=RESAMPLES,
+        near_duplicate=NEAR_DUPLICATE,
+    )
 
 
 def _section(workspace: Workspace, name: str, cells: list[FinishedCell], comparison: Comparison) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Curves and thumbnails as data URIs, so that the report is one file."""
 
-import base64
 import io
 import math
 from collections.abc import Sequence
@@ -8,16 +7,13 @@ from collections.abc import Sequence
 from PIL import Image
 
 from poet.errors import PoetError
+from poet.markup import data_uri, jpeg_uri
 from poet.storage import Location
 from poet.vision.frames import sample_frames
 from poet.workspace.records import FinishedCell
 
 CURVES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
 THUMBNAILS, THUMBNAIL_SIZE = 4, 128
-
-
-def _data_uri(kind: str, content: io.BytesIO) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def curves(cells: Sequence[FinishedCell]) -> str | None:
@@ -45,7 +41,7 @@ def curves(cells: Sequence[FinishedCell]) -> str | None:
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False, fontsize="small")
     with matplotlib.rc_context({"svg.hashsalt": "poet", "svg.fonttype": "none"}):  # the same bytes every time
         figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-    return _data_uri("svg+xml", content)
+    return data_uri("svg+xml", content)
 
 
 def thumbnails(paths: Sequence[Location]) -> list[str]:
@@ -53,7 +49,4 @@ def thumbnails(paths: Sequence[Location]) -> list[str]:
         pictures = sample_frames(paths, THUMBNAILS, THUMBNAIL_SIZE)
     except PoetError:  # released features have no pictures, and raw data may not have been pulled
         return []
-    contents = [io.BytesIO() for _ in pictures]
-    for picture, content in zip(pictures, contents, strict=True):
-        Image.fromarray(picture).save(content, "JPEG", quality=80)
-    return [_data_uri("jpeg", content) for content in contents]
+    return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]

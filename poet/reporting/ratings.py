@@ -12,9 +12,10 @@ from poet.catalog.items import load_items
 from poet.catalog.table import cell_text, find_table
 from poet.errors import PoetError
 from poet.evaluation.agreement import krippendorff_alpha
-from poet.files import file_digest, read_json_lines, replacing
+from poet.files import Record, file_digest, read_json_lines, replacing
+from poet.sheets import workbook_cell
 from poet.workspace.layout import Workspace
-from poet.workspace.records import FinishedCell, Record
+from poet.workspace.records import FinishedCell
 
 CRITERIA = ("fluency", "diversity", "overall")
 GRADES = ("1", "2", "3", "4", "5")
@@ -62,7 +63,6 @@ def _key_path(workspace: Workspace, sheet: str) -> Path:
 
 def _write_workbook(rows: list[list[str]], out: Path) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
     from openpyxl.styles import Alignment
     from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -70,10 +70,10 @@ def _write_workbook(rows: list[list[str]], out: Path) -> None:
     sheet = book.active
     sheet.append([INSTRUCTION])
     sheet.append(["code", "media", "aspects", "caption", *CRITERIA])
-    for number, row in enumerate(rows, 3):
-        for column, text in enumerate(row, 1):
-            cell = sheet.cell(number, column, ILLEGAL_CHARACTERS_RE.sub(" ", text))
-            cell.data_type, cell.alignment = "s", Alignment(wrap_text=True, vertical="top")  # text, never a formula
+    for row in rows:
+        sheet.append(cells := [workbook_cell(sheet, text or " ") for text in row])
+        for cell in cells:
+            cell.alignment = Alignment(wrap_text=True, vertical="top")
     for letter, width in zip("ABCD", (14, 26, 40, 70), strict=True):
         sheet.column_dimensions[letter].width = width
     grades = f"E3:G{len(rows) + 2}"

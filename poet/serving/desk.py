@@ -12,8 +12,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
-from poet.captioner import NOTHING_LEFT, Answer, Captioner, Clip, Order
+from poet.captioner import Captioner
 from poet.errors import PoetError
+from poet.orders import NOTHING_LEFT, Answer, Clip, Order
 from poet.serving.limits import MAX_FILES, MAX_TEXT, Limits
 from poet.text.aspects import parse_aspects
 from poet.text.rules import Wishes

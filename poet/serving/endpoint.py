@@ -8,7 +8,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from poet.card import SYNTHETIC_NOTE
 from poet.errors import PoetError
 from poet.serving.desk import Desk
 from poet.serving.gate import Gate
@@ -38,7 +37,6 @@ def make_app(desk: Desk) -> FastAPI:
     # FastAPI's own documentation pages would load their scripts from another host.
     app = FastAPI(title="Poet", version=version("poet-captioner"), docs_url=None, redoc_url=None)
     app.add_middleware(Gate, desk=desk)
-    card = desk.captioner.card
 
     @app.exception_handler(PoetError)
     def bad_input(_: Request, error: PoetError) -> JSONResponse:
@@ -70,7 +68,7 @@ def make_app(desk: Desk) -> FastAPI:
             caption=answer.captions[0],
             candidates=answer.captions,
             unused_aspects=desk.captioner.unused(order.aspects),
-            note=SYNTHETIC_NOTE * card.synthetic,
+            note=desk.captioner.note,
         )
 
     return app

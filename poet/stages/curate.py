@@ -17,7 +17,7 @@ from poet.workspace.records import About
 def run(workspace: Workspace, dataset: str) -> None:
     settings, data = workspace.settings, workspace.data(dataset)
     source = settings.datasets[dataset]
-    gc.disable()  # millions of objects and no cycles: collecting would take a third of the time
+    gc.disable()  # millions of objects and no cycles, so collecting only costs time
     curated = curate(data.raw, source, settings.filter, settings.split, workspace.digests(dataset))
     write_json_lines(data.dropped, (row._asdict() for row in curated.dropped))
     hours = total_hours(data.raw, [name for item in curated.items for name in item.media if not is_remote(name)])

@@ -6,10 +6,10 @@ Safe to repeat. It is the only stage that moves an alias.
 from dataclasses import dataclass
 from pathlib import Path
 
-from poet.files import digest, file_digest
+from poet.files import Record, digest, file_digest
 from poet.tracking.location import local_store, tracking_uri
 from poet.workspace.layout import Workspace
-from poet.workspace.records import Record, by_dataset, finished_cells
+from poet.workspace.records import by_dataset, finished_cells
 
 
 @dataclass(frozen=True)

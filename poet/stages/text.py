@@ -1,12 +1,15 @@
-"""Build the vocabularies from the training split, and say how much of each split they cover."""
+"""Build the vocabularies and the guard's lexicon from the training split, and say how much of each split they cover."""
 
 from poet.catalog.items import SPLITS, load_items
 from poet.files import write_json
+from poet.text.claims import Lexicon
 from poet.text.codec import Codec, caption_tokens
 from poet.text.phrases import labelled_pieces
 from poet.text.special import UNKNOWN
 from poet.workspace.layout import Workspace
 from poet.workspace.records import About
+
+LEXICON_ITEMS = 20_000
 
 
 def run(workspace: Workspace, dataset: str) -> None:
@@ -16,6 +19,7 @@ def run(workspace: Workspace, dataset: str) -> None:
     descriptions = [text for item in train for text in item.descriptions]
     codec = Codec.fit(descriptions, [item.aspects for item in train], language, workspace.settings.text)
     codec.save(data.codec)
+    Lexicon.fit([(item.aspects, item.descriptions) for item in train[:LEXICON_ITEMS]]).save(data.lexicon)
 
     known, seen, coverage = {word.lower() for word in codec.words if word != UNKNOWN}, set(), {}
     for split in SPLITS:

@@ -1,11 +1,10 @@
 """Train one cell of the matrix, with its curves going to MLflow as they come."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
 from typing import Any
 
-from poet.captioner import Card, save_model
 from poet.card import LEXICON_FILE
 from poet.catalog.items import Item, read_items
 from poet.cluster import cluster_address
@@ -14,8 +13,8 @@ from poet.features.store import FeatureStore
 from poet.files import digest, file_digest, write_json
 from poet.hardware import best_device
 from poet.parcels import Parcel
+from poet.saving import Card, save_model
 from poet.settings import Search, Settings
-from poet.text.claims import Lexicon
 from poet.text.codec import Codec
 from poet.tracking.runs import live_run
 from poet.training.checkpoint import Checkpoint, Checkpoints
@@ -26,8 +25,6 @@ from poet.training.validation import selection_metric
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import About, Training
-
-LEXICON_ITEMS = 20_000
 
 
 def run(workspace: Workspace, cell: Cell) -> None:
@@ -84,8 +81,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
     card = Card(recipe, sizes, cell.dataset, about.synthetic, Search(), result.temperature)
     save_model(outputs.model, card, result.best_weights, codec, data.extractor)
-    products = [(item.aspects, item.descriptions) for item in islice(items("train"), LEXICON_ITEMS)]
-    Lexicon.fit(products).save(outputs.model / LEXICON_FILE)
+    shutil.copyfile(data.lexicon, outputs.model / LEXICON_FILE)
     write_json(outputs.trained_on, sorted({mark for item in items("train") for mark in item.marks()}))
     parameters = sum(parameter.numel() for parameter in model.parameters())
     Training(identity, params, selected_on, result.best_epoch, result.history, parameters).save(outputs.training)

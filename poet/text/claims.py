@@ -3,18 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib.resources import files
-from pathlib import Path
 from typing import Self
 
-from poet.files import checked, read_json, write_json
+from poet.files import Record
 from poet.text.aspects import Aspect, fold
 from poet.text.rules import any_of
 from poet.text.tokens import SENTENCE_ENDS
 
-FORMAT = 1
 _MATERIAL_KEY, _BRAND_KEY = re.compile("(材质|面料|成分|material|fabric|composition)$"), re.compile("(品牌|brand)$")
 _COLOUR_KEY, _NUMBER = re.compile("颜色|colou?r"), re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?")
 _IMITATION = "(?:仿|人造(?![棉丝毛革])|合成|(?:imitation|faux|vegan|synthetic|fake|pu)[ -]?)"
@@ -58,7 +56,7 @@ def _unfinished() -> re.Pattern[str]:
 
 
 @dataclass(frozen=True)
-class Lexicon:
+class Lexicon(Record):
     """What the training catalogue adds to the built-in materials. All of it is folded."""
 
     materials: list[str] = field(default_factory=list)
@@ -89,13 +87,6 @@ class Lexicon:
             [n for n in names if seen[n, False] <= max(2, seen[n, True])] for names in (named.materials, named.brands)
         )
         return cls(materials, brands, rivals, stop * (endings[""] < (1 - LEAST_AGREEMENT) * endings.total()))
-
-    def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **asdict(self)})
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(**checked(read_json(path), FORMAT, path))
 
     @cached_property
     def _names(self) -> re.Pattern[str]:

@@ -3,19 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from poet.errors import PoetError
-from poet.files import checked, read_json, write_json
+from poet.files import Record
 from poet.settings import Language, Text
 from poet.text.aspects import Aspect, fold
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK, UNKNOWN
 from poet.text.tokens import SENTENCE_ENDS, detokenize, is_word, stop_words, tokenize, whole_sentences
 
-FORMAT = 1
 MAX_ASPECT_WORDS = 128
 
 
@@ -23,11 +21,12 @@ class EncodedAspects(NamedTuple):
     ids: list[int]
     words: list[int]
     word_keys: list[int]
+    word_aspects: list[int]  # the id of the aspect that each word is part of
     new_words: list[str]  # outside the vocabulary; for this item their ids follow its last
 
 
 @dataclass(frozen=True)
-class Codec:
+class Codec(Record):
     """Position is id. Words are looked up in lower case and written in their commonest spelling."""
 
     language: Language
@@ -68,13 +67,6 @@ class Codec:
         )
         return self.fit(descriptions, aspects, self.language, text)
 
-    def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **asdict(self)})
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(**checked(read_json(path), FORMAT, path))
-
     @cached_property
     def _word_ids(self) -> dict[str, int]:
         return {word.lower(): i for i, word in enumerate(self.words) if i >= UNK}
@@ -92,16 +84,16 @@ class Codec:
         return [aspect for aspect in aspects if aspect.name in self._aspect_ids][: self.max_aspects]
 
     def encode_aspects(self, aspects: Sequence[Aspect]) -> EncodedAspects:
-        pairs = [
-            (token, self._key_ids.get(fold(aspect.key), PAD))
+        found = [
+            (token, self._key_ids.get(fold(aspect.key), PAD), self._aspect_ids.get(aspect.name, PAD))
             for aspect in aspects[: self.max_aspects]
             for token in tokenize(aspect.value, self.language)
             if is_word(token) and token != UNKNOWN
         ][:MAX_ASPECT_WORDS]
-        tokens = [token for token, _ in pairs]
+        tokens, keys, owners = map(list, zip(*found, strict=True)) if found else ([], [], [])
         new_words = list({t.lower(): t for t in tokens if t.lower() not in self._word_ids}.values())
         ids = [self._aspect_ids[aspect.name] for aspect in self.known(aspects)]
-        return EncodedAspects(ids, self.ids(tokens, new_words), [key for _, key in pairs], new_words)
+        return EncodedAspects(ids, self.ids(tokens, new_words), keys, owners, new_words)
 
     def encode(self, description: str, new_words: Sequence[str] = ()) -> list[int]:
         """Ids between SOS and EOS."""

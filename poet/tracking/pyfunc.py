@@ -9,8 +9,8 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from poet.captioner import NOTHING_LEFT, Captioner, Order
-from poet.card import SYNTHETIC_NOTE
+from poet.captioner import Captioner
+from poet.orders import NOTHING_LEFT, Order
 from poet.text.aspects import parse_aspects
 from poet.text.rules import Wishes
 
@@ -22,7 +22,7 @@ class PoetModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         wishes = Wishes(guard=(params or {}).get("guard", True))
         captions = [self._caption(row, wishes) for row in model_input.fillna("").to_dict("records")]
-        note = SYNTHETIC_NOTE * self.captioner.card.synthetic
+        note = self.captioner.note
         return pd.DataFrame({"caption": captions, "note": [note if text else NOTHING_LEFT for text in captions]})
 
     def _caption(self, row: dict[str, str], wishes: Wishes) -> str:

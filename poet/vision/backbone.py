@@ -11,20 +11,26 @@ from torch import Tensor
 from poet.errors import PoetError
 from poet.files import read_json
 from poet.hardware import autocast, has_bf16
+from poet.vision.attention import fast_attention
 from poet.vision.video import Picture
+
+PLAIN_TRANSFORMERS = ("dinov2", "vit", "clip_vision_model", "siglip_vision_model")  # their attention has no bias
 
 
 class Backbone:
     """Vision transformers (DINOv2, ViT, CLIP, SigLIP) and convolutional nets, in the hub's layout."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        from transformers import AutoModel, logging
+    def __init__(self, folder: Path, device: torch.device, may_pool: bool = True) -> None:
+        from transformers import AutoConfig, AutoModel, logging
 
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         try:
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            config = getattr(config, "vision_config", config)  # a text tower would be most of the weights
+            config._attn_implementation = fast_attention() if config.model_type in PLAIN_TRANSFORMERS else None
             model, report = AutoModel.from_pretrained(
-                folder, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+                folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
             )
             preprocessor = read_json(folder / "preprocessor_config.json")
         except (OSError, ValueError) as error:
@@ -36,7 +42,7 @@ class Backbone:
             for layer in self.model.modules():
                 if isinstance(layer, torch.nn.Linear):
                     layer.bfloat16()
-        self.device = device
+        self.device, self.pools = device, may_pool and getattr(self.model, "use_head", False)  # SigLIP has such a head
         self.patch: int = getattr(self.model.config, "patch_size", 32)
         self.mean, self.std = (
             255 * torch.tensor(preprocessor[key], device=device)[:, None, None] for key in ("image_mean", "image_std")
@@ -49,10 +55,13 @@ class Backbone:
         """For pictures of one shape: whole-picture vectors [N, D] and patches [N, rows, columns, D]."""
         pixels = (torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2) - self.mean) / self.std
         with autocast(self.device):
-            hidden = self.model(pixel_values=pixels, **self.options).last_hidden_state.float()
+            output = self.model(pixel_values=pixels, **self.options)
+        hidden = output.last_hidden_state.float()
         if hidden.dim() == 4:
             return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
         rows, columns = pixels.size(2) // self.patch, pixels.size(3) // self.patch
         has_class_token = hidden.size(1) > rows * columns
         patches = hidden[:, -rows * columns :].unflatten(1, (rows, columns))
+        if self.pools:
+            return output.pooler_output.float(), patches
         return hidden[:, 0] if has_class_token else hidden.mean(1), patches

@@ -31,7 +31,7 @@ PIXELS_PER_BATCH = {"cpu": 8 * 224**2, "cuda": 256 * 224**2}
 class Extractor:
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.spec = ExtractorSpec.load(folder)
-        self.backbone = Backbone(locate_backbone(folder), device)
+        self.backbone = Backbone(locate_backbone(folder), device, self.spec.pools)
         self.part_maps = _part_finder(self.spec, load_file(folder / PARTS_FILE, str(device)))
 
     def read(self, paths: Sequence[Location], frames: int | None = None) -> list[Picture]:
@@ -97,4 +97,5 @@ def fit_extractor(
         part_dim=dim,
         temperature=parts.temperature,
         parts_digest=file_digest(folder / PARTS_FILE),
+        pools=backbone.pools,
     ).save(folder)

@@ -1,11 +1,11 @@
 """A backbone's files, by hub name or folder."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from poet.errors import PoetError
 from poet.files import digest, file_digest
+from poet.hub import from_hub
 from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec
 
 PATTERNS = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
@@ -15,17 +15,10 @@ def find_backbone(name: str, revision: str) -> Path:
     """The folder itself, or the hub's files in a cache folder that is named after their commit."""
     if Path(name).is_dir():
         return Path(name).resolve()
-    from huggingface_hub import snapshot_download
-
-    with suppress(OSError, ValueError):  # a cached copy spares the network, and keeps `main` from moving
-        cached = Path(snapshot_download(name, revision=revision, allow_patterns=PATTERNS, local_files_only=True))
-        if all(any(cached.glob(pattern)) for pattern in PATTERNS[:3]):
-            return cached
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=PATTERNS))
-    except Exception as error:  # the client's network errors share no base class
-        reason = str(error).partition("\n")[0]
-        raise PoetError(f"vision.backbone: {name!r} is no folder, and the hub did not give it: {reason}") from None
+        return from_hub(name, revision, PATTERNS, PATTERNS[:3])
+    except PoetError as error:
+        raise PoetError(f"vision.backbone: {error}") from None
 
 
 def backbone_files(folder: Path) -> list[Path]:
@@ -52,4 +45,12 @@ def bundle_backbone(folder: Path) -> None:
     files = backbone_files(locate_backbone(folder))
     (folder / BACKBONE_FOLDER).mkdir()
     for file in files:
-        shutil.copyfile(file, folder / BACKBONE_FOLDER / file.name)
+        copy = _without_text_tower if file.name == "model.safetensors" else shutil.copyfile
+        copy(file, folder / BACKBONE_FOLDER / file.name)
+
+
+def _without_text_tower(source: Path, target: Path) -> None:
+    from safetensors.torch import load_file, save_file
+
+    weights = {name: tensor for name, tensor in load_file(source).items() if not name.startswith("text_model.")}
+    save_file(weights, target, {"format": "pt"})

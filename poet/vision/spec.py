@@ -6,7 +6,7 @@ from typing import Self
 
 from poet.files import checked, digest, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 # Raise it when the same media would give other features: the feature cache is keyed by it.
 EXTRACTOR_VERSION = 1
 SPEC_FILE, PARTS_FILE, BACKBONE_FOLDER = "extractor.json", "parts.safetensors", "backbone"
@@ -25,11 +25,15 @@ class ExtractorSpec:
     size: int = 0
     temperature: float = 0
     parts_digest: str = ""
+    pools: bool = False  # whether a frame's vector comes from the backbone's own pooling head; never in format 1
 
     @property
     def identity(self) -> str:
         """By content: where the backbone came from does not matter."""
-        return digest(EXTRACTOR_VERSION, asdict(self) | {"backbone": "", "revision": ""})
+        content = asdict(self) | {"backbone": "", "revision": ""}
+        if not self.pools:  # so that features cached under format 1 are still found
+            del content["pools"]
+        return digest(EXTRACTOR_VERSION, content)
 
     def save(self, folder: Path) -> None:
         write_json(folder / SPEC_FILE, {"format": FORMAT, **asdict(self)})

@@ -37,7 +37,7 @@ class DatasetPaths:
         self.items, self.about = curated / "items.jsonl", curated / "about.json"
         self.dropped, self.funnel = curated / "dropped.jsonl", curated / "funnel.json"
         self.unmatched = curated / "unmatched_traffic.jsonl"
-        self.codec, self.text_stats = text / "codec.json", text / "stats.json"
+        self.codec, self.lexicon, self.text_stats = text / "codec.json", text / "lexicon.json", text / "stats.json"
         self.part_media = data / "part_media" / f"{name}.json"
         self.extractor, self.features = data / "extractors" / name, data / "features" / name
         self.failed = self.features / "failed.jsonl"

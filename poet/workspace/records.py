@@ -1,24 +1,11 @@
 """What the stages write about a cell. None of it holds a run id, so it is true on any machine."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
-from poet.files import checked, read_json, write_json
+from poet.files import Record
 from poet.settings import Language
 from poet.workspace.layout import Cell, Workspace
-
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Record:
-    def save(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT, **asdict(self)})
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        return cls(**checked(read_json(path), FORMAT, path))
 
 
 @dataclass(frozen=True)

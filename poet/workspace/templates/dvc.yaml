@@ -84,6 +84,7 @@ stages:
       - data/curated/${item.dataset}/items.jsonl
       - data/curated/${item.dataset}/about.json
       - data/text/${item.dataset}/codec.json
+      - data/text/${item.dataset}/lexicon.json
       - data/extractors/${item.dataset}
       - data/features/${item.dataset}
     params: [model, "models.${item.model}", train]

@@ -1,0 +1,1 @@
+"""Captions from a vision-language model, for a shop that has no descriptions to train on."""
