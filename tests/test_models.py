@@ -109,7 +109,7 @@ def test_every_parameter_learns(toy, job, precision):
     assert [name for name in idle if not re.search(r"\b(critic|baseline)\b", name)] == []  # those have their own phases
 
 
-@pytest.mark.parametrize("name", ["pointernet", "poet-pointer", "poet-pointer-no-kl"])
+@pytest.mark.parametrize("name", ["poet-plus", "pointernet", "poet-pointer", "poet-pointer-no-kl"])
 def test_pointers_copy_words_that_the_vocabulary_lacks(name, tmp_path):
     rows = [(1, f"type:dress|brand:Brand{i}", f"A dress by Brand{i}.") for i in range(12)]
     toy = Toy(tmp_path, rows, min_count=2)

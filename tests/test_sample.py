@@ -14,6 +14,7 @@ from poet import Captioner
 from poet.catalog.items import load_items
 from poet.features.store import FeatureStore
 from poet.files import read_json, read_json_lines
+from poet.models.batching import make_batch
 from poet.sample.shop import LOOKS
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
@@ -41,7 +42,8 @@ def root(tmp_path_factory):
 
 def test_training_that_was_interrupted_carries_on(root):
     output = (root / ".poet/resumed.txt").read_text()
-    assert stages_run(output)[0] == "train@sample-poet-0" and "epoch 2 " not in output and "epoch 12 " in output
+    assert stages_run(output)[0] == "train@sample-poet-plus-0"
+    assert "poet-plus/0 (synthetic data)  epoch 2 " not in output and "poet-plus/0 (synthetic data)  epoch 9 " in output
 
 
 def test_a_second_repro_runs_nothing(root):
@@ -49,8 +51,26 @@ def test_a_second_repro_runs_nothing(root):
     assert stages_run(output) == [] and "MLflow is up to date" in output
 
 
-def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root):
-    data, captioner = Workspace(root).data("sample"), Captioner.load(root / "models/sample/poet/0")
+def test_poet_plus_ranks_the_colour_that_is_shown_first(root):
+    data = Workspace(root).data("sample")
+    store = FeatureStore(data.features)
+    items = store.split(load_items(data.items), "test")
+
+    def share(name):
+        captioner, right = Captioner.load(root / f"models/sample/{name}/0"), []
+        for item in items:
+            batch = make_batch([store[item.id]], [captioner.codec.encode_aspects(item.aspects)], captioner.model)
+            scores = zip(captioner.model.filtered(batch)[0].scores[0].tolist(), item.aspects, strict=True)
+            right.append(max(pair for pair in scores if pair[1].key == "颜色")[1].value in item.descriptions[0])
+        return np.mean(right)
+
+    print(shares := {name: share(name) for name in ("poet-plus", "poet")})
+    assert shares["poet-plus"] >= 0.9 and shares["poet"] < 0.5
+
+
+@pytest.mark.parametrize("name", ["poet-plus", "poet"])
+def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root, name):
+    data, captioner = Workspace(root).data("sample"), Captioner.load(root / f"models/sample/{name}/0")
     store = FeatureStore(data.features)
     items = store.split(load_items(data.items), "test")
 
@@ -85,7 +105,8 @@ def test_mlflow_holds_the_run(root):
     table = read_json(root / client.download_artifacts(found.info.run_id, "captions.json"))
     captions = read_json_lines(root / "reports/cells/sample/poet/0/test/captions.jsonl")
     assert [row[:2] for row in table["data"]] == [[row["id"], row["caption"]] for row in captions]
-    assert client.get_model_version_by_alias("poet-sample", "champion").run_id == found.info.run_id
+    best = max(client.search_runs([experiment.experiment_id]), key=lambda run: run.data.metrics["val_beam/CIDEr"])
+    assert client.get_model_version_by_alias("poet-sample", "champion").run_id == best.info.run_id
 
 
 def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp_path):

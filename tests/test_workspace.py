@@ -59,6 +59,7 @@ def test_init_copies_a_catalogue_and_leaves_the_originals(tmp_path):
     settings = Workspace(tmp_path / "w").settings
     assert "filter.enabled is false" in output and not settings.filter.enabled
     assert settings.datasets["autumn"].language == "zh" and settings.train == Train() and settings.vision.frames == 30
+    assert settings.matrix.models == ["poet-plus", "nearest"] and "siglip2" in settings.vision.backbone
     assert folder_digest(shop) == before and len(list((tmp_path / "w/data/raw/autumn").rglob("*.mp4"))) == 12
     assert "data/raw/autumn.dvc" in run(tmp_path / "w", "git", "ls-tree", "-r", "--name-only", "HEAD")
     assert "kept 12 of 12 rows" in run(tmp_path / "w", "python", "-m", "poet.stages", "curate", "autumn")
@@ -101,6 +102,7 @@ def test_changed_code_reruns_only_the_stages_that_use_it(bare):
     assert rerun_after_editing("reporting/report.html") == {"report"}
     assert rerun_after_editing("tracking/runs.py") == set()
     assert rerun_after_editing("vision/parts.py") == {"parts"}
+    assert rerun_after_editing("text/claims.py") == {"text", "evaluate"}
 
 
 def test_opening_one_workspaces_mlflow_does_not_redirect_another(tmp_path):

@@ -15,10 +15,7 @@ _PHRASES = {
     "layer": ("Layer", "层"),
     "kept": ("kept", "保留"),
     "filtered": ("filtered", "滤除"),
-    "filter_note": (
-        "A score is the aspect's importance. Those above the rest are kept, and only they reach the caption.",
-        "分数表示属性的重要性；高于其余者被保留，只有它们会影响文案。",
-    ),
+    "filter_note": ("A score is how much the aspect matters for this video.", "分数表示该属性对这段视频的重要性。"),
     "unused": ("Not learned by the model, or past its limit", "模型未学过或超出数量上限"),
     "goals": ("Goals, and the frames that the manager attended to", "目标分段，及管理者关注的画面"),
     "words": ("What each word attended to", "每个词关注的内容"),

@@ -118,6 +118,9 @@ class CaptionModel(nn.Module):
         """The model's own phases after cross-entropy, which take turns."""
         return []
 
+    def restrain(self, memory: Any, words: Tensor, scores: Tensor) -> None:
+        """In search only: lower some of the log-probabilities [B, K, V] that follow words [B, K, T]."""
+
     def focus(self, memory: Any, before: State, after: State) -> Focus:
         """For `poet explain`: what the step between these states looked at."""
         return Focus()

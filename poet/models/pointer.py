@@ -34,10 +34,12 @@ class Pointer(nn.Module):
             copy = self.gate(torch.cat([outputs, context], -1)).float().sigmoid() * present.any(1)[:, None, None]
             written = F.pad((1 - copy) * logits.softmax(-1, dtype=torch.float32), (0, ids.size(1)))
             scores = (written.scatter_add(-1, ids[:, None].expand_as(weights), copy * weights) + 1e-20).log()
-            # Past the vocabulary, only the ids that this item uses are words.
-            usable = (
-                torch.arange(scores.size(-1), device=ids.device) <= ids.amax(1).clamp(min=logits.size(-1) - 1)[:, None]
-            )
-            return scores.masked_fill(~usable[:, None], -torch.inf)
+            return without_unused_ids(scores, ids)
 
         return mix
+
+
+def without_unused_ids(scores: Tensor, aspect_words: Tensor) -> Tensor:
+    """For scores [B, T, V + C]. Past the vocabulary, only the ids that this item uses are words."""
+    last = aspect_words.amax(1).clamp(min=scores.size(-1) - aspect_words.size(1) - 1)
+    return scores.masked_fill(torch.arange(scores.size(-1), device=scores.device) > last[:, None, None], -torch.inf)

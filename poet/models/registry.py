@@ -28,6 +28,7 @@ class Entry(NamedTuple):
 
 MODELS = {
     "poet": Entry("poet:Poet", "The paper's model: a graph of parts and frames that reads filtered aspects"),
+    "poet-plus": Entry("plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"),
     "poet-pointer": Entry("poet:Poet", "Poet that also copies aspect words", {"pointer": True}),
     "poet-pointer-no-kl": Entry(
         "poet:Poet", "Poet that copies in place of knowledge leveraging", {"pointer": True, "knowledge": False}

@@ -39,6 +39,7 @@ def ranked_beams(
             -1, dtype=torch.float32
         )
         scores[..., [PAD, SOS, UNK] if length else [PAD, SOS, UNK, EOS]] = -torch.inf
+        model.restrain(memory, words, scores)
         if length == max_words:
             scores[..., EOS + 1 :] = -torch.inf
             scores[..., EOS].clamp_(min=-1e9)  # the end is forced, however unlikely

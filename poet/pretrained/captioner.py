@@ -28,7 +28,7 @@ INSTRUCTIONS: dict[Language, str] = {
     "zh": "请用中文为网店写两句话，介绍这件商品的款式和细节。",
 }
 FULL_STOPS: dict[Language, str] = {"en": ".", "zh": "。"}
-_MARKUP = re.compile(r'[*#"“”]')
+_MARKUP = re.compile(r'[*#"“”\ufffd]')
 
 
 class PretrainedCaptioner(OrderTaker):

@@ -17,7 +17,7 @@ from poet.files import read_json_lines
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import About, FinishedCell
 
-REFERENCE_MODEL = "poet"
+REFERENCE_MODELS = ("poet", "poet-plus")  # the first that was run
 
 
 @dataclass
@@ -25,8 +25,11 @@ class ModelRow:
     seeds: list[int]
     estimates: dict[str, Estimate] = field(default_factory=dict)
     means: dict[str, float] = field(default_factory=dict)  # of every measure and cost
+    against: str | None = None  # the reference model
     against_poet: Estimate | None = None  # in CIDEr
     p: float | None = None
+    novel_against_poet: Estimate | None = None
+    novel_p: float | None = None
 
 
 @dataclass
@@ -81,7 +84,7 @@ def _weighted(scores: Scores, weights: Floats, novel: NDArray[np.bool_] | None) 
 def _rows(
     cells: Sequence[FinishedCell], metrics: Mapping[Cell, dict[str, float]], draws: Mapping[Cell, dict[str, Floats]]
 ) -> dict[str, ModelRow]:
-    rows, ciders = {}, {}
+    rows, uncertain = {}, {}
     for model in dict.fromkeys(done.cell.model for done in cells):
         seeds = [done for done in cells if done.cell.model == model]
         figures = [metrics[done.cell] | done.costs() for done in seeds]
@@ -89,15 +92,26 @@ def _rows(
         row = rows[model] = ModelRow([done.cell.seed for done in seeds])
         row.means = {name: float(np.mean([seed[name] for seed in figures])) for name in shared}
         by_seed = [draws[done.cell] for done in seeds]
-        means = {
+        means = uncertain[model] = {
             name: Uncertain.mean([seed[name] for seed in figures], [seed[name] for seed in by_seed])
             for name in shared
             if name in by_seed[0]
         }
         row.estimates = {name: mean.estimate() for name, mean in means.items()}
-        if "CIDEr" in means:
-            ciders[model] = means["CIDEr"]
-    if reference := ciders.pop(REFERENCE_MODEL, None):
-        for model, p in holm({model: (mean - reference).p_value() for model, mean in ciders.items()}).items():
-            rows[model].against_poet, rows[model].p = (ciders[model] - reference).estimate(), p
+    if reference := next((model for model in REFERENCE_MODELS if model in rows), None):
+        for model, (gap, p) in _paired(uncertain, reference, "CIDEr").items():
+            rows[model].against, rows[model].against_poet, rows[model].p = reference, gap, p
+        for model, (gap, p) in _paired(uncertain, reference, "novel/CIDEr").items():
+            rows[model].novel_against_poet, rows[model].novel_p = gap, p
     return rows
+
+
+def _paired(
+    means: Mapping[str, Mapping[str, Uncertain]], reference: str, measure: str
+) -> dict[str, tuple[Estimate, float]]:
+    """Each other model's difference from the reference, and its corrected p-value."""
+    if measure not in means[reference]:
+        return {}
+    gaps = {model: own[measure] - means[reference][measure] for model, own in means.items() if model != reference}
+    corrected = holm({model: gap.p_value() for model, gap in gaps.items()})
+    return {model: (gap.estimate(), corrected[model]) for model, gap in gaps.items()}

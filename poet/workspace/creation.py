@@ -62,6 +62,7 @@ class Plan:
             for sample_only in (self.params["matrix"]["datasets"], self.params["datasets"], self.params["rendered"]):
                 sample_only.clear()
             self.params["rendered"] = {}
+            self.params["matrix"]["models"].remove("poet")  # the sample shows the paper's model too; a shop needs one
         self.params["matrix"]["datasets"].append(name)
         self.params["datasets"][name] = entry
         self.imports[name] = fill

@@ -2,7 +2,7 @@
 
 matrix:  # one cell is trained for each combination
   datasets: [sample]  # the first is the default of `poet caption`
-  models: [poet, nearest]  # any of those under `models`
+  models: [poet-plus, poet, nearest]  # any of those under `models`
   seeds: [0]
 
 datasets:  # each lies in data/raw/NAME
@@ -47,6 +47,7 @@ model:  # shared by all models
   dropout: 0.1
 
 models:  # each model's own settings; no entry inherits another's
+  poet-plus: {}
   poet: {layers: 2, gamma: 0.5}
   poet-pointer: {layers: 2, gamma: 0.5}
   poet-pointer-no-kl: {layers: 2}

@@ -1,0 +1,100 @@
+"""`python -m benchmarks.rival [--epochs N]`, in a workspace: its models against a fine-tuned vision-language model.
+
+The first run tunes the rival and keeps it in .poet/rival; later ones only compare.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from benchmarks.rival_tuning import fine_tune, request
+from benchmarks.timing import median_seconds
+from poet.captioner import Captioner
+from poet.catalog.items import read_items
+from poet.evaluation.bootstrap import Uncertain, resampled
+from poet.evaluation.metrics import Scores, score, tokenized
+from poet.files import read_json_lines, write_json_lines
+from poet.hardware import best_device
+from poet.orders import ONE, Order
+from poet.pretrained.hub import find_pretrained
+from poet.pretrained.model import VisionLanguageModel
+from poet.text.aspects import fold
+from poet.text.flaws import is_malformed
+from poet.workspace.layout import Cell, Workspace
+
+RIVAL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+WRITING_BATCH = 32
+
+
+def tuned_rival(workspace: Workspace, dataset: str, epochs: int) -> tuple[VisionLanguageModel, Path]:
+    """And the file of its test captions."""
+    data, folder = workspace.data(dataset), workspace.private / f"rival/{dataset}-{epochs}"
+    if not (folder / "config.json").exists():
+        rival, start = VisionLanguageModel(find_pretrained(RIVAL), best_device(), torch.float32), time.process_time()
+        fine_tune(rival, list(read_items(data.items, "train")), data.raw, epochs)
+        print(f"Tuning took {(time.process_time() - start) / 60:.0f} CPU minutes.")
+        rival.processor.save_pretrained(folder)
+        rival.network.bfloat16().save_pretrained(folder)
+    rival, captions = VisionLanguageModel(folder, best_device()), folder / "captions.jsonl"
+    if not captions.exists():
+        test = list(read_items(data.items, "test"))
+        batches = [test[i : i + WRITING_BATCH] for i in range(0, len(test), WRITING_BATCH)]
+        texts = [text for some in tqdm(batches) for text in rival.write([request(item, data.raw) for item in some])]
+        write_json_lines(captions, ({"id": item.id, "caption": text} for item, text in zip(test, texts, strict=True)))
+    return rival, captions
+
+
+def quality(workspace: Workspace, cells: list[Cell], rival_captions: Path) -> None:
+    """Without the guard, and paired by test row."""
+    captioner, rows = Captioner(workspace.outputs(cells[0]).model), read_json_lines(rival_captions)
+    written, tested = {row["id"]: row["caption"] for row in rows}, read_json_lines(workspace.outputs(cells[0]).captions)
+    by_id = {item.id: item for item in read_items(workspace.data(cells[0].dataset).items, "test")}
+    items = [by_id[row["id"]] for row in tested]
+    texts = [written[item.id] for item in items]
+    theirs = score(tokenized(texts, [item.descriptions for item in items], captioner.codec.language))
+    judges = [captioner.lexicon.judge(item.aspects) for item in items]
+    theirs.add_ratio("unfaithful", [bool(judge(fold(text))) for judge, text in zip(judges, texts, strict=True)])
+    theirs.add_ratio("malformed", [is_malformed(fold(text), True) for text in texts])
+    print("rival:", *(f"{name} {value:.1f}" for name, value in theirs.values.items()), sep="  ")
+    scores = [theirs, *(Scores.load(workspace.outputs(cell).counts) for cell in cells)]
+    values = [own.values["CIDEr"] for own in scores]
+    draws = [own["CIDEr"] for own in resampled([own.weighted for own in scores], len(items))]
+    rival, ours = Uncertain.mean(values[:1], draws[:1]), Uncertain.mean(values[1:], draws[1:])
+    for name, found in (("rival", rival), (cells[0].model, ours), ("difference", ours - rival)):
+        print(f"{name}: CIDEr {found.value:.1f} ± {found.estimate().high - found.value:.1f}")
+    print(f"p = {(ours - rival).p_value():.3f}")
+
+
+def speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) -> None:
+    """From files to text for one batch. Ours searches with its beams under the guard; the rival is greedy."""
+    data, captioner = workspace.data(cell.dataset), Captioner(workspace.outputs(cell).model).warmed()
+    items = list(read_items(data.items, "test"))[:WRITING_BATCH]
+    rival.write([request(items[0], data.raw)])
+    ours, theirs = median_seconds(
+        lambda: captioner.answer([Order(captioner.read(data.media(item.media)), item.aspects, ONE) for item in items]),
+        lambda: rival.write([request(item, data.raw) for item in items]),
+    )
+    print(f"Captions a second: {len(items) / ours:.1f} against {len(items) / theirs:.2f}, or {theirs / ours:.1f}x")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.rival", description="For the matrix's first data set and model."
+    )
+    parser.add_argument("--epochs", type=int, default=2)
+    epochs, workspace = parser.parse_args().epochs, Workspace.here()
+    first = workspace.cells()[0]
+    rival, captions = tuned_rival(workspace, first.dataset, epochs)
+    quality(
+        workspace,
+        [cell for cell in workspace.cells() if (cell.dataset, cell.model) == (first.dataset, first.model)],
+        captions,
+    )
+    speed(workspace, first, rival)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""What poet-plus does that Poet cannot. test_models.py covers it too."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from poet.models.batching import make_batch
+from poet.models.restraints import ENOUGH, REPEATED_TOKENS, block_repeats, delay_ending
+from poet.models.writing import write_captions
+from poet.settings import Search
+from poet.text.special import EOS, PAD, SOS
+from tests.toy import Toy, trained
+
+
+@pytest.mark.parametrize(("name", "rankings"), [("poet-plus", [0, 1]), ("poet", None)])
+def test_the_video_decides_which_aspect_ranks_first(name, rankings, tmp_path):
+    toy = Toy(tmp_path, [(2, "colour:red|colour:blue", f"A {colour} dress.") for colour in ("red", "blue")])
+    model = trained(toy.job(name, epochs=40, patience=40))
+    firsts = model.filtered(make_batch(toy.features, toy.aspects, model))[0].scores.argmax(1).tolist()
+    assert firsts == rankings if rankings else firsts[0] == firsts[1]
+
+
+@given(st.lists(st.integers(4, 6), max_size=20))
+def test_just_the_words_that_would_repeat_a_run_are_blocked(said):
+    words, scores = [SOS, *said], torch.zeros(1, 1, 8)
+    block_repeats(torch.tensor([[words]]), scores)
+    runs = list(zip(*(words[start:] for start in range(REPEATED_TOKENS)), strict=False))
+    repeating = {word for word in range(8) if (*words[1 - REPEATED_TOKENS :], word) in runs}
+    assert set(scores.isinf().nonzero()[:, 2].tolist()) - {PAD} == repeating
+
+
+def test_an_ending_costs_only_while_the_caption_is_short():
+    scores = torch.zeros(3, 1, 5)
+    delay_ending(torch.ones(3, 1, 8, dtype=torch.long), scores, torch.tensor([40, 20, 8 / ENOUGH]))
+    assert scores[0, 0, EOS] < scores[1, 0, EOS] < scores[2, 0, EOS] == 0 and scores.count_nonzero() == 2
+
+
+def test_it_learns_how_long_a_description_is_and_repeats_nothing(tmp_path):
+    refrain = "soft and warm and light"
+    toy = Toy(tmp_path, [(1, "type:top", "Top."), (1, "type:coat", f"Coat, {refrain}, {refrain}, {refrain}.")])
+    model = trained(toy.job("poet-plus", epochs=80, patience=80))
+    expected = model.encode(make_batch(toy.features, toy.aspects, model))[0].encoded.log_length.exp()
+    np.testing.assert_allclose(expected.detach(), [3, 21], rtol=0.3)
+    counts = []
+    for model.restraints in (False, True):
+        counts.append(write_captions(model, toy.codec, toy.features, toy.aspects, Search())[1].count(refrain))
+    assert counts[0] > 1 == counts[1]
+
+
+def test_its_attention_covers_frames_parts_and_aspects(tmp_path):
+    toy = Toy(tmp_path, [(3, "fabric:soft cotton|type:top", "Top."), (1, "type:top", "Top.")])
+    job = toy.job("poet-plus")
+    model = job.recipe.build(job.sizes).eval()
+    memory, state = model.encode(make_batch(toy.features, toy.aspects, model))
+    focus = model.focus(memory, state, state)
+    torch.testing.assert_close(focus.frames.sum((1, 2, 3)) + focus.aspects.sum((1, 2)), torch.ones(2))
+    assert focus.frames.shape == (2, 1, 3, 3) and not focus.frames[1, 0, 1:].any() and focus.aspects[1, 0, 1] == 0
