@@ -7,12 +7,11 @@ import numpy as np
 from poet.captioner import Captioner
 from poet.catalog.items import read_items
 from poet.evaluation.content import aspect_mentions
-from poet.evaluation.metrics import cider, tokenized
+from poet.evaluation.faults import add_faults
+from poet.evaluation.metrics import score, tokenized
 from poet.features.store import FeatureStore
 from poet.files import write_json_lines
 from poet.orders import Order
-from poet.text.aspects import fold
-from poet.text.flaws import is_malformed
 from poet.text.rules import Wishes
 from poet.workspace.layout import Cell, Workspace
 
@@ -26,15 +25,17 @@ def measure(workspace: Workspace, cell: Cell, guard: bool) -> list[float]:
     items = list(store.usable(read_items(data.items, "test")))
     orders = [Order(store[item.id], item.aspects, Wishes(guard=guard)) for item in items]
     captions = ["".join(a.captions) for i in range(0, len(orders), 64) for a in captioner.answer(orders[i : i + 64])]
-    rows = ({"aspects": "|".join(map(str, i.aspects)), "caption": c} for i, c in zip(items, captions, strict=True))
+    rows = (
+        {"id": i.id, "aspects": "|".join(map(str, i.aspects)), "caption": c}
+        for i, c in zip(items, captions, strict=True)
+    )
     write_json_lines(workspace.private / f"guard/{cell}-{'on' if guard else 'off'}.jsonl", rows)
     corpus = tokenized(captions, [item.descriptions for item in items], language)
     named, wanted = np.sum(aspect_mentions(corpus, [item.aspects for item in items], language), 0)
-    faults = [
-        (bool(lexicon.judge(item.aspects)(fold(text))), is_malformed(fold(text), bool(lexicon.full_stop)), not text)
-        for item, text in zip(items, captions, strict=True)
-    ]
-    return [*100 * np.mean(faults, 0), float(np.mean(list(map(len, captions)))), 100 * named / wanted, cider(corpus)]
+    add_faults(scores := score(corpus, with_meteor=False), captions, items, lexicon, captioner.codec)
+    values, lengths = scores.values, np.array(list(map(len, captions)))
+    faults = values.get("unfaithful", 0), values["malformed"], 100 * (lengths == 0).mean()
+    return [*faults, lengths.mean(), 100 * named / wanted, values["CIDEr"]]
 
 
 def main() -> None:

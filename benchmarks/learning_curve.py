@@ -32,9 +32,11 @@ def measure(workspace: Workspace, cell: Cell, count: int, scratch: Path) -> tupl
     codec = Codec.fit(texts, [item.aspects for item in train], language, settings.text)
     recipe, sizes = workspace.recipe(cell.model).completed(), sizes_for(train, store, codec, settings.model)
     inputs = Parcel(scratch / "items.jsonl"), Parcel(data.features)
-    job = Job(recipe, sizes, codec, settings.train, cell.seed, *inputs)
+    job = Job(recipe, sizes, codec, settings.train, cell.seed, *inputs, settings.models[cell.model].self_critical)
     model, test = recipe.build(sizes).to(best_device()), store.split(items, "test")
-    model.load_state_dict(job.run(best_device(), Checkpoints(Folder(scratch)), lambda _: None).best_weights)
+    result = job.run(best_device(), Checkpoints(Folder(scratch)), lambda _: None)
+    model.load_state_dict(result.best_weights)
+    model.temperature = result.temperature
     aspects = [codec.encode_aspects(item.aspects) for item in test]
     captions = write_captions(model, codec, [store[item.id] for item in test], aspects, settings.search)
     corpus = tokenized(captions, [item.descriptions for item in test], language)

@@ -33,4 +33,4 @@ def twin_of(plain: PlainPoet, dropout: float = 0) -> Poet:
 
 def as_batch(frames: Tensor, parts: Tensor, aspects: Tensor) -> Batch:
     no_words = torch.zeros_like(aspects)
-    return Batch(frames, parts, torch.ones_like(frames[..., 0], dtype=torch.bool), aspects, *[no_words] * 3)
+    return Batch(frames, parts, torch.ones_like(frames[..., 0], dtype=torch.bool), aspects, *[no_words] * 4)

@@ -13,51 +13,52 @@ from tqdm import tqdm
 from benchmarks.rival_tuning import fine_tune, request
 from benchmarks.timing import median_seconds
 from poet.captioner import Captioner
-from poet.catalog.items import read_items
+from poet.catalog.items import Item, read_items
 from poet.evaluation.bootstrap import Uncertain, resampled
+from poet.evaluation.faults import add_faults
 from poet.evaluation.metrics import Scores, score, tokenized
-from poet.files import read_json_lines, write_json_lines
+from poet.features.store import FeatureStore
+from poet.files import file_digest, read_json_lines, write_json_lines
 from poet.hardware import best_device
 from poet.orders import ONE, Order
 from poet.pretrained.hub import find_pretrained
 from poet.pretrained.model import VisionLanguageModel
-from poet.text.aspects import fold
-from poet.text.flaws import is_malformed
-from poet.workspace.layout import Cell, Workspace
+from poet.workspace.layout import Cell, DatasetPaths, Workspace
 
 RIVAL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 WRITING_BATCH = 32
 
 
+def _items(data: DatasetPaths, split: str) -> list[Item]:
+    return FeatureStore(data.features).split(read_items(data.items), split)
+
+
 def tuned_rival(workspace: Workspace, dataset: str, epochs: int) -> tuple[VisionLanguageModel, Path]:
     """And the file of its test captions."""
-    data, folder = workspace.data(dataset), workspace.private / f"rival/{dataset}-{epochs}"
+    data = workspace.data(dataset)
+    folder = workspace.private / f"rival/{file_digest(data.items)}-{epochs}"
     if not (folder / "config.json").exists():
         rival, start = VisionLanguageModel(find_pretrained(RIVAL), best_device(), torch.float32), time.process_time()
-        fine_tune(rival, list(read_items(data.items, "train")), data.raw, epochs)
+        fine_tune(rival, _items(data, "train"), data, epochs)
         print(f"Tuning took {(time.process_time() - start) / 60:.0f} CPU minutes.")
         rival.processor.save_pretrained(folder)
         rival.network.bfloat16().save_pretrained(folder)
     rival, captions = VisionLanguageModel(folder, best_device()), folder / "captions.jsonl"
     if not captions.exists():
-        test = list(read_items(data.items, "test"))
+        test = _items(data, "test")
         batches = [test[i : i + WRITING_BATCH] for i in range(0, len(test), WRITING_BATCH)]
-        texts = [text for some in tqdm(batches) for text in rival.write([request(item, data.raw) for item in some])]
+        texts = [text for some in tqdm(batches) for text in rival.write([request(item, data) for item in some])]
         write_json_lines(captions, ({"id": item.id, "caption": text} for item, text in zip(test, texts, strict=True)))
     return rival, captions
 
 
 def quality(workspace: Workspace, cells: list[Cell], rival_captions: Path) -> None:
     """Without the guard, and paired by test row."""
-    captioner, rows = Captioner(workspace.outputs(cells[0]).model), read_json_lines(rival_captions)
-    written, tested = {row["id"]: row["caption"] for row in rows}, read_json_lines(workspace.outputs(cells[0]).captions)
-    by_id = {item.id: item for item in read_items(workspace.data(cells[0].dataset).items, "test")}
-    items = [by_id[row["id"]] for row in tested]
+    captioner, items = Captioner(workspace.outputs(cells[0]).model), _items(workspace.data(cells[0].dataset), "test")
+    written = {row["id"]: row["caption"] for row in read_json_lines(rival_captions)}
     texts = [written[item.id] for item in items]
     theirs = score(tokenized(texts, [item.descriptions for item in items], captioner.codec.language))
-    judges = [captioner.lexicon.judge(item.aspects) for item in items]
-    theirs.add_ratio("unfaithful", [bool(judge(fold(text))) for judge, text in zip(judges, texts, strict=True)])
-    theirs.add_ratio("malformed", [is_malformed(fold(text), True) for text in texts])
+    add_faults(theirs, texts, items, captioner.lexicon, captioner.codec)
     print("rival:", *(f"{name} {value:.1f}" for name, value in theirs.values.items()), sep="  ")
     scores = [theirs, *(Scores.load(workspace.outputs(cell).counts) for cell in cells)]
     values = [own.values["CIDEr"] for own in scores]
@@ -71,11 +72,11 @@ def quality(workspace: Workspace, cells: list[Cell], rival_captions: Path) -> No
 def speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) -> None:
     """From files to text for one batch. Ours searches with its beams under the guard; the rival is greedy."""
     data, captioner = workspace.data(cell.dataset), Captioner(workspace.outputs(cell).model).warmed()
-    items = list(read_items(data.items, "test"))[:WRITING_BATCH]
-    rival.write([request(items[0], data.raw)])
+    items = _items(data, "test")[:WRITING_BATCH]
+    rival.write([request(items[0], data)])
     ours, theirs = median_seconds(
         lambda: captioner.answer([Order(captioner.read(data.media(item.media)), item.aspects, ONE) for item in items]),
-        lambda: rival.write([request(item, data.raw) for item in items]),
+        lambda: rival.write([request(item, data) for item in items]),
     )
     print(f"Captions a second: {len(items) / ours:.1f} against {len(items) / theirs:.2f}, or {theirs / ours:.1f}x")
 

@@ -1,7 +1,6 @@
 """Fine-tuning SmolVLM2 on a training split: every layer of its language model, and its connector."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ from poet.hardware import autocast
 from poet.pretrained.model import Request, VisionLanguageModel
 from poet.training.update import learning_rate
 from poet.vision.frames import sample_frames
+from poet.workspace.layout import DatasetPaths
 
 BATCH_SIZE, LR = 8, 3e-4
 UNSCORED = -100
@@ -26,14 +26,14 @@ class Example(NamedTuple):
     targets: Tensor
 
 
-def request(item: Item, raw: Path) -> Request:
+def request(item: Item, data: DatasetPaths) -> Request:
     """One frame, and no instruction: tuning makes one needless, and the rival is faster without."""
-    return Request(sample_frames([raw / name for name in item.media], 1), "|".join(map(str, item.aspects)))
+    return Request(sample_frames(data.media(item.media), 1), "|".join(map(str, item.aspects)))
 
 
 @torch.no_grad()
-def example(rival: VisionLanguageModel, item: Item, raw: Path) -> Example:
-    inputs = rival.inputs([request(item, raw)])
+def example(rival: VisionLanguageModel, item: Item, data: DatasetPaths) -> Example:
+    inputs = rival.inputs([request(item, data)])
     patches = rival.network.model.vision_model(inputs.pixel_values[0].bfloat16()).last_hidden_state[0]
     answer = rival.processor.tokenizer.encode(f" {item.descriptions[0]}<end_of_utterance>", add_special_tokens=False)
     prompt = inputs.input_ids[0].tolist()
@@ -42,12 +42,12 @@ def example(rival: VisionLanguageModel, item: Item, raw: Path) -> Example:
     )
 
 
-def fine_tune(rival: VisionLanguageModel, items: Sequence[Item], raw: Path, epochs: int) -> None:
+def fine_tune(rival: VisionLanguageModel, items: Sequence[Item], data: DatasetPaths, epochs: int) -> None:
     network, body = rival.network, rival.network.model
     network.requires_grad_(False)
     body.vision_model.bfloat16()
     body.text_model.set_attn_implementation("eager")  # whose backward pass is the faster on a CPU
-    examples = [example(rival, item, raw) for item in tqdm(items, "looking", mininterval=30)]
+    examples = [example(rival, item, data) for item in tqdm(items, "looking", mininterval=30)]
     trained = [*body.connector.requires_grad_().parameters(), *body.text_model.layers.requires_grad_().parameters()]
     optimizer = torch.optim.AdamW(trained, fused=True)
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ from poet.features.store import Layout, write_store
 from poet.sample.shop import FABRICS, LOOKS, STYLES
 from poet.settings import Text, change_settings
 from poet.text.aspects import Aspect
+from poet.text.claims import Lexicon
 from poet.text.codec import Codec
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Workspace
@@ -74,6 +75,7 @@ def _train_on(videos: int) -> tuple[Cost, float]:
         Codec.fit(
             [item.descriptions[0] for item in items[:999]], [item.aspects for item in items[:999]], "en", Text()
         ).save(data.codec)
+        Lexicon().save(data.lexicon)
         ExtractorSpec(method="released", dim=64, parts=4, part_dim=16).save(data.extractor)
         rows = np.random.default_rng(0).normal(size=(8, 128)).astype(np.float16)
         write_store(data.features, Layout(64, 4, 16), [item.id for item in items], lambda _: rows)

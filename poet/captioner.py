@@ -19,7 +19,7 @@ from poet.hardware import best_device
 from poet.models.composing import Brief, compose
 from poet.models.interface import CaptionModel
 from poet.models.writing import write_captions
-from poet.orders import ONE, Answer, Clip, Media, Order, OrderTaker
+from poet.orders import NOTHING_LEFT, ONE, Answer, Clip, Media, Order, OrderTaker
 from poet.saving import Card
 from poet.settings import Search
 from poet.storage import Location
@@ -31,6 +31,9 @@ from poet.text.rules import Rules
 from poet.vision.extractor import Extractor
 from poet.vision.hub import bundle_backbone
 from poet.vision.spec import ExtractorSpec
+
+# Each registered model holds a script that imports these from here.
+__all__ = ["NOTHING_LEFT", "Captioner", "Order", "export_model"]
 
 
 class Captioner(OrderTaker):
@@ -113,6 +116,8 @@ class Captioner(OrderTaker):
 
     def unused(self, aspects: Sequence[Aspect]) -> list[str]:
         known = self.codec.known(aspects)
+        if self.model.reads_aspect_words:
+            known = [aspect for aspect in self.codec.spelled_out(aspects) if aspect in known]
         return [str(aspect) for aspect in aspects if aspect not in known]
 
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from poet.batch.journal import journal_for
 from poet.batch.output import write_output
 from poet.batch.tasks import Outcome, Task, read_tasks
-from poet.card import EXTRACTOR_FOLDER, note_on
+from poet.card import EXTRACTOR_FOLDER, is_pretrained, note_on
 from poet.catalog.source import Source
 from poet.cluster import cluster_address
 from poet.errors import PoetError
@@ -49,7 +49,10 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
         todo = [task for task in tasks if not journal.has(task)]
         if len(todo) < len(tasks):
             log.warning("Carrying on: %s rows were done before.", f"{len(tasks) - len(todo):,}")
-        work = _on_ray if cluster_address() or len(todo) >= ROWS_WORTH_A_CLUSTER else _here
+        # Every worker would hold a copy of a pretrained model, which keeps all cores busy by itself.
+        work = (
+            _on_ray if cluster_address() or (len(todo) >= ROWS_WORTH_A_CLUSTER and not is_pretrained(model)) else _here
+        )
         with tqdm(desc="captioning", total=len(rows), initial=len(rows) - len(todo), unit="row", disable=None) as bar:
             for done in work(todo, model, identity["model"], wishes) if todo else ():
                 journal.add(done)

@@ -1,4 +1,4 @@
-"""Writing a model folder. Apart from the captioner, so that a change to the guard retrains nothing."""
+"""Writing a model folder. Apart from the captioner, so that training does not depend on the code that captions."""
 
 import shutil
 from dataclasses import asdict, dataclass

@@ -69,7 +69,7 @@ def small_shop(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shop_model(small_shop, tiny_backbone, tmp_path_factory):
-    return train_model(small_shop, tiny_backbone, tmp_path_factory.mktemp("model"), "poet", epochs=20)
+    return train_model(small_shop, tiny_backbone, tmp_path_factory.mktemp("model"), "poet-plus", epochs=20)
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from poet.card import LEXICON_FILE
 from poet.catalog.curation import curate
 from poet.catalog.items import save_items
 from poet.features.store import FeatureStore, Layout, write_store
@@ -11,6 +12,7 @@ from poet.models.registry import Recipe
 from poet.parcels import Parcel
 from poet.saving import Card, save_model
 from poet.settings import Dataset, Filter, Model, Parts, Search, Split, Text, Train, Variant, Vision
+from poet.text.claims import Lexicon
 from poet.text.codec import Codec
 from poet.training.job import Job, sizes_for
 from poet.vision.extractor import Extractor, fit_extractor
@@ -48,4 +50,5 @@ def train_model(shop, backbone, folder, name, epochs):
     settings = Train(epochs=epochs, batch_size=16, lr=0.02, patience=epochs, label_smoothing=0.02, precision="float32")
     weights = fit(Job(recipe, sizes, codec, settings, 0, Parcel(folder / "items.jsonl"), Parcel(folder))).best_weights
     save_model(folder / "model", Card(recipe, sizes, "shop", True, Search()), weights, codec, folder / "e")
+    Lexicon.fit([(item.aspects, item.descriptions) for item in items]).save(folder / "model" / LEXICON_FILE)
     return folder / "model"

@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from poet import Captioner, PoetError, Wishes, catalog_job
 from poet.files import read_json_lines
+from poet.text.aspects import parse_aspects
 from poet.text.rules import Rules
 from poet.text.tokens import detokenize, tokenize
 from tests.shop import train_model
@@ -187,13 +188,18 @@ def test_a_banned_word_is_a_whole_word_and_costs_its_clause():
     assert rules.mended(tokenize("Pure silk dress.", "en")) == []
 
 
-def test_explain_shows_parts_aspects_and_words_as_text(folder, shop_model):
-    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝|尺码:S|<script>:x", "--model", shop_model)
+@pytest.mark.parametrize(("name", "layers", "listed"), [("poet", 2, 0), ("poet-plus", 1, 2)])
+def test_explain_shows_parts_aspects_and_words_as_text(name, layers, listed, folder, small_shop, tiny_backbone):
+    model = train_model(small_shop, tiny_backbone, folder, name, epochs=10)
+    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝|尺码:S|<script>:x", "--model", model)
     page = (folder / "explanation.html").read_text()
-    assert printed.splitlines()[0] in page and page.count('class="parts"') == 3 and page.count('class="kept"') == 2
-    assert page.count('class="filtered"') == 2 and "&lt;script&gt;" in page and "<script" not in page
+    assert printed.splitlines()[0] in page and page.count('class="parts"') == 3 and page.count('class="kept"') == layers
+    assert page.count('class="filtered"') == layers and "&lt;script&gt;" in page and "<script" not in page
     first_word = re.search(r"<tbody>.*?</tr>", page, re.S)[0]
-    assert sum(map(int, re.findall(r'title="(\d+)%"', first_word))) == pytest.approx(200, abs=4)  # frames, then parts
+    shares = list(map(int, re.findall(r'title="(\d+)%"', first_word)))
+    frames, nodes, aspects = shares[:3], shares[3:8], shares[8:]
+    assert sum(frames) == pytest.approx(sum(nodes), abs=4) and len(aspects) == listed
+    assert listed or sum(frames) == pytest.approx(100, abs=2)
 
 
 def test_explain_cuts_a_hierarchical_caption_into_goals(folder, small_shop, tiny_backbone):
@@ -202,3 +208,8 @@ def test_explain_cuts_a_hierarchical_caption_into_goals(folder, small_shop, tiny
     phrases = [re.fullmatch(r"  (.*)  <- frames \d \(\d+%\), \d \(\d+%\), \d \(\d+%\)", goal)[1] for goal in goals]
     assert "".join(phrases) == caption and len(phrases) >= caption.count("，") >= 2
     assert (folder / "explanation.html").read_text().count('class="goal"') == len(phrases)
+
+
+def test_aspects_past_the_limit_of_words_are_reported(shop_model):
+    captioner, aspects = Captioner.load(shop_model), parse_aspects(f"卖点:{'轻薄 ' * 128}|材质:真丝")
+    assert captioner.unused(aspects) == list(map(str, aspects)) and captioner.unused(aspects[1:]) == []

@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from poet.models.kernels import cpu, formulas, products, word_loss
 from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dropout import dropout
+from poet.models.writing import write_captions
+from poet.settings import Search
 from tests.support import ROOT, run
+from tests.toy import ROWS, NoCheckpoints, Toy
 
 sides = st.integers(1, 6)
 precisions = st.sampled_from([(torch.float32, 1e-4), (torch.bfloat16, 5e-2)])
@@ -112,3 +115,13 @@ def test_linear_layers_equal_torchs_in_training_and_in_search():
         with products.fixed_weights():
             torch.testing.assert_close(layer(x), torch.nn.functional.linear(x, layer.weight, layer.bias))
         layer.reset_parameters()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_poet_plus_writes_on_a_gpu_what_it_does_on_a_cpu(tmp_path):
+    toy = Toy(tmp_path, ROWS)
+    job = toy.job("poet-plus", epochs=60, patience=60)
+    model = job.recipe.build(job.sizes)
+    model.load_state_dict(job.run(torch.device("cuda"), NoCheckpoints(), lambda event: None).best_weights)
+    for device in ("cuda", "cpu"):
+        assert write_captions(model.to(device), toy.codec, toy.features, toy.aspects, Search()) == toy.texts

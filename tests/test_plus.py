@@ -7,11 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from poet.models.batching import make_batch
+from poet.models.plus import PoetPlus
 from poet.models.restraints import ENOUGH, REPEATED_TOKENS, block_repeats, delay_ending
 from poet.models.writing import write_captions
-from poet.settings import Search
+from poet.settings import Search, Text
+from poet.text.aspects import parse_aspects
+from poet.text.codec import Codec
 from poet.text.special import EOS, PAD, SOS
-from tests.toy import Toy, trained
+from tests.toy import ROWS, Toy, trained
 
 
 @pytest.mark.parametrize(("name", "rankings"), [("poet-plus", [0, 1]), ("poet", None)])
@@ -57,3 +60,22 @@ def test_its_attention_covers_frames_parts_and_aspects(tmp_path):
     focus = model.focus(memory, state, state)
     torch.testing.assert_close(focus.frames.sum((1, 2, 3)) + focus.aspects.sum((1, 2)), torch.ones(2))
     assert focus.frames.shape == (2, 1, 3, 3) and not focus.frames[1, 0, 1:].any() and focus.aspects[1, 0, 1] == 0
+
+
+@pytest.mark.parametrize("piece", ["video_filter", "copying", "coverage"])
+def test_each_piece_can_be_switched_off(piece, tmp_path):
+    toy = Toy(tmp_path, ROWS)
+    job = toy.job("poet-plus")
+    whole, ablated = job.recipe.build(job.sizes).eval(), PoetPlus(job.sizes, **{piece: False}).eval()
+    ablated.load_state_dict(whole.state_dict())
+    inputs = toy.examples(ablated).batch(range(len(ROWS)), ablated)
+    assert ablated.loss(*inputs).isfinite() and ablated.loss(*inputs) != whole.loss(*inputs)
+
+
+def test_a_longer_chinese_word_counts_as_saying_an_aspect():
+    aspects = parse_aspects("材质:真丝|type:top")
+    for language, text, holders in (("zh", "真丝面料，stop。", {"真丝面料"}), ("en", "Stop, 真丝面料.", set())):
+        codec = Codec.fit([text], [aspects], language, Text())
+        encoded = codec.encode_aspects(aspects)
+        silk, top = (set(codec.tokens(forms, encoded.new_words)) for forms in encoded.word_forms)
+        assert silk == {"真丝", *holders} and top == {"top"}

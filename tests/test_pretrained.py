@@ -30,11 +30,9 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
         Captioner.load("models/shpo")
 
 
-@pytest.mark.parametrize("command", ["explain", "serve"])
-def test_other_commands_say_that_they_take_none(command, small_shop, tmp_path):
-    media = [small_shop / "videos/00000.mp4", "--out", tmp_path / "why.html"] * (command == "explain")
+def test_explain_says_that_it_takes_none(small_shop, tmp_path):
     with pytest.raises(PoetError, match="only `poet caption` takes a pretrained one"):
-        poet(command, *media, "--model", NAME)
+        poet("explain", small_shop / "videos/00000.mp4", "--out", tmp_path / "why.html", "--model", NAME)
 
 
 @pytest.mark.slow
@@ -52,6 +50,14 @@ def test_drafts_are_guarded_and_cut_to_whole_sentences(captioner):
     )
     assert guarded == ["A red dress. The Rose hem is flared."] and short == ["A red dress."]
     assert free == ["A red dress, made of silk. It has 3 pockets. The Rose hem is flared."]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "draft", ["A red dress, by 山岚. It is lined.", "Black leggings, high waist", "红色V领连衣裙，显瘦。"]
+)
+def test_without_the_guard_a_whole_draft_is_unchanged(captioner, draft):
+    assert captioner.checked([draft], Order([], [], Wishes(guard=False))).captions == [draft]
 
 
 @pytest.mark.slow

@@ -110,7 +110,8 @@ def test_mlflow_holds_the_run(root):
 
 
 def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp_path):
-    row = next(read_json_lines(root / "reports/cells/sample/poet/0/test/captions.jsonl"))
+    cell = MlflowClient(local_uri(Workspace(root))).get_model_version_by_alias("poet-sample", "champion").tags["cell"]
+    row = next(read_json_lines(root / f"reports/cells/{cell}/test/captions.jsonl"))
     video, aspects = root / f"data/raw/sample/videos/{row['id']}.mp4", "|".join(row["aspects"])
     caption, note = run(root, "poet", "caption", video, "--aspects", aspects).splitlines()
     assert caption.partition("，")[2] == row["caption"].partition("，")[2]  # its three openings are a toss-up

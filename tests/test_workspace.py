@@ -102,7 +102,7 @@ def test_changed_code_reruns_only_the_stages_that_use_it(bare):
     assert rerun_after_editing("reporting/report.html") == {"report"}
     assert rerun_after_editing("tracking/runs.py") == set()
     assert rerun_after_editing("vision/parts.py") == {"parts"}
-    assert rerun_after_editing("text/claims.py") == {"text", "evaluate"}
+    assert rerun_after_editing("text/claims.py") == rerun_after_editing("text/materials.txt") == {"text", "evaluate"}
 
 
 def test_opening_one_workspaces_mlflow_does_not_redirect_another(tmp_path):

@@ -24,7 +24,7 @@ def _require_new(folder: Path) -> None:
 def train_landmarks(
     deepfashion: Annotated[Path, typer.Argument(help="DeepFashion's folder.")],
     out: Annotated[Path | None, typer.Option(help="Default: parts.detector in params.yaml.")] = None,
-    photos: Annotated[int, typer.Option(min=1, help="The most to use; 1,000 take 0.8 GB of memory.")] = 10_000,
+    photos: Annotated[int, typer.Option(min=1, help="The most to use; 1,000 take about 1 GB of memory.")] = 10_000,
     epochs: Annotated[int, typer.Option(min=1)] = 3,
 ) -> None:
     """Train the detector behind `parts.method: landmarks`, for the workspace's backbone and frame size."""

@@ -1,6 +1,7 @@
 """Stored features and encoded aspects as one padded batch."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from poet.features.store import Rows
 from poet.models.interface import Batch, CaptionModel
-from poet.text.codec import EncodedAspects
+from poet.text.codec import FORMS, EncodedAspects
 from poet.text.special import PAD
 
 
@@ -25,6 +26,7 @@ def make_batch(features: Sequence[Rows], aspects: Sequence[EncodedAspects], mode
         # A longer item is thinned evenly: no frame position is read that was not trained.
         slot[:count] = rows if len(rows) == count else rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
     vectors = model.scaler(torch.from_numpy(block).to(device))
+    forms = padded([[*chain.from_iterable(a.word_forms)] or [PAD] * FORMS for a in aspects])
     return Batch(
         frames=vectors[..., : sizes.frame_dim],
         parts=vectors[..., sizes.frame_dim :].reshape(*block.shape[:2], sizes.parts, sizes.part_dim),
@@ -33,4 +35,5 @@ def make_batch(features: Sequence[Rows], aspects: Sequence[EncodedAspects], mode
         aspect_words=padded([a.words for a in aspects]).to(device),
         aspect_word_keys=padded([a.word_keys for a in aspects]).to(device),
         aspect_word_aspects=padded([a.word_aspects for a in aspects]).to(device),
+        aspect_word_forms=forms.unflatten(1, (-1, FORMS)).to(device),
     )

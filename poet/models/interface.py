@@ -52,6 +52,7 @@ class Batch(NamedTuple):
     aspect_words: Tensor  # [B, C], the words of all aspect values; ids past the vocabulary can be copied
     aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
     aspect_word_aspects: Tensor  # [B, C], the id of the aspect that each is part of; PAD for an unknown one
+    aspect_word_forms: Tensor  # [B, C, FORMS], the ids that count as saying each, in Chinese those of longer words too
 
 
 class Focus(NamedTuple):
@@ -78,6 +79,7 @@ class CaptionModel(nn.Module):
     """
 
     copies = False  # whether it can write aspect words that the vocabulary lacks
+    reads_aspect_words = False  # in place of `Batch.aspects`
     temperature = 1.0  # divides the logits in search
     learns = True  # if not, it is shown the training split once, through `memorise`
 

@@ -35,6 +35,8 @@ class Memory(NamedTuple):
 class PoetPlus(CaptionModel):
     """The settings switch its pieces off, for the ablation."""
 
+    reads_aspect_words = True
+
     def __init__(
         self,
         sizes: Sizes,
@@ -76,10 +78,6 @@ class PoetPlus(CaptionModel):
     def embed(self, words: Tensor) -> Tensor:
         return words  # what a word brings depends on those before it
 
-    def _said(self, memory: Memory, words: Tensor) -> Tensor:
-        """Which aspect words [B, K, C] each of words [B, K] is."""
-        return (words[..., None] == memory.batch.aspect_words[:, None]) & self.coverage
-
     def _inputs(self, memory: Memory, words: Tensor, said: Tensor) -> Tensor:
         return self.gru.project(self.dropout(self._vectors(words)) + (~said).float() @ memory.owed)
 
@@ -89,12 +87,12 @@ class PoetPlus(CaptionModel):
         return torch.cat([h, context, said], -1), h
 
     def step(self, memory: Memory, state: State, embedded: Tensor) -> tuple[Tensor, State]:
-        said = state[1] | self._said(memory, embedded)
+        said = state[1] | (_saying(memory.batch, embedded) & self.coverage)
         output, h = self._advance(memory, state[0], self._inputs(memory, embedded, said), said)
         return output, (h, said)
 
     def unroll(self, memory: Memory, state: State, words: Tensor) -> Tensor:
-        h, outputs, said = state[0], [], self._said(memory, words).cumsum(1) > 0
+        h, outputs, said = state[0], [], (_saying(memory.batch, words).cumsum(1) > 0) & self.coverage
         for now in zip(self._inputs(memory, words, said).split(1, 1), said.split(1, 1), strict=True):
             output, h = self._advance(memory, h, *now)
             outputs.append(output)
@@ -120,7 +118,7 @@ class PoetPlus(CaptionModel):
         loss = word_loss(logits, captions[:, 1:], smoothing, self.sizes.words)
         if not self.training:  # validation compares every model on the words alone
             return loss
-        encoded, named = memory.encoded, (batch.aspect_words[..., None] == captions[:, None]).any(-1).float()
+        encoded, named = memory.encoded, _saying(batch, captions).any(1).float()
         naming = F.binary_cross_entropy_with_logits(encoded.importance, named, encoded.present.float(), reduction="sum")
         return loss + naming + (encoded.log_length - ((captions != PAD).sum(1) - 1).log()).abs().sum()
 
@@ -140,6 +138,11 @@ class PoetPlus(CaptionModel):
         members = _membership(batch)
         scores = (members * importance[:, None]).sum(-1) / members.sum(-1).clamp(min=1)
         return [Filtered(scores, scores > 0.5)]
+
+
+def _saying(batch: Batch, words: Tensor) -> Tensor:
+    """Which aspect words [B, K, C] each of words [B, K] says."""
+    return (words[..., None, None] == batch.aspect_word_forms[:, None]).any(-1)
 
 
 def _membership(batch: Batch) -> Tensor:

@@ -14,6 +14,7 @@ from poet.models.layers import masked_mean
 from poet.text.special import PAD
 
 USUAL_LENGTH = 30  # in tokens; only where learning starts
+THINNED = 0.2  # the share of training items that lose some aspects, as a seller may list fewer for a new product
 
 
 class Encoded(NamedTuple):
@@ -48,6 +49,9 @@ class PlusEncoder(nn.Module):
 
     def forward(self, batch: Batch, word_vectors: Tensor) -> Encoded:
         width, present = word_vectors.size(-1), batch.aspect_words != PAD
+        if self.training:
+            present = present & self._spared(batch.aspect_word_keys)
+            word_vectors = word_vectors * present[..., None]
         mean_parts = masked_mean(batch.parts.flatten(2), batch.frame_mask)
         look = self.look(torch.cat([masked_mean(batch.frames, batch.frame_mask), mean_parts], -1))
         frames = self.frame(batch.frames) + self.frame_order[: batch.frames.size(1)]
@@ -70,3 +74,8 @@ class PlusEncoder(nn.Module):
         clues = torch.cat([*(mean / width**0.5 for mean in means), to_say], -1).detach()  # it only watches
         log_length = self.length(clues).float().flatten() + math.log(USUAL_LENGTH)
         return Encoded(self.dropout(nodes), mask, look + masked_mean(words, present), present, importance, log_length)
+
+    def _spared(self, keys: Tensor) -> Tensor:
+        """A thinned item loses anything from none to all of its keys, each with all its values."""
+        draws = torch.rand(len(keys), 1 + self.key.num_embeddings, device=keys.device)
+        return draws[:, 1:].gather(1, keys) >= 1 - draws[:, :1] / THINNED

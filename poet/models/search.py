@@ -45,7 +45,7 @@ def ranked_beams(
             scores[..., EOS].clamp_(min=-1e9)  # the end is forced, however unlikely
         gains, choices = scores.topk(min(max(beams, CHOICES_UNDER_VETO) if veto else beams, scores.size(-1)))
         if veto:  # a word less likely than a blind guess would only be a way around it
-            gains.masked_fill_(gains < -math.log(scores.size(-1)) / model.temperature, -torch.inf)
+            gains.masked_fill_(gains < -math.log(model.sizes.words) / model.temperature, -torch.inf)
         # A finished caption goes on in one way, with PAD, at no cost.
         gains.masked_fill_(done[..., None], -torch.inf)[..., 0].masked_fill_(done, 0)
         choices.masked_fill_(done[..., None], PAD)

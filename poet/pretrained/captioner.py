@@ -56,7 +56,7 @@ class PretrainedCaptioner(OrderTaker):
         """Its words cannot be steered as a trained model's are, so what the rules forbid is left out."""
         found: dict[str, list[str]] = {}
         for draft in drafts:
-            language = detect_language([draft])
+            language = detect_language(re.findall(r"[A-Za-z]+|\w", draft))  # by most of its words
             spell, checks = partial(detokenize, language=language), [self.lexicon.judge(order.aspects), repeats, hangs]
             rules = (
                 Rules(order.wishes, spell, checks, FULL_STOPS[language])
@@ -64,7 +64,7 @@ class PretrainedCaptioner(OrderTaker):
                 else Rules(order.wishes, spell)
             )
             tokens = tokenize(_MARKUP.sub("", draft), language)
-            if tokens and tokens[-1] not in SENTENCE_ENDS:  # it ran into the limit of tokens
+            if SENTENCE_ENDS.intersection(tokens) and tokens[-1] not in SENTENCE_ENDS:  # the limit cut a sentence
                 tokens = whole_sentences([*tokens, ""], len(tokens))
             if tokens and (mended := rules.mended(tokens)):
                 found.setdefault(spell(mended), mended)

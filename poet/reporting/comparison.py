@@ -1,4 +1,4 @@
-"""One data set's cells as one row for each model: means over seeds, intervals, and a paired test against Poet."""
+"""One data set's cells as one row for each model: means over seeds, intervals, and paired tests against a reference."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class ModelRow:
     estimates: dict[str, Estimate] = field(default_factory=dict)
     means: dict[str, float] = field(default_factory=dict)  # of every measure and cost
     against: str | None = None  # the reference model
-    against_poet: Estimate | None = None  # in CIDEr
+    against_poet: Estimate | None = None  # CIDEr less the reference's
     p: float | None = None
     novel_against_poet: Estimate | None = None
     novel_p: float | None = None

@@ -5,12 +5,11 @@ import time
 from poet.captioner import Captioner
 from poet.catalog.items import Item, load_items
 from poet.evaluation.content import aspect_mentions, distinct_ngrams
+from poet.evaluation.faults import add_faults
 from poet.evaluation.metrics import Scores, ranking_metric, score, tokenized
 from poet.features.store import FeatureStore
 from poet.files import digest, write_json, write_json_lines
-from poet.text.aspects import fold
 from poet.text.codec import Codec
-from poet.text.flaws import is_malformed
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import Evaluation, Training
 
@@ -29,7 +28,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     captions = captions_for(test)
     rate = len(test) / (time.perf_counter() - start)
     scores, diversity = _measure(captions, test, Codec.load(data.codec))
-    _add_faults(scores, captions, test, captioner)
+    add_faults(scores, captions, test, captioner.lexicon, captioner.codec)
 
     evaluation = Evaluation(
         identity=Training.load(outputs.training).identity,
@@ -67,19 +66,3 @@ def _measure(captions: list[str], items: list[Item], codec: Codec) -> tuple[Scor
         references = [[codec.decode(codec.encode(text)).lower() for text in item.descriptions] for item in items]
         scores.include("processed", score(tokenized(written, references, "none")))
     return scores, {f"distinct-{n}": distinct_ngrams(corpus, n) for n in (4, 5)}
-
-
-def _add_faults(scores: Scores, captions: list[str], items: list[Item], captioner: Captioner) -> None:
-    """What the guard would have to put right. It is off here, so that scores are the model's own."""
-    lexicon = captioner.lexicon
-    has_full_stops = bool(lexicon.full_stop) and captioner.codec.keep_stop_words
-    scores.add_ratio("malformed", [is_malformed(fold(caption), has_full_stops) for caption in captions])
-    if not any(item.aspects for item in items):
-        scores.not_computed["unfaithful"] = "the rows have no aspects"
-        return
-    judges = [lexicon.judge(item.aspects) for item in items]
-    scores.add_ratio("unfaithful", [bool(judge(fold(text))) for judge, text in zip(judges, captions, strict=True)])
-    flagged = [
-        sum(bool(judge(fold(text))) for text in item.descriptions) for judge, item in zip(judges, items, strict=True)
-    ]
-    scores.add_ratio("unfaithful_references", flagged, [len(item.descriptions) for item in items])

@@ -41,7 +41,7 @@ def run(workspace: Workspace) -> None:
 
 
 def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
-    """Of these modules, all that they import from the package, and the data files beside those."""
+    """Of these modules, all that they import from the package, and the data files that those name."""
     seen, waiting = set(), list(modules)
     while waiting:
         module = waiting.pop()
@@ -49,7 +49,10 @@ def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
         if counts and module not in seen and _file(module).is_file():
             seen.add(module)
             waiting += _imports(_source(module))
-    data = {path for module in seen for kind in ("*.txt", "*.html") for path in _file(module).parent.glob(kind)}
+    beside = (
+        (path, module) for module in seen for kind in ("*.txt", "*.html") for path in _file(module).parent.glob(kind)
+    )
+    data = {path for path, module in beside if path.name in _source(module)}
     return digest([_source(module) for module in sorted(seen)], sorted(map(file_digest, data)))
 
 

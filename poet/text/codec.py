@@ -1,10 +1,11 @@
 """The vocabularies and text settings that turn descriptions and aspects into ids, and ids into text."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple, Self
 
 from poet.errors import PoetError
@@ -14,7 +15,7 @@ from poet.text.aspects import Aspect, fold
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK, UNKNOWN
 from poet.text.tokens import SENTENCE_ENDS, detokenize, is_word, stop_words, tokenize, whole_sentences
 
-MAX_ASPECT_WORDS = 128
+MAX_ASPECT_WORDS, FORMS = 128, 8
 
 
 class EncodedAspects(NamedTuple):
@@ -22,6 +23,7 @@ class EncodedAspects(NamedTuple):
     words: list[int]
     word_keys: list[int]
     word_aspects: list[int]  # the id of the aspect that each word is part of
+    word_forms: list[list[int]]  # for each word, FORMS ids that say it: its own, and those of words that hold it
     new_words: list[str]  # outside the vocabulary; for this item their ids follow its last
 
 
@@ -79,21 +81,43 @@ class Codec(Record):
     def _key_ids(self) -> dict[str, int]:
         return {key: i for i, key in enumerate(self.aspect_keys)}
 
+    @cached_property
+    def _holders(self) -> dict[str, list[int]]:
+        """The words that hold a text, commonest first. jieba cuts 真丝 alone, but 真丝面料 as one word."""
+        holders = defaultdict(list)
+        for word, i in self._word_ids.items() if self.language == "zh" else ():
+            pieces = {word[start:end] for start, end in combinations(range(len(word) + 1), 2)}
+            for piece in pieces - {word} if not word.isascii() else ():
+                holders[piece].append(i)
+        return dict(holders)
+
     def known(self, aspects: Sequence[Aspect]) -> list[Aspect]:
         """The aspects that have a learned vector, up to the limit."""
         return [aspect for aspect in aspects if aspect.name in self._aspect_ids][: self.max_aspects]
 
+    def _aspect_words(self, aspects: Sequence[Aspect]) -> list[tuple[str, Aspect]]:
+        pairs = (
+            (token, aspect) for aspect in aspects[: self.max_aspects] for token in tokenize(aspect.value, self.language)
+        )
+        return [(token, aspect) for token, aspect in pairs if is_word(token) and token != UNKNOWN][:MAX_ASPECT_WORDS]
+
+    def spelled_out(self, aspects: Sequence[Aspect]) -> list[Aspect]:
+        """The aspects of which some word is within the limits."""
+        return list(dict.fromkeys(aspect for _, aspect in self._aspect_words(aspects)))
+
     def encode_aspects(self, aspects: Sequence[Aspect]) -> EncodedAspects:
-        found = [
-            (token, self._key_ids.get(fold(aspect.key), PAD), self._aspect_ids.get(aspect.name, PAD))
-            for aspect in aspects[: self.max_aspects]
-            for token in tokenize(aspect.value, self.language)
-            if is_word(token) and token != UNKNOWN
-        ][:MAX_ASPECT_WORDS]
-        tokens, keys, owners = map(list, zip(*found, strict=True)) if found else ([], [], [])
+        found = self._aspect_words(aspects)
+        tokens = [token for token, _ in found]
+        keys = [self._key_ids.get(fold(aspect.key), PAD) for _, aspect in found]
+        owners = [self._aspect_ids.get(aspect.name, PAD) for _, aspect in found]
         new_words = list({t.lower(): t for t in tokens if t.lower() not in self._word_ids}.values())
         ids = [self._aspect_ids[aspect.name] for aspect in self.known(aspects)]
-        return EncodedAspects(ids, self.ids(tokens, new_words), keys, owners, new_words)
+        words = self.ids(tokens, new_words)
+        forms = [
+            [own, *self._holders.get(t.lower(), ()), *[own] * FORMS][:FORMS]
+            for t, own in zip(tokens, words, strict=True)
+        ]
+        return EncodedAspects(ids, words, keys, owners, forms, new_words)
 
     def encode(self, description: str, new_words: Sequence[str] = ()) -> list[int]:
         """Ids between SOS and EOS."""

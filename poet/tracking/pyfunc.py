@@ -9,8 +9,7 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from poet.captioner import Captioner
-from poet.orders import NOTHING_LEFT, Order
+from poet.captioner import NOTHING_LEFT, Captioner, Order
 from poet.text.aspects import parse_aspects
 from poet.text.rules import Wishes
 

@@ -83,6 +83,9 @@ class Plan:
         if not items:
             example = f"; row {dropped[0].row}: {dropped[0].reason}" if dropped else ""
             advice = "; see --min-pv, --min-ctr and --no-filter" * any(row.kind in ("pv", "ctr") for row in dropped)
+            advice += "; to learn from corrected captions, add --column description=caption" * (
+                "caption" in table.header
+            )
             raise PoetError(f"no row of {catalog.name} would be kept{example}{advice}")
         language = detect_language(text for item in items for text in item.descriptions)
         entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
