@@ -190,8 +190,8 @@ def test_a_banned_word_is_a_whole_word_and_costs_its_clause():
 
 @pytest.mark.parametrize(("name", "layers", "listed"), [("poet", 2, 0), ("poet-plus", 1, 2)])
 def test_explain_shows_parts_aspects_and_words_as_text(name, layers, listed, folder, small_shop, tiny_backbone):
-    model = train_model(small_shop, tiny_backbone, folder, name, epochs=10)
-    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝|尺码:S|<script>:x", "--model", model)
+    model = train_model(small_shop, tiny_backbone, folder, name, epochs=20)
+    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:雪纺|尺码:S|<script>:x", "--model", model)
     page = (folder / "explanation.html").read_text()
     assert printed.splitlines()[0] in page and page.count('class="parts"') == 3 and page.count('class="kept"') == layers
     assert page.count('class="filtered"') == layers and "&lt;script&gt;" in page and "<script" not in page

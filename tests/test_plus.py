@@ -79,3 +79,11 @@ def test_a_longer_chinese_word_counts_as_saying_an_aspect():
         encoded = codec.encode_aspects(aspects)
         silk, top = (set(codec.tokens(forms, encoded.new_words)) for forms in encoded.word_forms)
         assert silk == {"真丝", *holders} and top == {"top"}
+
+
+def test_the_order_of_the_aspects_makes_no_difference(tmp_path):
+    toy = Toy(tmp_path, ROWS)
+    job, listed = toy.job("poet-plus"), toy.items[1].aspects
+    model, orders = job.recipe.build(job.sizes).eval(), [toy.codec.encode_aspects(a) for a in (listed, listed[::-1])]
+    first, second = model(make_batch([toy.features[1]] * 2, orders, model), torch.tensor([[SOS, 5, 6]] * 2))
+    torch.testing.assert_close(first, second, atol=1e-4, rtol=1e-4)

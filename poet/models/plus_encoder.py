@@ -51,13 +51,14 @@ class PlusEncoder(nn.Module):
         width, present = word_vectors.size(-1), batch.aspect_words != PAD
         if self.training:
             present = present & self._spared(batch.aspect_word_keys)
-            word_vectors = word_vectors * present[..., None]
         mean_parts = masked_mean(batch.parts.flatten(2), batch.frame_mask)
         look = self.look(torch.cat([masked_mean(batch.frames, batch.frame_mask), mean_parts], -1))
         frames = self.frame(batch.frames) + self.frame_order[: batch.frames.size(1)]
         parts = self.part(mean_parts.view_as(batch.parts[:, 0])) + self.part_type
 
-        before = self.previous(F.pad(word_vectors, (0, 0, 1, 0))[:, :-1])
+        # Only within an aspect, so that the order of the list makes no difference.
+        goes_on = (batch.aspect_word_keys.diff() == 0) & (batch.aspect_word_aspects.diff() == 0)
+        before = self.previous(F.pad(word_vectors[:, :-1] * goes_on[..., None], (0, 0, 1, 0)))
         words = (word_vectors + before + self.key(batch.aspect_word_keys) + self.aspect(batch.aspect_word_aspects)) / 2
         # A product, where eq. 9 has a sum: only so can the video change the aspects' order.
         agreement = (self.ask(words) * look).sum(-1) / width**0.5
