@@ -20,7 +20,7 @@ PLAIN_TRANSFORMERS = ("dinov2", "vit", "clip_vision_model", "siglip_vision_model
 class Backbone:
     """Vision transformers (DINOv2, ViT, CLIP, SigLIP) and convolutional nets, in the hub's layout."""
 
-    def __init__(self, folder: Path, device: torch.device, may_pool: bool = True) -> None:
+    def __init__(self, folder: Path, device: torch.device, may_pool: bool = True, is_fast: bool = True) -> None:
         from transformers import AutoConfig, AutoModel, logging
 
         logging.disable_progress_bar()
@@ -28,7 +28,9 @@ class Backbone:
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             config = getattr(config, "vision_config", config)  # a text tower would be most of the weights
-            config._attn_implementation = fast_attention() if config.model_type in PLAIN_TRANSFORMERS else None
+            config._attn_implementation = (
+                fast_attention() if is_fast and config.model_type in PLAIN_TRANSFORMERS else None
+            )
             model, report = AutoModel.from_pretrained(
                 folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
             )

@@ -71,7 +71,8 @@ def fit_extractor(
 ) -> None:
     """Learn the parts from the middle frame of each item, and save an extractor in `folder`."""
     source = find_backbone(vision.backbone, vision.revision)
-    backbone, pictures = Backbone(source, device), []
+    # The centres key the feature cache, so a faster kernel's rounding would have every catalogue extracted again.
+    backbone, pictures = Backbone(source, device, is_fast=False), []
     for paths in media:
         with suppress(MediaError):  # extraction reports it
             pictures += sample_frames(paths, 1, vision.size, backbone.patch)
