@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from poet.models.batching import make_batch
 from poet.models.plus import PoetPlus
-from poet.models.restraints import ENOUGH, REPEATED_TOKENS, block_repeats, delay_ending
+from poet.models.restraints import ENOUGH, REPEATED_TOKENS, block_repeats, delay_ending, discourage_repeated_words
 from poet.models.writing import write_captions
 from poet.settings import Search, Text
 from poet.text.aspects import parse_aspects
@@ -32,6 +32,12 @@ def test_just_the_words_that_would_repeat_a_run_are_blocked(said):
     runs = list(zip(*(words[start:] for start in range(REPEATED_TOKENS)), strict=False))
     repeating = {word for word in range(8) if (*words[1 - REPEATED_TOKENS :], word) in runs}
     assert set(scores.isinf().nonzero()[:, 2].tolist()) - {PAD} == repeating
+
+
+def test_a_word_costs_more_the_nearer_its_last_use_unless_it_is_among_the_commonest():
+    scores = torch.zeros(1, 1, 30)
+    discourage_repeated_words(torch.tensor([[[SOS, 20, *[5] * 8, 21]]]), scores)
+    assert scores[0, 0, 21] < scores[0, 0, 20] < 0 and scores.count_nonzero() == 2
 
 
 def test_an_ending_costs_only_while_the_caption_is_short():

@@ -16,7 +16,7 @@ from poet.models.layers import AdditiveAttention
 from poet.models.plus_encoder import Encoded, PlusEncoder
 from poet.models.pointer import without_unused_ids
 from poet.models.recurrent import GRU, GRUStep
-from poet.models.restraints import block_repeats, delay_ending
+from poet.models.restraints import block_repeats, delay_ending, discourage_repeated_words
 from poet.models.transformer import Attention, Source
 from poet.text.special import PAD, UNK
 
@@ -125,6 +125,7 @@ class PoetPlus(CaptionModel):
     def restrain(self, memory: Memory, words: Tensor, scores: Tensor) -> None:
         if self.restraints:
             block_repeats(words, scores)
+            discourage_repeated_words(words, scores)
             delay_ending(words, scores, memory.encoded.log_length.exp())
 
     def focus(self, memory: Memory, before: State, after: State) -> Focus:
