@@ -11,7 +11,7 @@ from poet.hardware import autocast, best_device
 from poet.landmarks.deepfashion import read_deepfashion
 from poet.landmarks.views import Views, encode_views
 from poet.settings import Vision
-from poet.training.loop import learning_rate
+from poet.training.update import learning_rate
 from poet.vision.backbone import Backbone
 from poet.vision.hub import backbone_digest, find_backbone
 from poet.vision.landmarks import LANDMARKS, Detector, LandmarkHead, cell_centres

@@ -68,8 +68,10 @@ def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: 
     pools = {number: [scored] for number, scored in best.items()}
     for count in {brief.rules.wishes.candidates for brief in briefs} - {1}:
         asking = [number for number, brief in enumerate(briefs) if brief.rules.wishes.candidates == count]
-        for number, found in searched(asking, BEAMS_PER_CANDIDATE * count, True).items():
-            pools[number] += found
+        for obeying in (True, False):  # a sure model may have no other words, and then its own are mended
+            for number, found in searched(asking, BEAMS_PER_CANDIDATE * count, obeying).items():
+                pools[number] += found
+            asking = [number for number in asking if len(pools[number]) <= count]
     return [_most_different(pools[number], brief.rules) for number, brief in enumerate(briefs)]
 
 

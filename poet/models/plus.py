@@ -148,6 +148,5 @@ def _saying(batch: Batch, words: Tensor) -> Tensor:
 
 def _membership(batch: Batch) -> Tensor:
     """[B, A, C]: 1 where a word is part of a known aspect."""
-    return (
-        (batch.aspects[..., None] == batch.aspect_word_aspects[:, None]) & (batch.aspects != PAD)[..., None]
-    ).float()
+    ids = batch.aspects[..., None]
+    return ((ids == batch.aspect_word_aspects[:, None]) & (ids != PAD)).float()

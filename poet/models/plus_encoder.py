@@ -34,10 +34,8 @@ class PlusEncoder(nn.Module):
     def __init__(self, sizes: Sizes, video_filter: bool) -> None:
         super().__init__()
         self.video_filter, width = video_filter, sizes.width
-        self.frame, self.frame_order = (
-            Linear(sizes.frame_dim, width),
-            nn.Parameter(0.02 * torch.randn(sizes.frames, width)),
-        )
+        self.frame = Linear(sizes.frame_dim, width)
+        self.frame_order = nn.Parameter(0.02 * torch.randn(sizes.frames, width))
         self.part, self.part_type = Linear(sizes.part_dim, width), nn.Parameter(0.5 * torch.randn(sizes.parts, width))
         self.look = Linear(sizes.frame_dim + sizes.parts * sizes.part_dim, width)
         # An unknown word has no vector of its own, so its key and its neighbour say when to copy it.
