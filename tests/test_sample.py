@@ -65,7 +65,7 @@ def test_poet_plus_ranks_the_colour_that_is_shown_first(root):
         return np.mean(right)
 
     print(shares := {name: share(name) for name in ("poet-plus", "poet")})
-    assert shares["poet-plus"] >= 0.9 and shares["poet"] < 0.5
+    assert shares["poet-plus"] >= 0.93 and shares["poet"] < 0.5
 
 
 @pytest.mark.parametrize("name", ["poet-plus", "poet"])

@@ -17,6 +17,11 @@ from poet.vision.video import Picture
 PLAIN_TRANSFORMERS = ("dinov2", "vit", "clip_vision_model", "siglip_vision_model")  # their attention has no bias
 
 
+def _patches_first(_head: torch.nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """The same values, laid out as the head's attention reads them. Otherwise torch copies a weight for each patch."""
+    return inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
+
+
 class Backbone:
     """Vision transformers (DINOv2, ViT, CLIP, SigLIP) and convolutional nets, in the hub's layout."""
 
@@ -44,7 +49,10 @@ class Backbone:
             for layer in self.model.modules():
                 if isinstance(layer, torch.nn.Linear):
                     layer.bfloat16()
-        self.device, self.pools = device, may_pool and getattr(self.model, "use_head", False)  # SigLIP has such a head
+        has_head = getattr(self.model, "use_head", False)  # SigLIP's, which pools the patches
+        if has_head:
+            self.model.head.register_forward_pre_hook(_patches_first)
+        self.device, self.pools = device, may_pool and has_head
         self.patch: int = getattr(self.model.config, "patch_size", 32)
         self.mean, self.std = (
             255 * torch.tensor(preprocessor[key], device=device)[:, None, None] for key in ("image_mean", "image_std")
