@@ -29,6 +29,7 @@ TRAINING = [
         ("成分:９５%棉", "含棉95%，2个口袋，空气层。", ["2", "空气层"]),
         ("材质:仿羊绒|颜色:牛仔蓝", "仿羊绒，纯羊绒，牛仔面料。", ["cashmere", "denim"]),
         ("material:vegan leather", "Faux leather, real leather.", ["leather"]),
+        ("material:cotton", "The cotton is partly recycled. 有机棉。", ["organic", "recycled"]),
         ("材质:人造棉", "纯棉上衣。", ["cotton"]),
         ("Cotton:95.0%|成分:Elastane5%|袖型:七分袖", "95% cotton, 5% spandex, 7分袖。", []),
         ("材质:涤纶", "透气，如丝绸一般顺滑，搭配牛仔裤。The only one.", []),

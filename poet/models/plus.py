@@ -136,8 +136,7 @@ class PoetPlus(CaptionModel):
 
     def filtered(self, batch: Batch) -> list[Filtered]:
         importance = self.encoder(batch, self._vectors(batch.aspect_words)).importance.sigmoid()
-        members = _membership(batch)
-        scores = (members * importance[:, None]).sum(-1) / members.sum(-1).clamp(min=1)
+        scores = (_membership(batch) * importance[:, None]).amax(-1)  # an aspect counts as its likeliest word
         return [Filtered(scores, scores > 0.5)]
 
 
