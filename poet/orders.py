@@ -41,8 +41,8 @@ class OrderTaker(ABC):
     @abstractmethod
     def _read(self, places: Sequence[Location]) -> Clip: ...
 
-    def unused(self, aspects: Sequence[Aspect]) -> list[str]:
-        return []
+    @abstractmethod
+    def unused(self, aspects: Sequence[Aspect]) -> list[str]: ...
 
     def read(self, media: Media) -> Clip:
         if not (places := list(map(as_location, [media] if isinstance(media, str | os.PathLike) else media))):

@@ -41,7 +41,8 @@ class PretrainedCaptioner(OrderTaker):
         return sample_frames(places, FRAMES, SIZE)
 
     def unused(self, aspects: Sequence[Aspect]) -> list[str]:
-        return [str(aspect) for aspect in aspects if aspect not in _within_limits(aspects)]
+        shown = _within_limits(aspects)
+        return [str(aspect) for aspect in aspects if aspect not in shown]
 
     def answer(self, orders: Sequence[Order]) -> list[Answer]:
         requests = list(map(_request, orders))
@@ -55,9 +56,10 @@ class PretrainedCaptioner(OrderTaker):
     def checked(self, drafts: Sequence[str], order: Order) -> Answer:
         """Its words cannot be steered as a trained model's are, so what the rules forbid is left out."""
         found: dict[str, list[str]] = {}
+        checks = [self.lexicon.judge(order.aspects), repeats, hangs]
         for draft in drafts:
             language = detect_language(re.findall(r"[A-Za-z]+|\w", draft))  # by most of its words
-            spell, checks = partial(detokenize, language=language), [self.lexicon.judge(order.aspects), repeats, hangs]
+            spell = partial(detokenize, language=language)
             rules = (
                 Rules(order.wishes, spell, checks, FULL_STOPS[language])
                 if order.wishes.guard

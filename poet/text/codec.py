@@ -84,11 +84,13 @@ class Codec(Record):
     @cached_property
     def _holders(self) -> dict[str, list[int]]:
         """The words that hold a text, commonest first. jieba cuts 真丝 alone, but 真丝面料 as one word."""
+        if self.language != "zh":
+            return {}
         holders = defaultdict(list)
-        for word, i in self._word_ids.items() if self.language == "zh" else ():
-            pieces = {word[start:end] for start, end in combinations(range(len(word) + 1), 2)}
-            for piece in pieces - {word} if not word.isascii() else ():
-                holders[piece].append(i)
+        for word, i in self._word_ids.items():
+            if not word.isascii():
+                for piece in {word[start:end] for start, end in combinations(range(len(word) + 1), 2)} - {word}:
+                    holders[piece].append(i)
         return dict(holders)
 
     def known(self, aspects: Sequence[Aspect]) -> list[Aspect]:
