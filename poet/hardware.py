@@ -11,6 +11,8 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bfloat16 is native here. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":  # which heeds ATEN_CPU_CAPABILITY, as the flags do not
+        return False
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
 

@@ -1,5 +1,6 @@
 """The fused CPU kernels against their formulas, on ragged inputs."""
 
+import json
 import sys
 
 import pytest
@@ -125,3 +126,25 @@ def test_poet_plus_writes_on_a_gpu_what_it_does_on_a_cpu(tmp_path):
     model.load_state_dict(job.run(torch.device("cuda"), NoCheckpoints(), lambda event: None).best_weights)
     for device in ("cuda", "cpu"):
         assert write_captions(model.to(device), toy.codec, toy.features, toy.aspects, Search()) == toy.texts
+
+
+ATTENTION_GRADIENTS = """
+import torch
+from poet.models.kernels import cpu
+
+torch.manual_seed(0)
+inputs = queries, keys, values, w = [torch.randn(shape).requires_grad_() for shape in [(8, 9, 32)] * 3 + [(32,)]]
+contexts, _ = cpu.attention_reader(keys, values, w, torch.ones(8, 9, dtype=torch.bool))(queries)
+print([gradient.tolist() for gradient in torch.autograd.grad(contexts.square().sum(), inputs)])
+"""
+
+
+@pytest.mark.slow
+def test_the_process_that_compiles_a_kernel_rounds_as_those_that_load_it(tmp_path):
+    has_avx2 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    target = {"NUMBA_CPU_NAME": "haswell" if has_avx2 else "generic", "NUMBA_CPU_FEATURES": ""}
+    compiled, loaded = (
+        run(ROOT, sys.executable, "-c", ATTENTION_GRADIENTS, NUMBA_CACHE_DIR=str(tmp_path), **target) for _ in range(2)
+    )
+    assert list(tmp_path.rglob("*.nbc"))
+    assert json.loads(compiled) == json.loads(loaded)

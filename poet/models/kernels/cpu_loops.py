@@ -8,17 +8,20 @@ which leaves one multiplication and one division for each pair.
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import njit, prange, types
-from numba.extending import overload
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 ZERO, ONE, TWO, FOUR, LOWEST = (np.float32(x) for x in (0, 1, 2, 4, -np.inf))
 NO_NEIGHBOUR = -1
+LANES = 16
 
-# Reordering sums lets loops vectorise. Infinities keep their meaning.
-_OPTIONS = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "cache": True}
-loop = njit(parallel=True, **_OPTIONS)
+# The compiler may not reorder sums. Numba optimises a parallel loop once more for its cache,
+# so the process that compiled it would round differently from all later ones.
+loop = njit(parallel=True, fastmath={"contract"}, error_model="numpy", cache=True)
 
 
 def load(element: Any) -> Any:
@@ -51,18 +54,46 @@ def _store(row: Any, index: Any, value: Any) -> Any:
     return rounded if row.dtype == types.uint16 else exact
 
 
+@njit(cache=True)
+def zeros_in_lanes(count: int) -> Array:
+    """At least `count` zeros, as `lane_sum` takes them."""
+    return np.zeros(count + -count % LANES, np.float32)
+
+
+@intrinsic
+def lane_sum(_context: Any, terms: Any) -> Any:
+    """The sum of a whole number of float32 vectors, vectorised and yet in a fixed order."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        array = context.make_array(terms)(context, builder, arguments[0])
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        vectors = builder.bitcast(array.data, vector.as_pointer())
+        sums = cgutils.alloca_once_value(builder, vector(None))
+        with cgutils.for_range(builder, builder.udiv(array.nitems, array.nitems.type(LANES))) as step:
+            addend = builder.load(builder.gep(vectors, [step.index]), align=4)
+            builder.store(builder.fadd(builder.load(sums), addend), sums)
+        total = builder.load(sums)
+        for level in reversed(range(LANES.bit_length() - 1)):
+            partners = ir.VectorType(ir.IntType(32), LANES)([lane ^ 2**level for lane in range(LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(terms), generate
+
+
 @loop
 def attend(queries: Array, keys: Array, values: Array, w: Array, mask: Array, weights: Array, contexts: Array) -> None:
     for b in prange(len(queries)):
         seen = np.flatnonzero(mask[b])
         context = np.empty(values.shape[2], np.float32)
+        terms = zeros_in_lanes(len(w))
         for q in range(queries.shape[1]):
             query, weight, top, total = queries[b, q], weights[b, q], LOWEST, ZERO
             for k in seen:
-                key, score = keys[b, k], ZERO
+                key = keys[b, k]
                 for d in range(len(w)):
-                    score += w[d] / (ONE + load(key[d]) * load(query[d]))
-                weight[k] = -TWO * score  # short of the sum of w, which softmax ignores
+                    terms[d] = w[d] / (ONE + load(key[d]) * load(query[d]))
+                weight[k] = -TWO * lane_sum(terms)  # short of the sum of w, which softmax ignores
                 top = max(top, weight[k])
             for k in seen:
                 weight[k] = np.exp(weight[k] - top)
@@ -95,14 +126,15 @@ def attend_query_gradients(
     for b in prange(len(queries)):
         seen = np.flatnonzero(mask[b])
         d_query = np.empty(len(w), np.float32)
+        terms = zeros_in_lanes(values.shape[2])
         for q in range(queries.shape[1]):
             query, weight, d_context, d_score = queries[b, q], weights[b, q], d_contexts[b, q], d_scores[b, q]
             mean = ZERO
             for k in seen:
-                value, dot = values[b, k], ZERO
+                value = values[b, k]
                 for d in range(len(value)):
-                    dot += load(d_context[d]) * load(value[d])
-                d_score[k] += dot
+                    terms[d] = load(d_context[d]) * load(value[d])
+                d_score[k] += lane_sum(terms)
                 mean += weight[k] * d_score[k]
             for d in range(len(w)):
                 d_query[d] = ZERO
