@@ -1,9 +1,12 @@
 """`poet caption` on catalogues and folders, the rules that captions obey, and `poet explain`."""
 
 import csv
+import json
 import os
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -12,6 +15,10 @@ from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
 from poet import Captioner, PoetError, Wishes, catalog_job
+from poet.batch.journal import journal_for
+from poet.batch.output import write_output
+from poet.batch.tasks import Outcome, Task
+from poet.catalog.table import Table
 from poet.files import read_json_lines
 from poet.text.aspects import parse_aspects
 from poet.text.rules import Rules
@@ -67,6 +74,25 @@ def test_every_row_comes_out_in_order_with_its_own_columns(suffix, folder, shop_
         not gone["caption"] and gone["error"] == "row 6: gone.mp4: no such file" and "media is empty" in empty["error"]
     )
     assert sorted(path.name for path in folder.iterdir()) == ["c.csv", f"out{suffix}", "v"]
+
+
+@pytest.mark.parametrize(("suffix", "written"), [(".csv", "a.jpg|b.jpg"), (".jsonl", ["a.jpg", "b.jpg"])])
+def test_unread_media_has_a_column(suffix, written, tmp_path):
+    outcomes = [Outcome(["red"], unread_media=["a.jpg", "b.jpg"]), Outcome(["blue"])]
+    write_output(tmp_path / f"out{suffix}", Table.of(["id"], [["1"], ["2"]]), outcomes, 1, "")
+    first, second = read(tmp_path / f"out{suffix}")
+    assert first["unread_media"] == written and not second.get("unread_media")
+
+
+def test_a_journal_without_unread_media_still_resumes(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "out.csv.progress")) as database, database:
+        database.execute("CREATE TABLE job (name TEXT PRIMARY KEY, value TEXT)")
+        database.execute("INSERT INTO job VALUES ('format', '1')")
+        database.execute("CREATE TABLE outcomes (row INTEGER PRIMARY KEY, stamp, succeeded, outcome)")
+        database.execute("INSERT INTO outcomes VALUES (2, 'stamp', 1, ?)", [json.dumps([["red"], "", ["fit:slim"]])])
+    with journal_for(tmp_path / "out.csv", {}) as journal:
+        assert journal.has(Task(2, [], [], "stamp"))
+        assert journal.outcome(2) == Outcome(["red"], "", ["fit:slim"], [])
 
 
 def test_neither_the_input_nor_an_earlier_output_is_replaced(folder, shop_model):

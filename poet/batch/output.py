@@ -22,7 +22,7 @@ def write_output(out: Path, table: Table, outcomes: Iterable[Outcome], candidate
     """JSON Lines always has `id`, and keeps lists as lists and empty fields out."""
     is_json, id_at = out.suffix.lower() == ".jsonl", table.columns["id"]
     captions = ["caption", *(f"caption_{number}" for number in range(2, candidates + 1))]
-    added = [*captions, "error", "unused_aspects", *["note"] * bool(note)]
+    added = [*captions, "error", "unused_aspects", "unread_media", *["note"] * bool(note)]
     adds_id = is_json and table.header[id_at] != "id"
 
     def rows() -> Iterator[list[Any]]:
@@ -32,6 +32,7 @@ def write_output(out: Path, table: Table, outcomes: Iterable[Outcome], candidate
             remarks = [
                 outcome.error and f"row {number}: {readable(outcome.error)}",
                 outcome.unused_aspects if is_json else "|".join(outcome.unused_aspects),
+                outcome.unread_media if is_json else "|".join(outcome.unread_media),
             ]
             written = [*outcome.captions, *[None] * candidates][:candidates]
             yield [

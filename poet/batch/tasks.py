@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     captions: list[str]
     error: str = ""
     unused_aspects: list[str] = []  # noqa: RUF012
+    unread_media: list[str] = []  # noqa: RUF012
 
 
 def read_tasks(source: Source) -> Iterator[tuple[int, Task | Outcome]]:
