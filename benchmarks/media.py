@@ -46,6 +46,7 @@ def _film(path: Path, height: int) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", RATE, {"preset": "veryfast"})
         stream.width, stream.height, stream.bit_rate, stream.thread_type = width, height, width * height * 2, "FRAME"
+        stream.codec_context.colorspace = 6  # BT.601, as PyAV encodes it; readers differ on a clip that does not say
         for i in range(10 * RATE):
             picture = np.ascontiguousarray(wall[i : i + height, 2 * i : 2 * i + width])  # type: ignore[index]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))

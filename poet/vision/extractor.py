@@ -17,7 +17,7 @@ from poet.files import file_digest
 from poet.settings import Parts, Vision
 from poet.storage import Location
 from poet.vision.backbone import Backbone
-from poet.vision.frames import sample_frames
+from poet.vision.frames import Frames, sample_frames
 from poet.vision.hub import backbone_digest, find_backbone, locate_backbone
 from poet.vision.landmarks import LANDMARKS, LandmarkHead, detector_weights
 from poet.vision.parts import discover_parts, part_maps
@@ -34,7 +34,7 @@ class Extractor:
         self.backbone = Backbone(locate_backbone(folder), device, self.spec.pools)
         self.part_maps = _part_finder(self.spec, load_file(folder / PARTS_FILE, str(device)))
 
-    def read(self, paths: Sequence[Location], frames: int | None = None) -> list[Picture]:
+    def read(self, paths: Sequence[Location], frames: int | None = None) -> Frames:
         return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch)
 
     def encode(self, clips: Sequence[Sequence[Picture]]) -> list[NDArray[np.float16]]:
@@ -72,7 +72,8 @@ def fit_extractor(
     """Learn the parts from the middle frame of each item, and save an extractor in `folder`."""
     source = find_backbone(vision.backbone, vision.revision)
     # The centres key the feature cache, so a faster kernel's rounding would have every catalogue extracted again.
-    backbone, pictures = Backbone(source, device, is_fast=False), []
+    backbone = Backbone(source, device, is_fast=False)
+    pictures: list[Picture] = []
     for paths in media:
         with suppress(MediaError):  # extraction reports it
             pictures += sample_frames(paths, 1, vision.size, backbone.patch)

@@ -1,24 +1,41 @@
-"""The frames of a product's media: upright, undistorted and evenly spread."""
+"""The frames of a product's media: shared out among its files, upright, undistorted and evenly spread."""
 
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
+from PIL import Image, UnidentifiedImageError
 
 from poet.errors import MediaError
-from poet.storage import Forbidden, Location, local_copy
-from poet.vision.video import MAX_PIXELS, Fit, Picture, read_video
+from poet.files import readable
+from poet.storage import Location, local_copy
+from poet.vision.photo import Photo
+from poet.vision.video import MAX_ELONGATION, Picture, Video, has_video_track
 
-PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
-MAX_ELONGATION = 16
 MAX_BYTES = 100 * 10**9
 
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-register_heif_opener(thumbnails=False)  # FFmpeg would read an iPhone's photo as its first tile
+_READ_ERRORS = (MediaError, EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError)
+
+
+class UnreadFile(NamedTuple):
+    position: int  # among the product's files
+    name: str
+    reason: str
+    is_access_error: bool = False  # the reason does not lie in the file's content, so another try may go better
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+class Frames(list[Picture]):
+    """A product's pictures, and the files that gave none."""
+
+    def __init__(self, pictures: Iterable[Picture] = (), unread: Sequence[UnreadFile] = ()) -> None:
+        super().__init__(pictures)
+        self.unread = unread
 
 
 def fitted(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
@@ -31,39 +48,96 @@ def fitted(width: float, height: float, size: int | None, multiple: int) -> tupl
     return max(1, round(width * scale)) * multiple, max(1, round(height * scale)) * multiple
 
 
-def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> list[Picture]:
-    """Up to `count` RGB pictures. None is repeated: a photo gives one, a clip of 3 frames gives 3."""
+def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> Frames:
+    """Up to `count` sRGB pictures, in the files' order. None is repeated: a photo gives one, a clip of 3 frames 3.
+
+    Raises MediaError if no file can be read. An error of S3's, such as Forbidden, is raised as it is.
+    """
     fit = partial(fitted, size=size, multiple=multiple)
-    paths = [paths[i * len(paths) // count] for i in range(count)] if len(paths) > count else paths
-    share, spare = divmod(count, len(paths))
-    return [frame for i, path in enumerate(paths) for frame in _read(path, share + (i < spare), fit)]
+    files: dict[int, Photo | Video] = {}
+    unread: list[UnreadFile] = []
+
+    def leave_out(position: int, reason: str, is_access_error: bool = False) -> None:
+        files.pop(position, None)
+        unread.append(UnreadFile(position, readable(PurePath(paths[position]).name), reason, is_access_error))
+
+    @contextmanager
+    def left_out_on_error(position: int) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            leave_out(position, "no such file", is_access_error=True)
+        except _READ_ERRORS as error:
+            leave_out(position, str(error), is_access_error=getattr(error, "errno", None) is not None)
+
+    @cache
+    def read(position: int, share: int) -> list[Picture]:
+        with left_out_on_error(position):
+            return files[position].read(share, fit)
+        return []
+
+    with ExitStack() as copies:
+        for position, location in enumerate(paths):
+            with left_out_on_error(position):
+                files[position] = _open(copies.enter_context(local_copy(location)))
+        shares = _shares(files, count)
+        while not all(read(position, share) for position, share in shares.items()):
+            shares = _shares(files, count)  # again, without the file that failed to decode
+    if not files:
+        raise MediaError("; ".join(map(str, sorted(unread))))
+    for position in files.keys() - shares.keys():
+        if _is_long(files[position]):
+            leave_out(position, f"one side is more than {MAX_ELONGATION} times the other")
+        else:
+            leave_out(position, f"there are more files than frames to read ({count})")
+    pictures = [picture for position, share in sorted(shares.items()) for picture in read(position, share)]
+    return Frames(pictures, sorted(unread))
 
 
-def _read(location: Location, count: int, fit: Fit) -> list[Picture]:
-    name = PurePath(location).name
+def is_media(path: Path) -> bool:
+    """Whether the file's header is a photo's or a video's, whatever its name."""
     try:
-        with local_copy(location) as path:
-            if not path.is_file():
-                raise FileNotFoundError
-            if not 0 < (size := path.stat().st_size) <= MAX_BYTES:
-                raise MediaError(f"more than {MAX_BYTES // 10**9} GB" if size else "the file is empty")
-            try:
-                return [_read_photo(path, fit)]
-            except UnidentifiedImageError:
-                return read_video(path, count, fit)
-    except FileNotFoundError:
-        raise MediaError(f"{name}: no such file") from None
-    except (MediaError, Forbidden, EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise MediaError(f"{name}: {error}") from None
+        Photo(path)
+    except UnidentifiedImageError:
+        return has_video_track(path)
+    except _READ_ERRORS:
+        return False
+    return True
 
 
-def _read_photo(path: Path, fit: Fit) -> Picture:
-    with Image.open(path, formats=PHOTO_FORMATS) as stored:
-        if stored.width * stored.height > MAX_PIXELS:
-            raise MediaError(f"more than {MAX_PIXELS:,} pixels")
-        photo = ImageOps.exif_transpose(stored)
-    if photo.mode.startswith("I;16"):
-        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))  # convert() would clip it
-    if photo.has_transparency_data:
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-    return np.asarray(photo.convert("RGB").resize(fit(*photo.size), Image.Resampling.BICUBIC, reducing_gap=3))
+def _open(path: Path) -> Photo | Video:
+    if not path.is_file():
+        raise FileNotFoundError
+    size = path.stat().st_size
+    if not 0 < size <= MAX_BYTES:
+        raise MediaError(f"more than {MAX_BYTES // 10**9} GB" if size else "the file is empty")
+    try:
+        return Photo(path)
+    except UnidentifiedImageError:
+        return Video(path)
+
+
+def _is_long(file: Photo | Video) -> bool:
+    return isinstance(file, Photo) and file.is_long
+
+
+def _shares(files: dict[int, Photo | Video], count: int) -> dict[int, int]:
+    """How many frames to take from each file that gets any. Each gets one, videos first, and then the rest in turn."""
+    videos = [position for position, file in files.items() if isinstance(file, Video)]
+    photos = [position for position, file in files.items() if isinstance(file, Photo) and not file.is_long]
+    chosen = _spread(videos, count)
+    chosen += _spread(photos, count - len(chosen))
+    # A long picture is mostly text and size charts, so it is read only where there is nothing else.
+    shares = dict.fromkeys(chosen or _spread(list(files), count), 1)
+    for _ in range(count - len(shares)):
+        with_more = [position for position, share in shares.items() if share < files[position].frame_count]
+        if not with_more:
+            break
+        shares[min(with_more, key=shares.__getitem__)] += 1
+    return shares
+
+
+def _spread(positions: list[int], count: int) -> list[int]:
+    """At most `count` of them, evenly from the first on."""
+    count = min(count, len(positions))
+    return [positions[index * len(positions) // count] for index in range(count)]

@@ -8,7 +8,7 @@ from poet.files import checked, digest, read_json, write_json
 
 FORMAT = 2
 # Raise it when the same media would give other features: the feature cache is keyed by it.
-EXTRACTOR_VERSION = 1
+EXTRACTOR_VERSION = 2
 SPEC_FILE, PARTS_FILE, BACKBONE_FOLDER = "extractor.json", "parts.safetensors", "backbone"
 
 
@@ -31,7 +31,7 @@ class ExtractorSpec:
     def identity(self) -> str:
         """By content: where the backbone came from does not matter."""
         content = asdict(self) | {"backbone": "", "revision": ""}
-        if not self.pools:  # so that features cached under format 1 are still found
+        if not self.pools:  # so that an extractor has one identity in both formats
             del content["pools"]
         return digest(EXTRACTOR_VERSION, content)
 

@@ -2,40 +2,72 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.video.reformatter import ColorPrimaries, Colorspace
 from numpy.typing import NDArray
 
 from poet.errors import MediaError
+from poet.vision.colour import ColourTags, tagged_to_srgb
 
 Picture = NDArray[np.uint8]
 Fit = Callable[[float, float], tuple[int, int]]
 
 MAX_PIXELS = 250_000_000  # a phone's largest photo has 200 million
+MAX_ELONGATION = 16
 MAX_HOURS = 12
 # Real containers only: a playlist would make FFmpeg open whatever files or addresses it lists.
 _CONTAINERS = "mov,matroska,avi,flv,gif,mpeg,mpegts,asf,ogg,mp3,wav,aac,flac"
+_UNSPECIFIED_MATRIX = 2  # in ITU-T H.273
 
 
-def read_video(path: Path, count: int, fit: Fit) -> list[Picture]:
-    try:
-        with open_container(path) as container:
-            times, keyframes = _timeline(container, _picture_stream(container))
-        with open_container(path) as container:
+class Video:
+    def __init__(self, path: Path) -> None:
+        """Reads the packets' times, and raises MediaError if the file is no video."""
+        self.path = path
+        with _opened(path) as container:
+            self.times, self.keyframes = _timeline(container, _picture_stream(container))
+        self.frame_count = len(self.times)
+
+    def read(self, count: int, fit: Fit) -> list[Picture]:
+        with _opened(self.path) as container:
             stream = _picture_stream(container)
             stream.thread_type, stream.thread_count = "AUTO", _threads(stream)
             stretch = float(stream.sample_aspect_ratio or 1)
-            frames = _frames_at(container, stream, _evenly(times, count), keyframes)
+            frames = _frames_at(container, stream, _evenly(self.times, count), self.keyframes)
             pictures = [_upright(frame, stretch, fit) for frame in frames]
+        if not pictures:
+            raise MediaError("no frame could be decoded")
+        return pictures
+
+
+def has_video_track(path: Path) -> bool:
+    with suppress(av.FFmpegError), open_container(path) as container:
+        return bool(container.streams.video)
+    return False
+
+
+def colour_tags(path: Path) -> ColourTags | None:
+    """Those of the file's first picture track, if FFmpeg can open it."""
+    with suppress(av.FFmpegError), open_container(path) as container:
+        for stream in container.streams.video:
+            if codec := stream.codec_context:
+                return ColourTags(codec.color_primaries, codec.color_trc)
+    return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[InputContainer]:
+    try:
+        with open_container(path) as container:
+            yield container
     except av.FFmpegError as error:
         raise MediaError(f"not a readable video or photo ({error.strerror})") from None
-    if not pictures:
-        raise MediaError("no frame could be decoded")
-    return pictures
 
 
 def open_container(path: Path) -> InputContainer:
@@ -116,9 +148,27 @@ def _frames_at(
             yield frame
 
 
+def _in_srgb(frame: av.VideoFrame, width: int, height: int) -> Picture:
+    tags = ColourTags(frame.color_primaries, frame.color_trc)
+    pixels: NDArray[Any] = frame.to_ndarray(
+        width=width,
+        height=height,
+        format="rgb48le" if tags.needs_conversion else "rgb24",
+        src_colorspace=_guessed_matrix(frame, tags) if frame.colorspace == _UNSPECIFIED_MATRIX else None,
+        interpolation="BICUBIC",
+    )
+    return tagged_to_srgb(pixels, tags) if tags.needs_conversion else pixels
+
+
+def _guessed_matrix(frame: av.VideoFrame, tags: ColourTags) -> Colorspace:
+    """Players take untagged video above standard definition for BT.709, where FFmpeg takes all for BT.601."""
+    if tags.primaries == ColorPrimaries.BT2020:
+        return Colorspace.BT2020
+    return Colorspace.ITU709 if frame.width >= 1280 or frame.height > 576 else Colorspace.ITU601
+
+
 def _upright(frame: av.VideoFrame, stretch: float, fit: Fit) -> Picture:
-    width, height = fit(frame.width * stretch, frame.height)
-    picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="BICUBIC")
+    picture = _in_srgb(frame, *fit(frame.width * stretch, frame.height))
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]  # shows (x, y) at (ax + cy, bx + dy)
         if abs(b) > abs(a):
