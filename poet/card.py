@@ -7,14 +7,21 @@ from poet.files import read_json
 
 CARD_FILE, WEIGHTS_FILE, CODEC_FILE, EXTRACTOR_FOLDER = ("model.json", "weights.safetensors", "codec.json", "extractor")
 LEXICON_FILE = "lexicon.json"
+HUB_CONFIG_FILE = "config.json"
 EXPORT_NAME = "captioner"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
+NO_WRITER = "is not a vision-language model that writes text; a model such as SigLIP or CLIP is for vision.backbone"
 PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
 
 
 def is_pretrained(folder: Path) -> bool:
-    """Whether it holds a vision-language model in the hub's layout."""
-    return (folder / "config.json").is_file() and "vision_config" in read_json(folder / "config.json")
+    """Whether it holds a model in the hub's layout that writes about pictures, which SigLIP and CLIP do not."""
+    config = read_json(folder / HUB_CONFIG_FILE) if (folder / HUB_CONFIG_FILE).is_file() else {}
+    if "vision_config" not in config:
+        return False
+    from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+    return config.get("model_type") in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 
 def note_on(folder: Path) -> str:
@@ -26,5 +33,7 @@ def model_folder(folder: Path) -> Path:
     if (folder / "MLmodel").exists():  # as MLflow hands out a registered model
         folder = folder / "artifacts" / EXPORT_NAME
     if not (folder / CARD_FILE).is_file():
+        if (folder / HUB_CONFIG_FILE).is_file():
+            raise PoetError(f"{folder} {NO_WRITER}")
         raise PoetError(f"{folder} is not a model folder: it has no {CARD_FILE}")
     return folder

@@ -102,6 +102,19 @@ def test_other_backbones_give_a_grid_of_patches(kind, tiny_backbone, tmp_path):
     assert whole.shape == (2, 16) and patches.shape == (2, 4, 3, 16)
 
 
+def test_a_naflex_backbone_sees_what_its_own_processor_would_show_it(tiny_backbone, tmp_path):
+    from transformers import AutoModel, Siglip2ImageProcessorPil
+
+    folder = untrained_backbone("siglip2", tiny_backbone, tmp_path)
+    pictures = list(np.random.default_rng(0).integers(0, 256, (2, 128, 96, 3), np.uint8))
+    whole, patches = Backbone(folder, CPU)(pictures)
+    processor = Siglip2ImageProcessorPil(patch_size=32, max_num_patches=12, image_std=[0.2] * 3)
+    with torch.no_grad():
+        expected = AutoModel.from_pretrained(folder).vision_model(**processor(pictures, return_tensors="pt"))
+    torch.testing.assert_close(whole, expected.pooler_output, atol=0.1, rtol=0)
+    torch.testing.assert_close(patches, expected.last_hidden_state.unflatten(1, (4, 3)), atol=0.1, rtol=0)
+
+
 def test_siglip_pools_with_its_head_unless_its_extractor_is_of_format_1(tiny_backbone, tmp_path):
     backbone, folder = untrained_backbone("siglip", tiny_backbone, tmp_path / "backbone"), tmp_path / "e"
     Image.effect_noise((64, 64), 80).save(photo := tmp_path / "a.png")
@@ -144,7 +157,7 @@ def test_features_do_not_change_without_a_new_extractor_version(tmp_path):
     extractor.part_maps = partial(extractor.part_maps, centres=0.2 * noise)
     (rows,) = extractor.encode([extractor.read(video)])
     figures = np.sin(np.arange(6 * rows.size).reshape(6, -1) ** 2.0) @ rows.ravel() / 100
-    assert (EXTRACTOR_VERSION, figures.tolist()) == (1, pytest.approx([1.49, 0.78, -0.96, 0.76, -1.22, 2.30], abs=0.15))
+    assert (EXTRACTOR_VERSION, figures.tolist()) == (2, pytest.approx([1.49, 0.78, -0.96, 0.76, -1.22, 2.30], abs=0.15))
 
 
 def test_nothing_stored_is_ever_unpickled(shop_model, tiny_backbone, tmp_path):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from poet.card import is_pretrained
+from poet.card import NO_WRITER, is_pretrained
 from poet.errors import PoetError
 from poet.hub import from_hub
 
@@ -18,5 +18,5 @@ def is_hub_name(name: str) -> bool:
 
 def find_pretrained(name: str) -> Path:
     if not is_pretrained(from_hub(name, "main", PATTERNS[:1], PATTERNS[:1])):  # before gigabytes are fetched
-        raise PoetError(f"{name} is not a vision-language model")
+        raise PoetError(f"{name} {NO_WRITER}")
     return from_hub(name, "main", PATTERNS, PATTERNS[:3])

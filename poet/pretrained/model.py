@@ -30,12 +30,14 @@ class VisionLanguageModel:
             network: Any = AutoModelForImageTextToText.from_pretrained(
                 folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=fast_attention()
             )
-            self.processor = _processor(folder, network.config.model_type)
+            self.processor = _processor(folder, network.config)
         except ImportError:
             raise PoetError("this model needs an extra; in a clone of Poet, run: pip install '.[pretrained]'") from None
         except (OSError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise PoetError(f"{folder} is not a vision-language model: {reason}") from None
+        if not getattr(self.processor, "chat_template", None):
+            raise PoetError(f"{folder} has no chat template, so it takes no request; use an instruction-tuned model")
         self.network = network.to(device).eval()
 
     def prompt(self, request: Request) -> str:
@@ -43,7 +45,9 @@ class VisionLanguageModel:
         for token in self.processor.tokenizer.get_added_vocab():  # an aspect may well say <image>
             text = text.replace(token, " ")
         content = [*[{"type": "image"}] * len(request.pictures), {"type": "text", "text": text}]
-        return self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        turn = {"role": "user", "content": content}
+        # A model that reasons first would spend all its tokens on that.
+        return self.processor.apply_chat_template([turn], add_generation_prompt=True, enable_thinking=False)
 
     def inputs(self, requests: Sequence[Request]) -> Any:
         pictures = [list(request.pictures) for request in requests]
@@ -73,13 +77,21 @@ class VisionLanguageModel:
             return self.write([request], do_sample=True, temperature=0.7, num_return_sequences=count)
 
 
-def _processor(folder: Path, model_type: str) -> Any:
-    from transformers import AutoProcessor, Idefics3Processor
+def _processor(folder: Path, config: Any) -> Any:
+    from transformers import PROCESSOR_MAPPING, AutoProcessor, Idefics3Processor
 
-    if model_type not in ("smolvlm", "idefics3"):
+    if config.model_type.startswith("qwen"):
+        return _without_video(PROCESSOR_MAPPING[type(config)]).from_pretrained(folder, trust_remote_code=False)
+    if config.model_type not in ("smolvlm", "idefics3"):
         return AutoProcessor.from_pretrained(folder, trust_remote_code=False)
     # SmolVLM's own processor is this one plus a video reader that needs torchvision.
     processor: Any = Idefics3Processor.from_pretrained(folder)
     processor.image_processor.do_image_splitting = False  # or it enlarges each picture to as many as 17 tiles
     processor.image_processor.size = processor.image_processor.max_image_size
     return processor
+
+
+def _without_video(processor_class: Any) -> Any:
+    """The class less its video processor, which needs torchvision. Frames are given to a model as pictures."""
+    attributes = [name for name in processor_class.get_attributes() if name != "video_processor"]
+    return type(processor_class.__name__, (processor_class,), {"get_attributes": classmethod(lambda _: attributes)})

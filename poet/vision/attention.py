@@ -14,11 +14,14 @@ def fast_attention() -> str:
 
     fused = AttentionInterface()["sdpa"]
 
-    def attend(layer: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any) -> Any:
+    def attend(
+        layer: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+    ) -> Any:
+        """Some models pass the arguments by name, so the names are transformers' own."""
         is_causal = options.get("is_causal") or getattr(layer, "is_causal", True)
-        has_extras = mask is not None or options.get("position_bias") is not None or key.shape != query.shape
+        has_extras = attention_mask is not None or options.get("position_bias") is not None or key.shape != query.shape
         if is_causal or has_extras or not query.is_cpu or query.dtype != torch.bfloat16:
-            return fused(layer, query, key, value, mask, **options)
+            return fused(layer, query, key, value, attention_mask, **options)
         scaled = query * (options.get("scaling") or query.size(-1) ** -0.5)
         # A picture at a time, so that its scores stay in the cache.
         read = [(q @ k.mT).softmax(-1) @ v for q, k, v in zip(scaled, key, value, strict=True)]

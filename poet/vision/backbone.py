@@ -22,6 +22,16 @@ def _patches_first(_head: torch.nn.Module, inputs: tuple[Tensor]) -> Tensor:
     return inputs[0].transpose(0, 1).contiguous().transpose(0, 1)
 
 
+def _as_patches(pixels: Tensor, patch: int) -> dict[str, Tensor | None]:
+    """A NaFlex model's inputs for pictures [N, 3, height, width]. They have one shape, so nothing is padded."""
+    grid = pixels.unfold(2, patch, patch).unfold(3, patch, patch)  # [N, 3, rows, columns, patch, patch]
+    return {
+        "pixel_values": grid.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2),
+        "pixel_attention_mask": None,
+        "spatial_shapes": torch.tensor([grid.shape[2:4]] * len(pixels)),
+    }
+
+
 class Backbone:
     """Vision transformers (DINOv2, ViT, CLIP, SigLIP) and convolutional nets, in the hub's layout."""
 
@@ -45,6 +55,9 @@ class Backbone:
         if untrained := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
             raise PoetError(f"vision.backbone: {folder} has no weights for {untrained[0]}")
         self.model = getattr(model, "vision_model", model).to(device).eval().requires_grad_(False)
+        arguments = inspect.signature(self.model.forward).parameters
+        if "pixel_values" not in arguments:
+            raise PoetError(f"vision.backbone: {folder} is a {config.model_type} model, which takes no plain pictures")
         if has_bf16(device):  # autocast would convert them again for every batch
             for layer in self.model.modules():
                 if isinstance(layer, torch.nn.Linear):
@@ -57,15 +70,16 @@ class Backbone:
         self.mean, self.std = (
             255 * torch.tensor(preprocessor[key], device=device)[:, None, None] for key in ("image_mean", "image_std")
         )
-        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+        self.takes_patches = "spatial_shapes" in arguments  # as SigLIP 2's NaFlex models do
+        self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
 
     @torch.no_grad()
     def __call__(self, pictures: Sequence[Picture]) -> tuple[Tensor, Tensor]:
         """For pictures of one shape: whole-picture vectors [N, D] and patches [N, rows, columns, D]."""
         pixels = (torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2) - self.mean) / self.std
+        inputs = _as_patches(pixels, self.patch) if self.takes_patches else {"pixel_values": pixels}
         with autocast(self.device):
-            output = self.model(pixel_values=pixels, **self.options)
+            output = self.model(**inputs, **self.options)
         hidden = output.last_hidden_state.float()
         if hidden.dim() == 4:
             return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
