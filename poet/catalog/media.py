@@ -1,5 +1,6 @@
 """Which files a catalogue's row means."""
 
+import logging
 import os
 import posixpath
 import re
@@ -21,6 +22,9 @@ VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg 
 PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
 MEDIA_SUFFIXES = VIDEO_SUFFIXES | PHOTO_SUFFIXES
 _SEPARATOR, _ON_WINDOWS = re.compile("[|｜]"), re.compile(r"[A-Za-z]:/|//")
+_TRUSTED_SUFFIXES = (*MEDIA_SUFFIXES, ".npy")  # with released features
+
+log = logging.getLogger("poet")
 
 
 def list_clips(folder: Path) -> list[str]:
@@ -41,16 +45,40 @@ def _stem(name: str) -> str:
     return fold(path.stem if path.suffix.lower() in MEDIA_SUFFIXES else path.name)
 
 
+def _is_other_file(path: str) -> bool:
+    """Whether a file is there that is no media. Its content decides, unless it has a media suffix and is no link."""
+    # Text and not Path, as this runs for each of millions of rows.
+    if path.lower().endswith(_TRUSTED_SUFFIXES) and not os.path.islink(path):  # noqa: PTH114
+        return False
+    if not os.path.isfile(path) or os.path.realpath(path).lower().endswith(_TRUSTED_SUFFIXES):  # noqa: PTH113
+        return False
+    from poet.vision.frames import is_media
+
+    return not is_media(Path(path))
+
+
 @dataclass
 class MediaFinder:
-    """Gives s3:// addresses, absolute paths, or paths within `folder`."""
+    """Gives s3:// addresses, absolute paths, or paths within `folder`. Never gives a local file that is no media."""
 
     folder: Location = field(default_factory=Path)  # the catalogue's
     clips: Path | None = None  # if given, rows are matched to its files by stem; as seen from `folder`
     listed: dict[str, str] = field(default_factory=dict)  # for a bare folder: the file that each cell stands for
     matched: set[str] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)  # those that were logged
 
     def __call__(self, row: dict[str, Any]) -> list[str]:
+        references = self._references(row)
+        others = [name for name in references if _is_other_file(os.path.join(self._local_text, name))]  # noqa: PTH118
+        for name in others:
+            if name not in self.refused:
+                self.refused.add(name)
+                log.warning("%s is not a video or a photo, and is left out", readable(name))
+        if len(others) == len(references):
+            raise PoetError(f"media {readable(others[0])} is not a video or a photo")
+        return [name for name in references if name not in others]
+
+    def _references(self, row: dict[str, Any]) -> list[str]:
         cell = row.get("media", "")
         if self.listed:
             return [self.listed[cell]]
@@ -84,6 +112,10 @@ class MediaFinder:
     @property
     def local_folder(self) -> Path:
         return self.folder if isinstance(self.folder, Path) else Path()
+
+    @cached_property
+    def _local_text(self) -> str:
+        return str(self.local_folder)
 
     def _by_stem(self, stem: str) -> str:
         if not (files := self._stems.get(stem)):
