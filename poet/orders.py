@@ -11,6 +11,7 @@ from poet.features.store import Rows
 from poet.storage import Location, as_location
 from poet.text.aspects import Aspect, parse_aspects
 from poet.text.rules import Wishes
+from poet.vision.frames import Frames
 from poet.vision.video import Picture
 
 Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -24,6 +25,11 @@ class Order(NamedTuple):
     clip: Clip
     aspects: Sequence[Aspect]
     wishes: Wishes
+
+    @property
+    def unread_media(self) -> list[str]:
+        """The product's files that gave no frame, each with the reason."""
+        return list(map(str, self.clip.unread)) if isinstance(self.clip, Frames) else []
 
 
 class Answer(NamedTuple):
@@ -70,6 +76,8 @@ class OrderTaker(ABC):
         order = Order(self.read(media), parsed, wishes)
         if self.note:
             log.warning(self.note)
+        if order.unread_media:
+            log.warning("Media that was not read: %s", " | ".join(order.unread_media))
         if unused := self.unused(parsed):
             log.warning("Aspects that the model has not learned, or past its limit: %s", " | ".join(unused))
         if not (answer := self.answer([order])[0]).captions:

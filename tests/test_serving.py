@@ -90,6 +90,13 @@ def test_bad_input_gets_its_reason_and_no_path_is_read(server, video):
         assert answer.status_code == 422 and reason in answer.json()["detail"], answer.text
 
 
+def test_a_bad_file_among_good_ones_is_named(server, video):
+    answer = server.post("/captions", files=[("media", ("封面.jpg", b"")), ("media", ("a.mp4", video.read_bytes()))])
+    alone = ask(server, video.read_bytes()).json()
+    assert answer.json() == alone | {"unread_media": ["封面.jpg: the file is empty"]}
+    assert alone["unread_media"] == []
+
+
 def begin_upload(server, length):
     """Only the head of a request."""
     connection = socket.create_connection(("127.0.0.1", server.base_url.port), timeout=30)
@@ -130,13 +137,15 @@ def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
         page.goto(str(server.base_url))
         page.get_by_role("button", name="生成").click()
         expect(page.locator(".error")).to_have_text("请先添加视频或图片。", timeout=30_000)
-        page.locator("input[type=file]").set_input_files(video)
-        expect(page.locator(".chosen")).to_have_text(video.name, timeout=30_000)
+        (tmp_path / "bad.jpg").write_text("Not found")
+        page.locator("input[type=file]").set_input_files([video, tmp_path / "bad.jpg"])
+        expect(page.locator(".chosen")).to_have_text(f"{video.name} · bad.jpg", timeout=30_000)
         page.get_by_label("商品属性").fill(aspects)
         page.get_by_role("button", name="生成").click()
         expect(page.locator(".candidate")).to_have_text(
             Captioner.load(shop_model).candidates(video, aspects), timeout=30_000
         )
+        expect(page.locator(".unread")).to_contain_text("未读取的文件: bad.jpg: not a readable video or photo")
         expect(page.locator("img.parts")).to_have_count(3)
         expect(page.locator(".aspects .kept").first).to_contain_text("保留")
         expect(page.locator(".why")).to_contain_text("<img src=x onerror")

@@ -40,6 +40,6 @@ def caption_tasks(tasks: Sequence[Task], model: Parcel, identity: str, wishes: W
 
     def outcome(order: Order) -> Outcome:
         captions = next(answers).captions
-        return Outcome(captions, "" if captions else NOTHING_LEFT, captioner.unused(order.aspects))
+        return Outcome(captions, "" if captions else NOTHING_LEFT, captioner.unused(order.aspects), order.unread_media)
 
     return [outcome(order) if isinstance(order, Order) else order for order in orders]

@@ -1,5 +1,6 @@
 """What curating and extraction would keep of a catalogue, without a workspace."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
 from tqdm import tqdm
@@ -14,27 +15,37 @@ from poet.errors import MediaError
 from poet.settings import Split
 from poet.storage import is_remote
 
+log = logging.getLogger("poet")
+
 
 def check(source: Source, traffic: TrafficFilter | None, shares: Split, open_media: bool) -> Curated:
-    """With `open_media`, a frame of every file is decoded too."""
+    """With `open_media`, a frame of every file is decoded too, and the unread files of kept rows are logged."""
     table, finder = source.table, source.find_media
     items, dropped = gather_items(table, traffic, "description" in table.columns, finder)
     if not open_media:
         return split_up(items, dropped, shares)
     from poet.vision.frames import sample_frames
 
-    def fault(item: Item) -> str:
+    def open_files(item: Item) -> tuple[str, list[str]]:
+        """Why none of its files can be read, or else those that are left out."""
         try:
-            sample_frames([finder.locate(name) for name in item.media], len(item.media), size=32)
+            frames = sample_frames([finder.locate(name) for name in item.media], len(item.media), size=32)
         except MediaError as error:
-            return str(error)
-        return ""
+            return str(error), []
+        return "", list(map(str, frames.unread))
 
     fill_digests(items, finder.local_folder, list_objects(n for item in items for n in item.media if is_remote(n)))
     curated = split_up(items, dropped, shares)
     with ThreadPoolExecutor() as pool:
-        faults = tqdm(pool.map(fault, curated.items), "opening media", len(curated.items), disable=None, leave=False)
-        checked = list(zip(curated.items, faults, strict=True))
-    unreadable = [row for item, reason in checked if reason for row in item.drop("media", reason)]
-    kept = [item for item, reason in checked if not reason]
-    return Curated(kept, sorted(curated.dropped + unreadable, key=lambda row: row.row))
+        opening = pool.map(open_files, curated.items)
+        opened = list(tqdm(opening, "opening media", len(curated.items), disable=None, leave=False))
+    kept = []
+    dropped = list(curated.dropped)
+    for item, (fault, unread) in zip(curated.items, opened, strict=True):
+        if fault:
+            dropped += item.drop("media", fault)
+            continue
+        kept.append(item)
+        if unread:
+            log.warning("row %d, id %r is kept without %s", item.rows[0], item.id, " | ".join(unread))
+    return Curated(kept, sorted(dropped, key=lambda row: row.row))

@@ -17,6 +17,7 @@ _PHRASES = {
     "filtered": ("filtered", "滤除"),
     "filter_note": ("A score is how much the aspect matters for this video.", "分数表示该属性对这段视频的重要性。"),
     "unused": ("Not learned by the model, or past its limit", "模型未学过或超出数量上限"),
+    "unread": ("Not read", "未读取的文件"),
     "goals": ("Goals, and the frames that the manager attended to", "目标分段，及管理者关注的画面"),
     "words": ("What each word attended to", "每个词关注的内容"),
     "no_attention": ("This model has no attention to show.", "此模型没有可展示的注意力。"),

@@ -23,10 +23,18 @@ def fill_cache(media: dict[str, Sequence[tuple[Location, str]]], folder: Path, c
     extractor, clips, failed = _extractor(folder, cache), {}, {}
     for key, files in media.items():
         try:
-            clips[key] = extractor.read([file for file, _ in files])
-            require_unchanged(files)
+            frames = extractor.read([file for file, _ in files])
         except MediaError as error:
             failed[key] = str(error)
+            continue
+        require_unchanged(files)
+        if lost := [file for file in frames.unread if file.is_access_error]:
+            # The key counts their content, so features without them would be reused once they are back.
+            failed[key] = f"{lost[0]}, though it was there when the catalogue was read; run `poet update`"
+        else:
+            clips[key] = frames
     for key, rows in zip(clips, extractor.encode(list(clips.values())) if clips else [], strict=True):
+        if unread := clips[key].unread:
+            cache.save_unread(key, [(file.position, file.reason) for file in unread])
         cache[key] = rows
     return failed

@@ -18,6 +18,7 @@ class Captions(BaseModel):
     caption: str = Field(description="The best one")
     candidates: list[str] = Field(description="All, the best first; fewer than asked if the model has no more")
     unused_aspects: list[str] = Field(description="Those that the model has not learned, or past its limit")
+    unread_media: list[str] = Field(description="The files that gave no frame, each with the reason")
     note: str = Field(description="Says so if the model was trained on synthetic data")
 
 
@@ -68,6 +69,7 @@ def make_app(desk: Desk) -> FastAPI:
             caption=answer.captions[0],
             candidates=answer.captions,
             unused_aspects=desk.captioner.unused(order.aspects),
+            unread_media=order.unread_media,
             note=desk.captioner.note,
         )
 

@@ -87,6 +87,8 @@ class Page:
         finally:
             self.button.props(remove="loading").enable()
         with self.results.clear():
+            if order.unread_media:
+                ui.label(f"{self.say['unread']}: {' | '.join(order.unread_media)}").classes("unread p-2 bg-amber-100")
             for caption in answer.captions:
                 ui.label(caption).classes("candidate p-3 text-base rounded bg-slate-100")
             ui.html(render_view(found, self.language, whole_page=False), sanitize=False)  # the template escapes

@@ -22,5 +22,5 @@ def run(workspace: Workspace, dataset: str) -> None:
 
 def write_list(workspace: Workspace, dataset: str) -> None:
     data = workspace.data(dataset)
-    train = [item for item in load_items(data.items) if item.split == "train" and all(item.digests)]
+    train = [item for item in load_items(data.items) if item.split == "train" and any(item.digests)]
     write_json(data.part_media, [item.media for item in sorted(train, key=lambda item: digest(item.id))[:ITEMS]])
