@@ -28,10 +28,11 @@ log = logging.getLogger("poet")
 
 def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> tuple[int, int]:
     """Gives the number of rows, and of those that failed."""
-    rows = dict(read_tasks(source))
+    for_workbook = out.suffix.lower() == ".xlsx"
+    rows = dict(read_tasks(source, for_workbook))
     if not rows:
         raise PoetError(f"{source.file.name} has no rows below its header")
-    if out.suffix.lower() == ".xlsx" and len(rows) > MAX_WORKBOOK_ROWS:
+    if for_workbook and len(rows) > MAX_WORKBOOK_ROWS:
         raise PoetError(f"a workbook holds at most {MAX_WORKBOOK_ROWS:,} rows; write .csv, .jsonl or .parquet")
     note = note_on(model)
     for remark in filter(None, (note, source.unmatched_note())):
@@ -57,7 +58,7 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
             for done in work(todo, model, identity["model"], wishes) if todo else ():
                 journal.add(done)
                 bar.update(len(done))
-        outcomes = [journal.outcome(number) if isinstance(row, Task) else row for number, row in rows.items()]
+        outcomes = [journal.outcome(row.row) if isinstance(row, Task) else row for row in rows.values()]
         write_output(out, source.table, outcomes, wishes.candidates, note)
     return len(rows), sum(bool(outcome.error) for outcome in outcomes)
 

@@ -55,7 +55,17 @@ class Dataset(Section):
     language: Language | Literal["auto"] = "auto"
     columns: dict[Column, str] = {}
     ctr_unit: Literal["auto", "fraction", "percent"] = "auto"
+    encoding: str | None = None
     release: Release | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_text_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode("utf-8" if name is None else name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding, such as gb18030, big5 or cp1252") from None
+        return name
 
 
 class Rendered(Section):

@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from poet.errors import PoetError
+from poet.number_formats import FormattedDate, FormattedNumber
 
 MAX_WORKBOOK_ROWS, MAX_WORKBOOK_CELL = 2**20 - 1, 32_767
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)? ?%?|-", re.IGNORECASE)
@@ -20,6 +20,14 @@ Rows = Iterable[Sequence[Any]]
 
 class Numeral(str):
     """A JSON number with its digits kept, since an id may be longer than a float is exact."""
+
+
+class HiddenColumn(str):
+    """The name of a column that a workbook hides."""
+
+
+class HiddenRow(list[Any]):
+    """The cells of a row that a workbook hides."""
 
 
 def _as_json(cell: Any) -> Any:
@@ -32,20 +40,20 @@ def _as_json(cell: Any) -> Any:
     return json.loads(cell) if isinstance(cell, Numeral) else cell
 
 
-def _as_text(cell: Any) -> str:
-    cell = cell if isinstance(cell, str) else _as_json(cell)
-    return (
-        json.dumps(cell, ensure_ascii=False, default=str)
-        if isinstance(cell, dict | list)
-        else ""
-        if cell is None
-        else str(cell)
-    )
+def as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return str(cell)
+    if isinstance(cell, FormattedNumber):
+        return cell.shown()
+    value = _as_json(cell)
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
 
 
 def _csv(path: Path, header: Sequence[str], rows: Rows) -> None:
     def inert(cell: Any) -> str:
-        text = _as_text(cell)
+        text = as_text(cell)
         return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the mark, Excel garbles Chinese
@@ -63,16 +71,19 @@ def _json_lines(path: Path, header: Sequence[str], rows: Rows) -> None:
 
 
 def workbook_cell(sheet: Any, value: Any) -> Any:
+    """Text is cut to what a cell holds."""
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
+    if isinstance(value, FormattedNumber | FormattedDate):
+        cell = WriteOnlyCell(sheet, value)
+        cell.number_format = value.number_format
+        return cell
     number = _as_json(value)
     if isinstance(number, int | float | Decimal) and abs(float(number)) < 10**15:  # Excel would round a longer one
         return number
     if value in (None, "") or (isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None)):
         return value or None
-    if len(text := ILLEGAL_CHARACTERS_RE.sub(" ", _as_text(value))) > MAX_WORKBOOK_CELL:
-        raise PoetError(f"a workbook's cell holds at most {MAX_WORKBOOK_CELL:,} characters; write .csv or .jsonl")
-    cell = WriteOnlyCell(sheet, text)
+    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", as_text(value)[:MAX_WORKBOOK_CELL]))
     cell.data_type, cell.number_format = "s", "@"
     return cell
 
@@ -85,9 +96,13 @@ def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     sheet = book.create_sheet("captions")
     sheet.freeze_panes = "A2"
     for number, name in enumerate(header, 1):
-        sheet.column_dimensions[get_column_letter(number)].width = 80 if name.startswith("caption") else 20
+        column = sheet.column_dimensions[get_column_letter(number)]
+        column.width = 80 if name.startswith("caption") else 20
+        column.hidden = isinstance(name, HiddenColumn)
     sheet.append([workbook_cell(sheet, name) for name in header])
-    for row in rows:
+    for number, row in enumerate(rows, 2):
+        if isinstance(row, HiddenRow):
+            sheet.row_dimensions[number].hidden = True
         sheet.append([workbook_cell(sheet, cell) for cell in row])
     book.save(path)
 
@@ -100,7 +115,7 @@ def _parquet(path: Path, header: Sequence[str], rows: Rows) -> None:
         with suppress(pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
             if not any(isinstance(cell, dict) for cell in cells):  # a struct would give every row the others' keys
                 return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
-        return pyarrow.array([None if cell is None else _as_text(cell) for cell in cells])
+        return pyarrow.array([None if cell is None else as_text(cell) for cell in cells])
 
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
     parquet.write_table(pyarrow.table(list(map(column, columns)), names=list(header)), path)

@@ -25,6 +25,7 @@ from poet.text.rules import Rules
 from poet.text.tokens import detokenize, tokenize
 from tests.shop import train_model
 from tests.support import poet, run
+from tests.workbooks import Page, Styled, save_workbook
 
 HEADER = ["SKU", "视频", "属性", "caption", "价格"]
 ROWS = [
@@ -93,6 +94,76 @@ def test_a_journal_without_unread_media_still_resumes(tmp_path):
     with journal_for(tmp_path / "out.csv", {}) as journal:
         assert journal.has(Task(2, [], [], "stamp"))
         assert journal.outcome(2) == Outcome(["red"], "", ["fit:slim"], [])
+
+
+def test_every_sheet_is_captioned_and_a_stopped_job_tells_their_rows_apart(folder, shop_model, monkeypatch):
+    women = Page([["id", "media", "aspects"], ["w", "v/00001.mp4", "材质:真丝"]], "女装")
+    men = Page([["price", "属性", "视频", "编号"], [9, "材质:亚麻", "v/00002.mp4", "m"], [8, "#N/A", "x", "e"]], "男装")
+    save_workbook(folder / "c.xlsx", women, men)
+    real = catalog_job._caption
+
+    def stops_at_the_second_sheet(tasks, *rest):
+        if tasks[0].media[0].name == "00002.mp4":
+            raise PoetError("stopped")
+        return real(tasks, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(PoetError, match="stopped"):
+        patch.setattr(catalog_job, "ROWS_PER_TASK", 1)
+        patch.setattr(catalog_job, "_caption", stops_at_the_second_sheet)
+        poet("caption", "c.xlsx", "--out", "out.xlsx", "--model", shop_model)
+    poet("caption", "c.xlsx", "--out", "out.xlsx", "--model", shop_model)
+    rows = read(folder / "out.xlsx")
+    assert [(row["id"], row["price"], row["sheet"]) for row in rows] == [
+        ("w", None, "女装"),
+        ("m", 9, "男装"),
+        ("e", 8, "男装"),
+    ]
+    captioner = Captioner.load(shop_model)
+    expected = [captioner.caption("v/00001.mp4", "材质:真丝"), captioner.caption("v/00002.mp4", "材质:亚麻")]
+    assert [row["caption"] for row in rows[:2]] == expected and expected[0] != expected[1]
+    assert rows[2]["error"] == "row 3 of the sheet 男装: aspects is the spreadsheet error #N/A"
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".xls"])
+def test_the_output_hides_and_formats_what_the_input_did(suffix, folder, shop_model):
+    rows = [
+        ["id", "cost", "media", "rate"],
+        [Styled(7, "000"), 12, "v/00001.mp4", Styled(0.0504, "0%")],
+        ["b", 13, "v/00002.mp4", None],
+    ]
+    save_workbook(folder / f"in{suffix}", Page(rows, hidden_columns="AB", hidden_rows=[3]))
+    for out in ("out.xlsx", "out.csv", "out.jsonl"):
+        poet("caption", f"in{suffix}", "--out", out, "--model", shop_model)
+    sheet = load_workbook("out.xlsx").active
+    assert [sheet.column_dimensions[letter].hidden for letter in "ABCDE"] == [True, True, False, False, False]
+    assert [sheet.row_dimensions[number].hidden for number in (2, 3)] == [False, True]
+    assert [cell.value for cell in sheet[2][:4]] == ["007", 12, "v/00001.mp4", 0.0504]
+    assert sheet["D2"].number_format == "0%" and sheet["E3"].value
+    for out, rate in (("out.csv", "5.04%"), ("out.jsonl", 0.0504)):
+        first, _ = read(folder / out)
+        assert (first["id"], first["rate"]) == ("007", rate) and "cost" not in first
+
+
+@pytest.mark.parametrize("suffix", [".xlsx", ".jsonl"])
+def test_a_row_past_a_limit_costs_only_itself(suffix, folder, shop_model):
+    extras = [{"aspects": [f"k:{i}" for i in range(10_000)]}, {"description": "x" * 5_000_000}, {"x": "x" * 40_000}, {}]
+    records = [{"id": i, "media": "v/00001.mp4"} | extra for i, extra in enumerate(extras)]
+    (folder / "c.jsonl").write_text("\n".join(map(json.dumps, records)))
+    poet("caption", "c.jsonl", "--out", f"out{suffix}", "--model", shop_model)
+    many, long, wide, good = read(folder / f"out{suffix}")
+    assert many["error"] == "row 1: there are 10,000 aspects; the limit is 1,000" and not many["caption"]
+    assert long["error"] == "row 2: description has 5,000,000 characters; the limit is 5,000"
+    assert good["caption"] and not good.get("error")
+    if suffix == ".xlsx":
+        assert wide["error"].startswith("row 3: x is cut to the 32,767 characters")
+    else:
+        assert wide["caption"] == good["caption"] and len(wide["x"]) == 40_000
+
+
+def test_caption_takes_an_encoding(folder, shop_model):
+    (folder / "b.csv").write_bytes("id,media\n棉,v/00001.mp4\n".encode("big5"))
+    poet("caption", "b.csv", "--encoding", "big5", "--out", "out.csv", "--model", shop_model)
+    assert [row["id"] for row in read(folder / "out.csv")] == ["棉"]
 
 
 def test_neither_the_input_nor_an_earlier_output_is_replaced(folder, shop_model):

@@ -16,7 +16,7 @@ from poet.catalog.items import Item
 from poet.catalog.splits import assign_splits
 from poet.catalog.traffic import parse_count
 from poet.errors import PoetError
-from poet.settings import Dataset, Filter, Split
+from poet.settings import Dataset, Filter, Split, load_settings
 from tests.support import poet
 
 HEADER = ["id", "media", "aspects", "description", "pv", "ctr"]
@@ -74,6 +74,9 @@ SAVED_AS = {
     "a shop's headers": as_csv([["商品ID", "视频地址", "宝贝属性", "宝贝描述", "访问量", "点击率"], *ROWS]),
     "protected ids": as_csv([HEADER, *with_column(0, [f'="{row[0]}"' for row in ROWS])]),
     "joined exports": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+    "units and sums": as_csv([HEADER, ["", "", "", "", "次", "%"], *ROWS, ["合计", "", "", "", "820001", ""]]),
+    "a code fence": f"```csv\n{as_csv([HEADER, *ROWS])}```\n",
+    "a header in two languages": as_csv([["编号", "视频", "属性", "文案", "", ""], HEADER, *ROWS]),
     "percent signs": as_csv([HEADER, *with_column(5, ["5.2%", "5,01 %", "20％", "5%"])]),
     "bare percentages": as_csv([HEADER, *with_column(5, ["5.2", "5.01", "20", "5"])]),
     "percent in the header": as_csv([[*HEADER[:5], "CTR (%)"], *with_column(5, ["5.2", "5.01", "0.2", "0.9"])]),
@@ -137,6 +140,15 @@ def test_an_ambiguous_file_gets_its_cause(content, message, tmp_path):
         (4, "many", "pv 'many' is not a number"),
         (4, "-5", "pv '-5' is not a number"),
         (5, "", "ctr is empty"),
+        (0, "nan", "id is empty"),
+        (1, "None", "media is empty"),
+        (3, "NULL", "description is empty"),
+        (2, "#N/A", "aspects is the spreadsheet error #N/A"),
+        (3, "#REF!", "description is the spreadsheet error #REF!"),
+        pytest.param(3, "长" * 5001, "description has 5,001 characters; the limit is 5,000", id="long"),
+        pytest.param(3, "<p>x" * 1_250_000, "description has 5,000,000 characters", id="huge"),
+        pytest.param(2, "|".join(f"k:{i}" for i in range(10_000)), "10,000 aspects; the limit is 1,000", id="many"),
+        pytest.param(2, "k:" + "长" * 20_000, "the aspects have 20,001 characters", id="long aspect"),
         (5, "120%", "more than 100%"),
     ],
 )
@@ -153,6 +165,148 @@ def test_a_single_row_is_enough_to_tell_the_encoding(text, encoding, tmp_path):
     assert check(tmp_path, f"id,media,description\n1,a.mp4,{text}\n".encode(encoding))["kept"][0]["descriptions"] == [
         text
     ]
+
+
+def descriptions(found):
+    return [text for item in found["kept"] for text in item["descriptions"]]
+
+
+ENGLISH = "id,media,description\n" + "".join(f"{i},{i}.jpg,The softest shirt that we have made.\n" for i in range(300))
+
+
+def test_big5_is_detected(tmp_path):
+    text = "深藍色的純棉襯衫，柔軟又透氣，上班或休閒時都很適合穿著。"
+    assert descriptions(check(tmp_path, f"id,media,description\n1,a.jpg,{text}\n".encode("big5"))) == [text]
+
+
+def test_one_chinese_description_among_english_ones_is_detected(tmp_path):
+    text = "红色雪纺连衣裙，轻盈飘逸。"
+    assert descriptions(check(tmp_path, f"{ENGLISH}x,x.jpg,{text}\n".encode("gb18030")))[-1] == text
+
+
+@pytest.mark.parametrize("above", ["id,media,description\n", ENGLISH], ids=["alone", "among English"])
+@pytest.mark.parametrize(("text", "encoding"), [("棉", "gb18030"), ("雪紡", "big5"), ("Красное платье", "cp1251")])
+def test_an_uncertain_encoding_must_be_named(text, encoding, above, tmp_path):
+    content = f"{above}x,x.jpg,{text}\n".encode(encoding)
+    with pytest.raises(PoetError, match="--encoding"):
+        check(tmp_path, content)
+    assert descriptions(check(tmp_path, content, "c.csv", "--encoding", encoding))[-1] == text
+
+
+@pytest.mark.parametrize(("encoding", "message"), [("ascii", "c.csv is not ascii text"), ("hex", "not an encoding")])
+def test_a_wrong_encoding_is_refused(encoding, message, tmp_path):
+    with pytest.raises(PoetError, match=message):
+        check(tmp_path, f"{ENGLISH}x,x.jpg,棉\n".encode("gb18030"), "c.csv", "--encoding", encoding)
+
+
+def test_init_and_update_save_the_encoding(tmp_path, monkeypatch):
+    def save(text, encoding):
+        (tmp_path / "c.csv").write_bytes(f"{ENGLISH}x,x.jpg,{text}\n".encode(encoding))
+
+    def curated():
+        dataset = load_settings(tmp_path / "w/params.yaml").datasets["c"]
+        items = curate(tmp_path / "w/data/raw/c", dataset, Filter(enabled=False), Split()).items
+        return dataset.encoding, items[-1].descriptions
+
+    save("棉", "gb18030")
+    poet("init", "w", "--catalog", "c.csv", "--encoding", "gb18030")
+    assert curated() == ("gb18030", ["棉"])
+    monkeypatch.chdir("w")
+    save("雪紡", "big5")
+    with pytest.raises(PoetError, match="not ascii text"):
+        poet("update", "--encoding", "ascii")
+    assert curated() == ("gb18030", ["棉"])
+    poet("update", "--encoding", "big5")
+    assert curated() == ("big5", ["雪紡"])
+    save("真丝", "utf-8")
+    poet("update")
+    assert curated() == ("big5", ["真丝"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id\tmedia\tdescription\n1\ta.jpg\t"Classic tee.\n2\tb.jpg\tInseam 30"\n3\tc.jpg\tTop.\n',
+        'id,media,description\r\n1,a.jpg,"Tee.\r\n2,b.jpg,Top.\r\n3,c.jpg,Inseam 30"\r\n',
+        'id,description,media\n1,"Tee.,a.jpg\n2,Inseam 30",b.jpg\n',
+        'id;media;description\n1;a.jpg;"Tee.\n2;b.jpg;"Top."\n',
+    ],
+)
+def test_stray_quotes_that_join_rows_are_named(content, tmp_path):
+    with pytest.raises(PoetError, match="row 2 opens a quote that takes in the next row"):
+        check(tmp_path, content)
+
+
+def test_stray_quotes_are_named_without_a_media_column(tmp_path):
+    with pytest.raises(PoetError, match="row 2 opens a quote"):
+        check(tmp_path, 'id,description\nA1,"Tee.\nA2,Inseam 30"\n', "c.csv", "--media", tmp_path)
+
+
+def test_a_description_may_have_lines_with_commas(tmp_path):
+    content = 'id,description,media\n1,"Soft, warm\nRed, blue",a.jpg\n2,"Sizes\n30,32,34",b.jpg\n'
+    assert descriptions(check(tmp_path, content)) == ["Soft, warm Red, blue", "Sizes 30,32,34"]
+
+
+@pytest.mark.parametrize(
+    "aspects",
+    [
+        {"colour": float("nan"), "size": None, "fit": ["slim", float("nan")]},
+        [None, float("nan"), "fit:slim"],
+        "colour:nan|size:None|NULL|fit:slim|age:<NA>",
+        "{'colour': nan, 'size': None, 'fit': 'slim'}",
+        "[nan, 'fit:slim']",
+    ],
+)
+def test_missing_values_are_absent(aspects, tmp_path):
+    record = {"id": 1, "media": [None, "a.jpg"], "aspects": aspects, "description": [None, "nan", "Tee."]}
+    (tmp_path / "c.jsonl").write_text(json.dumps(record | {"product_id": "nan", "split": "None"}))
+    (item,) = curate(tmp_path, Dataset(catalog="c.jsonl"), Filter(enabled=False), Split()).items
+    assert (item.media, item.aspects, item.descriptions) == (["a.jpg"], [("fit", "slim")], ["Tee."])
+    assert item.product_id == ""
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("<p>Soft&nbsp;tee &amp; cap.</p><ul><li>Crew neck</li><li>Slim</li></ul>", "Soft tee & cap. Crew neck Slim"),
+        ('红<span style="color:red">色</span><B>连衣裙</B><img src="a.jpg"><!-- 旧 -->', "红色连衣裙"),
+        ("<style>p {margin: 0}</style><script>go()</script>Tee<br/>Cap<o:p></o:p>", "Tee Cap"),
+        ("&lt;p&gt;It&#39;s H&amp;amp;M&amp;nbsp;new&lt;/p&gt;", "It's H&M new"),
+        ("<table><tr><td nowrap>Fit</td><td>slim</td></tr></table>", "Fit slim"),
+    ],
+)
+def test_html_becomes_plain_text(written, plain, tmp_path):
+    assert descriptions(check(tmp_path, as_csv([HEADER[:4], ["1", "a.jpg", "", written]]))) == [plain]
+
+
+@pytest.mark.parametrize(
+    "text", ["a < b > c", "a<b and c>d", "S&M; H&M, R&D&notes", "采用<UNK>面料", "<S> or <M> <3", "<style> tip"]
+)
+def test_text_that_only_looks_like_html_survives(text, tmp_path):
+    rows = [["1", "a.jpg", f"k:{text}", text], ["2", "b.jpg", f"<b>k</b>:{text}", f"<p>{text}</p>"]]
+    kept = check(tmp_path, as_csv([HEADER[:4], *rows]))["kept"]
+    assert [(item["aspects"], item["descriptions"]) for item in kept] == [([f"k:{text}"], [text])] * 2
+
+
+@pytest.mark.parametrize(
+    "aspects",
+    [
+        '<ul><li style="color:red;margin:0">brand:&nbsp;H&amp;M</li><li>lining:none</li></ul>',
+        "<b>brand:</b> H&#38;M\nlining:none",
+        '{"brand": "<a href=\\"x\\">H&amp;M</a>", "<i>lining</i>": "none"}',
+    ],
+)
+def test_html_in_aspects_becomes_plain_text(aspects, tmp_path):
+    (item,) = check(tmp_path, as_csv([HEADER[:4], ["1", "a.jpg", aspects, "Tee."]]))["kept"]
+    assert item["aspects"] == ["brand:H&M", "lining:none"]
+
+
+def test_the_limit_on_a_description_counts_no_markup_and_holds_in_curate(tmp_path):
+    rows = [["1", "a.jpg", "", "<b>长</b>" * 5000], ["2", "b.jpg", "", "长" * 5001]]
+    (tmp_path / "catalog.csv").write_text(as_csv([HEADER[:4], *rows]))
+    curated = curate(tmp_path, Dataset(), Filter(enabled=False), Split())
+    assert [item.descriptions for item in curated.items] == [["长" * 5000]]
+    assert [(row.row, row.kind) for row in curated.dropped] == [(3, "invalid")]
 
 
 def test_own_column_names(tmp_path):

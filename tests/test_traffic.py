@@ -7,6 +7,7 @@ import pytest
 from poet.catalog.curation import curate
 from poet.errors import PoetError
 from poet.settings import Dataset, Filter, Split, Traffic
+from tests.workbooks import Page, Styled, save_workbook
 
 CATALOG = "id,media,description,pv,ctr\n" + "".join(f"{name},{name}.mp4,red,1,1%\n" for name in ("007", "b", "c", "d"))
 
@@ -66,3 +67,48 @@ def test_one_file_may_date_its_rows_or_have_no_dates(tmp_path):
 def test_what_would_miscount_is_refused(exports, message, tmp_path):
     with pytest.raises(PoetError, match=message):
         curated(tmp_path, exports)
+
+
+def from_workbook(folder, *pages, name="pv.xlsx"):
+    (folder / "traffic").mkdir(exist_ok=True)
+    save_workbook(folder / "traffic" / name, *pages)
+    return curated(folder, {})
+
+
+def test_an_export_is_read_with_its_number_formats(tmp_path):
+    rows = [
+        ["日期", "id", "pv", "点击率(%)"],
+        [Styled(date(2026, 3, 1), "m-d"), Styled(7, "000"), Styled(1200, "#,##0"), Styled(0.08, "0%")],
+        [date(2026, 3, 1), "b", 0, "#DIV/0!"],
+    ]
+    assert from_workbook(tmp_path, Page(rows)).traffic.by_id == {"007": (1200, 96), "b": (0, 0)}
+
+
+def test_each_sheet_is_an_export_and_may_be_named_for_its_day(tmp_path):
+    first = Page([["id", "pv", "clicks"], ["b", 60, 6]], "2026-03-01")
+    second = Page([["clicks", "pv", "id"], [4, 50, "b"]], "2026-03-02")
+    assert from_workbook(tmp_path, first, second).traffic.by_id == {"b": (110, 10)}
+
+
+def test_a_summary_sheet_is_not_counted_on_top_of_its_details(tmp_path):
+    rows = [["id", "pv", "clicks"], ["b", 60, 6]]
+    with pytest.raises(PoetError, match="sheet 汇总 repeats the id b"):
+        from_workbook(tmp_path, Page(rows, "明细"), Page(rows, "汇总"))
+
+
+def test_a_merged_id_has_all_its_rows_and_a_merged_count_counts_once(tmp_path):
+    rows = [["id", "pv", "clicks"], ["b", 60, 6], [None, 50, 4], ["c", 200, 1], [None, None, 2]]
+    found = from_workbook(tmp_path, Page(rows, merges=["A2:A3", "A4:A5", "B4:B5"]))
+    assert found.traffic.by_id == {"b": (110, 10), "c": (200, 3)}
+
+
+def test_an_error_value_in_an_export_is_named(tmp_path):
+    with pytest.raises(PoetError, match=r"pv\.xlsx, row 2: pv is the spreadsheet error #N/A"):
+        from_workbook(tmp_path, Page([["id", "pv", "clicks"], ["b", "#N/A", 6]]))
+
+
+def test_an_export_whose_only_chinese_is_its_header_is_detected(tmp_path):
+    (tmp_path / "traffic").mkdir()
+    rows = "".join(f"{i},{i * 7},3.2%\n" for i in range(999))
+    (tmp_path / "traffic/pv.csv").write_bytes(f"商品ID,浏览量,点击率\n{rows}".encode("gb18030"))
+    assert len(curated(tmp_path, {}).traffic.by_id) == 999

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+from poet.catalog.sheet import require_values
 from poet.catalog.table import Table
 from poet.errors import PoetError
+from poet.number_formats import FormattedNumber
 
 _UNITS = {"": 1, "k": 10**3, "万": 10**4, "w": 10**4, "亿": 10**8}
 IMPLAUSIBLE_CTR = Decimal("0.3")  # as a fraction, for most of a shop's rows
@@ -17,6 +19,13 @@ _NUMBER = re.compile(r"(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?")
 
 def _compact(cell: Any) -> str:
     return _FILLER.sub("", unicodedata.normalize("NFKC", str(cell)).lower())
+
+
+def _rate_text(cell: Any) -> str:
+    """Of a workbook's number, the format counts only for its % sign, since what it shows is rounded."""
+    if isinstance(cell, FormattedNumber) and "%" in cell.number_format:
+        return f"{cell * 100 if cell.is_percentage else cell:.15g}%"
+    return f"{cell:.15g}" if isinstance(cell, float) else _compact(cell)
 
 
 def _decimal(text: str, column: str, cell: Any) -> Decimal:
@@ -31,6 +40,7 @@ def parse_count(cell: Any, column: str) -> Decimal:
         return Decimal(cell)
     if isinstance(cell, int | float | Decimal) and 0 <= cell < 10**18:  # a typed number has no grouping
         return Decimal(cell)
+    require_values({column: cell}, [column])
     text = _compact(cell)
     unit = text[-1:] if text[-1:] in _UNITS else ""
     text = text.removesuffix(unit)
@@ -52,7 +62,7 @@ def bare_ctr_scale(table: Table, unit: str, others: Sequence[Table] = ()) -> int
         return 100
     example, balance = dict[bool, str](), 0
     for number, row in (numbered for each in (table, *others) for numbered in each.rows):
-        text = _compact(row.get("ctr")).replace(",", ".")
+        text = _rate_text(row.get("ctr")).replace(",", ".")
         if _NUMBER.fullmatch(text) and (value := Decimal(text)):
             example.setdefault(value > 1, f"{row['ctr']} in row {number}")
             balance += 1 if value > IMPLAUSIBLE_CTR else -1
@@ -67,7 +77,8 @@ def bare_ctr_scale(table: Table, unit: str, others: Sequence[Table] = ()) -> int
 def clicks_of(row: dict[str, Any], pv: Decimal, scale: int, trust: str = "ctr") -> Decimal:
     """From the row's ctr or its clicks; `trust` says which, if it has both."""
     if "ctr" in row and (trust == "ctr" or "clicks" not in row):
-        text = _compact(row["ctr"])
+        require_values(row, ["ctr"])
+        text = _rate_text(row["ctr"])
         return pv * _decimal(text.removesuffix("%"), "ctr", row["ctr"]) / (100 if "%" in text else scale)
     if "clicks" in row:
         return parse_count(row["clicks"], "clicks")

@@ -11,13 +11,13 @@ from typing import Any
 
 from poet.catalog.counts import bare_ctr_scale, clicks_of, has_bare_ctr, parse_count
 from poet.catalog.formats import READERS
-from poet.catalog.table import Table, find_table, header_names, identifier
+from poet.catalog.sheet import require_values
+from poet.catalog.table import TOTALS, Table, find_tables, header_names, identifier
 from poet.errors import PoetError
 from poet.settings import Dataset, Traffic
 
 TRAFFIC_FOLDER = "traffic"  # in a raw folder
 _DATE_HEADERS = dict.fromkeys(("date", "day", "dt", "ds", "日期", "统计日期"), "date")
-_TOTALS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")
 _NOTHING = ("-", "--", "—")
 _DATE = re.compile(r"(?<!\d)(20\d\d)(?:[-_./年](\d\d?)[-_./月](\d\d?)|(\d\d)(\d\d))(?!\d)")
 
@@ -46,17 +46,24 @@ def _last_date(text: Any) -> date | None:
 
 @dataclass(frozen=True)
 class _Export:
+    """A file, or one sheet of a workbook."""
+
     path: Path
     table: Table
     day: date | None  # in its name
+    sheet: str = ""  # if the file has several
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.name}, sheet {self.sheet}" if self.sheet else self.path.name
 
     def dated_rows(self) -> Iterator[tuple[int, dict[str, Any], date | None]]:
         for number, row in self.table.rows:
-            if "id" not in row or row["id"] in _TOTALS:
+            if "id" not in row or row["id"] in TOTALS:
                 continue
             day = _last_date(row["date"]) if "date" in row else self.day
             if day is None and "date" in self.table.columns:
-                raise PoetError(f"{self.path.name}, row {number}: the date {row.get('date', '')!r} is not YYYY-MM-DD")
+                raise PoetError(f"{self.name}, row {number}: the date {row.get('date', '')!r} is not YYYY-MM-DD")
             yield number, row, day
 
     def newest(self) -> date | None:
@@ -65,20 +72,29 @@ class _Export:
         return max((day for *_, day in self.dated_rows() if day), default=self.day)
 
 
-def _open(path: Path, folder: Path, dataset: Dataset, traffic: Traffic) -> _Export:
+def _open(path: Path, folder: Path, dataset: Dataset, traffic: Traffic) -> list[_Export]:
     # An export may name its id as the catalogue does.
     choices: list[Any] = [{"id": dataset.columns["id"]} | traffic.columns] if "id" in dataset.columns else []
     readings = (header_names(columns) for columns in (*choices, traffic.columns))
-    tables = (find_table(path, names | _DATE_HEADERS, loose, required=("id", "pv")) for names, loose in readings)
-    table, name = next(filter(None, tables), None), path.relative_to(folder).as_posix()
-    if table and "date" not in table.columns and len({_last_date(found[0]) for found in _DATE.finditer(name)}) > 1:
-        raise PoetError(f"{name} has two dates in its name; an export must be for one day, or have a `date` column")
-    if table is None or not {"ctr", "clicks"} & table.columns.keys():
+    found = (
+        find_tables(path, names | _DATE_HEADERS, loose, required=("id", "pv"), encoding=dataset.encoding)
+        for names, loose in readings
+    )
+    tables = [table for table in next(filter(None, found), []) if {"ctr", "clicks"} & table.columns.keys()]
+    if not tables:
         raise PoetError(
             f"{path.name}: a traffic export needs the columns `id`, `pv`, and `clicks` or `ctr`; "
             "name yours under datasets.NAME.traffic.columns"
         )
-    return _Export(path, table, _last_date(name))
+    file_name = path.relative_to(folder).as_posix()
+    exports = []
+    for table in tables:
+        sheet = table.sheet if len(tables) > 1 else ""
+        name = sheet if _last_date(sheet) else file_name
+        if "date" not in table.columns and len({_last_date(day[0]) for day in _DATE.finditer(name)}) > 1:
+            raise PoetError(f"{name} has two dates in its name; an export must be for one day, or have a `date` column")
+        exports.append(_Export(path, table, _last_date(name), sheet))
+    return exports
 
 
 def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
@@ -86,10 +102,11 @@ def sum_exports(folder: Path, dataset: Dataset, traffic: Traffic) -> Totals:
     paths = sorted(path for path in folder.rglob("[!.~]*") if path.suffix.lower() in READERS)
     if not paths:
         raise PoetError(f"there is no traffic export in {folder}; run `poet update`")
-    exports = [_open(path, folder, dataset, traffic) for path in paths]
+    exports = [export for path in paths for export in _open(path, folder, dataset, traffic)]
     newest, totals = [export.newest() for export in exports], Totals()
-    if None in newest and (len(paths) > 1 or traffic.until):
-        raise PoetError(f"{paths[newest.index(None)].name} has no date, in its name (YYYY-MM-DD) or in a `date` column")
+    if None in newest and (len(paths) > 1 or any(newest) or traffic.until):
+        undated = exports[newest.index(None)]
+        raise PoetError(f"{undated.name} has no date, in its name (YYYY-MM-DD) or in a `date` column")
     if last := traffic.until or max(filter(None, newest), default=None):
         totals.window = last - timedelta(traffic.days - 1), last
     counted: dict[date, set[int]] = {}
@@ -120,18 +137,24 @@ def _add(export: _Export, totals: Totals, scale: int, earlier: dict[date, set[in
         if day and totals.window and not totals.window[0] <= day <= totals.window[1]:
             continue
         row = nothing | {column: cell for column, cell in row.items() if cell not in _NOTHING}
+        for column in ("pv", "clicks"):
+            if (number, export.table.columns.get(column)) in export.table.merged:  # its first row has counted it
+                row[column] = "0"
         try:
+            require_values(row, ["id"])
             name, pv = identifier(row.get("id", "")), parse_count(row["pv"], "pv")
-            clicks = clicks_of(row, pv, scale, trust="clicks")
+            # Without views, a spreadsheet's rate is #DIV/0!.
+            clicks = clicks_of(row, pv, scale, trust="clicks") if pv or "clicks" in row else Decimal(0)
         except PoetError as error:
-            raise PoetError(f"{export.path.name}, row {number}: {error}") from None
-        if day and hash(name) in earlier.get(day, ()):
+            raise PoetError(f"{export.name}, row {number}: {error}") from None
+        if hash(name) in earlier.get(day or date.min, ()):
+            place = export.path.parent / export.name
+            when = f" on {day}" if day else ""
             raise PoetError(
-                f"{export.path} repeats the id {name} on {day} from another export; remove one, there and at its source"
+                f"{place} repeats the id {name}{when} from another export; remove one, there and at its source"
             )
-        if day:
-            own[day].add(hash(name))
+        own[day or date.min].add(hash(name))
         before = totals.by_id.get(name, (0, 0))
         totals.by_id[name] = before[0] + pv, before[1] + clicks
-    totals.days.update(own)
+    totals.days.update(own.keys() - {date.min})
     return own

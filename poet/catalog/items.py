@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from poet.catalog.sheet import SheetRow
 from poet.files import digest, read_json_lines, write_json_lines
 from poet.text.aspects import Aspect
 
@@ -36,6 +37,11 @@ class Dropped(NamedTuple):
     row: int
     kind: str  # invalid, unmatched, pv, ctr, repeat, twin or media
     reason: str
+
+    def record(self) -> dict[str, object]:
+        """Its fields for JSON. Where several sheets were read, `row` counts within `sheet`."""
+        place = {"row": self.row.number, "sheet": self.row.sheet} if isinstance(self.row, SheetRow) else {}
+        return self._asdict() | place
 
 
 def save_items(path: Path, items: Iterable[Item]) -> None:

@@ -18,7 +18,7 @@ _SPLITS = {"0": "train", "1": "val", "2": "test", "3": "unused"}
 def read_release(folder: Path, dataset: Dataset, release: Release) -> Table:
     """As a catalogue whose media are an item's two feature files."""
     try:
-        index = json.loads(read_text(folder / dataset.catalog))
+        index = json.loads(read_text(folder / dataset.catalog, dataset.encoding))
     except json.JSONDecodeError as error:
         raise PoetError(f"{dataset.catalog} is not JSON: {error}") from None
     if not (isinstance(index, dict) and all(isinstance(entry, dict) for entry in index.values())):
@@ -34,7 +34,7 @@ def read_release(folder: Path, dataset: Dataset, release: Release) -> Table:
     for name, entry in index.items():
         row: dict[str, Any] = {column: entry.get(key) for column, key in fields.items()}
         if isinstance(words := row["description"], list):  # already cut into words
-            row["description"] = " ".join(map(str, words))
+            row["description"] = " ".join(str(word) for word in words if word is not None)
         media = [f"{release.frames}/{name}.npy", f"{release.parts}/{name}.npy"]
         row |= {"id": name, "media": media, "split": _SPLITS.get(str(row["split"]), row["split"])}
         rows.append([row[column] for column in columns])

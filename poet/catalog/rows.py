@@ -5,13 +5,14 @@ from typing import Any
 
 from poet.catalog.items import Dropped, Item
 from poet.catalog.media import MediaFinder
-from poet.catalog.table import Table, cell_text, identifier
+from poet.catalog.sheet import require_values
+from poet.catalog.table import CONTENT, TOTALS, Table, cell_text, identifier
+from poet.catalog.texts import read_aspects, read_descriptions
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
-from poet.text.aspects import parse_aspects
 from poet.text.tokens import is_word
 
-_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")  # a model would learn these as words
+_ITEM_COLUMNS = ("id", *CONTENT, "split", "product_id", "seg_labels")
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "验证", "验证集"), "val"),
@@ -28,9 +29,11 @@ def gather_items(
     items: dict[str, Item] = {}
     dropped, find_media = [], find_media or MediaFinder()
     for number, row in table.rows:
+        if _is_no_product(row):
+            continue
         try:
             item = _parse_row(row, number, need_description, find_media)
-            objection = traffic.objection(item.id, row) if traffic else None
+            objection = traffic.objection(item.id, row, number) if traffic else None
         except PoetError as error:
             dropped.append(Dropped(cell_text(row.get("id", "")), number, "invalid", str(error)))
             continue
@@ -41,14 +44,19 @@ def gather_items(
     return list(items.values()), dropped
 
 
+def _is_no_product(row: dict[str, Any]) -> bool:
+    """A row of units below the header, or a row of sums or of bare punctuation below the data."""
+    if not row.keys().isdisjoint(CONTENT):
+        return False
+    name = cell_text(row.get("id", ""))
+    return name in TOTALS or not is_word(name)
+
+
 def _parse_row(row: dict[str, Any], number: int, need_description: bool, find_media: MediaFinder) -> Item:
     if "id" not in row:
         raise PoetError("id is empty")
-    written = row.get("description", "")
-    texts = [
-        " ".join(_CONTROL.sub(" ", cell_text(text)).split())
-        for text in (written if isinstance(written, list) else [written])
-    ]
+    require_values(row, _ITEM_COLUMNS)
+    texts = read_descriptions(row)
     labels = _segment_labels(row.get("seg_labels"), len(texts))
     descriptions = [text for text in texts if is_word(text)]
     if need_description and not descriptions:
@@ -61,7 +69,7 @@ def _parse_row(row: dict[str, Any], number: int, need_description: bool, find_me
     return Item(
         id=identifier(row["id"]),
         media=find_media(row),
-        aspects=parse_aspects(row.get("aspects")),
+        aspects=read_aspects(row),
         descriptions=descriptions,
         split=split,
         product_id=identifier(row.get("product_id", "")),

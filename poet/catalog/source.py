@@ -63,4 +63,4 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[Source]:
 
 
 def read_catalog(file: Path, dataset: Dataset) -> Table:
-    return read_table(file, dataset.columns, ("id",) if dataset.clips else ("id", "media"))
+    return read_table(file, dataset.columns, ("id",) if dataset.clips else ("id", "media"), dataset.encoding)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, Port, dataset_from
+from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from
 from poet.errors import PoetError
 from poet.storage import as_location, is_remote
 
@@ -41,6 +41,7 @@ def caption(
     max_length: Annotated[int | None, typer.Option(help="The most characters in a caption.")] = None,
     guard: Guard = True,
     column: Columns = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.formats import READERS
@@ -72,7 +73,7 @@ def caption(
     unwind_on_terminate()
     require_new(out)
     with (
-        open_source(as_location(inputs[0]), dataset_from(column, clips=media)) as source,
+        open_source(as_location(inputs[0]), dataset_from(column, clips=media, encoding=encoding)) as source,
         find_model(model, or_pretrained=True) as folder,
     ):
         rows, failed = caption_catalog(source, folder, wishes, out)

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, Json, NoFilter, dataset_from
+from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, NoFilter, dataset_from
 from poet.errors import PoetError
 from poet.files import read_json_lines, readable
 from poet.models.registry import MODELS
@@ -28,6 +28,7 @@ def check(
     media: Clips = None,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
+    encoding: Encoding = None,
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
     from poet.catalog import checking
@@ -36,7 +37,7 @@ def check(
 
     workspace = Workspace.find()
     thresholds, shares = (workspace.settings.filter, workspace.settings.split) if workspace else (Filter(), Split())
-    with open_source(as_location(catalog), dataset_from(column, ctr_unit, media)) as source:
+    with open_source(as_location(catalog), dataset_from(column, ctr_unit, media, encoding=encoding)) as source:
         if not (is_counted := has_traffic(source.table)):
             typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
         traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit) if is_counted and not no_filter else None
@@ -48,7 +49,7 @@ def check(
             {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
             for item in found.items
         ]
-        dropped = [{"id": row.id, "row": row.row, "reason": row.reason} for row in found.dropped]
+        dropped = [{key: value for key, value in row.record().items() if key != "kind"} for row in found.dropped]
         clips = {"unmatched_clips": list(map(readable, source.find_media.unmatched()))} if media else {}
         print(json.dumps({"kept": kept, "dropped": dropped} | clips, ensure_ascii=False))
         return

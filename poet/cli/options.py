@@ -15,6 +15,9 @@ Columns = Annotated[
     list[str] | None, typer.Option("--column", metavar="NAME=YOURS", help="Your header for a column; repeatable.")
 ]
 CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="How to read a ctr that has no %.")]
+Encoding = Annotated[
+    str | None, typer.Option(help="Of a text file that is not Unicode, such as gb18030. Default: detected.")
+]
 Clips = Annotated[
     Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
 ]

@@ -1,15 +1,26 @@
 """Commands that make or change a workspace."""
 
 import shlex
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, DatasetName, NoFilter, chosen_dataset, dataset_from, pairs
+from poet.cli.options import (
+    Clips,
+    Columns,
+    CtrUnit,
+    DatasetName,
+    Encoding,
+    NoFilter,
+    chosen_dataset,
+    dataset_from,
+    pairs,
+)
 from poet.errors import PoetError
-from poet.settings import Filter
+from poet.settings import Filter, change_settings
 from poet.storage import absolute, as_location
 from poet.workspace.layout import Workspace
 
@@ -37,6 +48,7 @@ def init(
     seeds: Annotated[int, typer.Option(min=1, max=100, help="Seeds for each model.")] = 1,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
+    encoding: Encoding = None,
 ) -> None:
     """Make a workspace in which `dvc repro` works."""
     from poet.catalog.source import open_source
@@ -51,10 +63,10 @@ def init(
     with ExitStack() as stack:
         if catalog:
             exports = traffic and {"source": absolute(traffic), "days": traffic_days}
-            entry = dataset_from(column, ctr_unit, media, source=absolute(catalog), traffic=exports)
+            entry = dataset_from(column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding)
             plan.add_catalog(stack.enter_context(open_source(as_location(catalog), entry)), entry, name)
         for dataset, source in pairs(features, "--features").items():
-            plan.add_release(dataset, Path(source).expanduser(), dataset_from(column))
+            plan.add_release(dataset, Path(source).expanduser(), dataset_from(column, encoding=encoding))
         if preset == "paper":
             plan.follow_paper()
         plan.choose_cells(models or ("all" if preset == "paper" else None), seeds)
@@ -67,15 +79,33 @@ def init(
 def update(
     catalog: Annotated[str | None, typer.Argument(help="Default: datasets.NAME.source in params.yaml.")] = None,
     dataset: DatasetName = None,
+    encoding: Encoding = None,
 ) -> None:
     """Take in a newer export of the catalogue, with its media and traffic."""
     from poet.workspace.importing import update_dataset
 
     workspace = Workspace.here()
     name = chosen_dataset(workspace, dataset)
-    if note := update_dataset(workspace, name, catalog):
-        print(note)
+    with _saving_encoding(workspace, name, encoding) as workspace:
+        if note := update_dataset(workspace, name, catalog):
+            print(note)
     print(f"Copied into {workspace.data(name).raw.relative_to(workspace.root)}. Next: dvc repro")
+
+
+@contextmanager
+def _saving_encoding(workspace: Workspace, dataset: str, encoding: str | None) -> Iterator[Workspace]:
+    """Gives the workspace with this encoding in its settings, which are put back if the block fails."""
+    if encoding is None:
+        yield workspace
+        return
+    params = workspace.root / "params.yaml"
+    before = params.read_bytes()
+    change_settings(params, {f"datasets.{dataset}.encoding": encoding})
+    try:
+        yield Workspace(workspace.root)
+    except BaseException:
+        params.write_bytes(before)
+        raise
 
 
 @commands.command()

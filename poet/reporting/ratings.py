@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from poet.catalog.items import load_items
-from poet.catalog.table import cell_text, find_table
+from poet.catalog.table import cell_text, find_tables, join_sheets
 from poet.errors import PoetError
 from poet.evaluation.agreement import krippendorff_alpha
 from poet.files import Record, file_digest, read_json_lines, replacing
@@ -109,12 +109,13 @@ def import_sheets(workspace: Workspace, sheets: Sequence[Path]) -> Ratings:
 
 def _read_sheet(path: Path) -> dict[tuple[str, str], int]:
     columns, grades = ("code", *CRITERIA), dict[tuple[str, str], int]()
-    if (table := find_table(path, {name: name for name in columns}, required=columns)) is None:
+    if not (tables := find_tables(path, {name: name for name in columns}, required=columns)):
         raise PoetError(f"{path}: found no header row with {', '.join(columns)}")
-    for number, row in table.rows:
+    for number, row in join_sheets(tables).rows:
         code = cell_text(row.get("code", "")).lower()
         for criterion in (name for name in CRITERIA if name in row):
-            if (grade := cell_text(row[criterion]).removesuffix(".0")) not in GRADES:
+            grade = str(row[criterion]).strip().removesuffix(".0")  # the value, whatever its number format shows
+            if grade not in GRADES:
                 raise PoetError(f"{path.name}, row {number}: {criterion} is {grade!r}, not a whole number from 1 to 5")
             if not code or (code, criterion) in grades:
                 raise PoetError(f"{path.name}, row {number}: the code is missing or repeated")

@@ -1,0 +1,69 @@
+"""The same workbook written as .xlsx or as .xls."""
+
+from typing import NamedTuple
+
+import openpyxl
+import xlwt
+from openpyxl.utils.cell import column_index_from_string, range_boundaries
+
+
+class Styled(NamedTuple):
+    value: object
+    number_format: str
+
+
+class Page(NamedTuple):
+    rows: list
+    name: str = "Sheet"
+    hidden: bool = False
+    merges: tuple = ()
+    hidden_rows: tuple = ()
+    hidden_columns: str = ""
+
+
+def save_workbook(path, *pages):
+    (_xls if path.suffix == ".xls" else _xlsx)(pages).save(path)
+    return path
+
+
+def _cells(page):
+    for row, cells in enumerate(page.rows):
+        for column, cell in enumerate(cells):
+            if cell is not None:
+                yield row, column, *(cell if isinstance(cell, Styled) else (cell, None))
+
+
+def _xlsx(pages):
+    book = openpyxl.Workbook()
+    for page in pages:
+        sheet = book.create_sheet(page.name)
+        sheet.sheet_state = "hidden" if page.hidden else "visible"
+        for row, column, value, number_format in _cells(page):
+            cell = sheet.cell(row + 1, column + 1, value)
+            cell.number_format = number_format or cell.number_format
+        for merge in page.merges:
+            sheet.merge_cells(merge)
+        for number in page.hidden_rows:
+            sheet.row_dimensions[number].hidden = True
+        for letter in page.hidden_columns:
+            sheet.column_dimensions[letter].hidden = True
+    return book
+
+
+def _xls(pages):
+    book = xlwt.Workbook()
+    for page in pages:
+        sheet = book.add_sheet(page.name, cell_overwrite_ok=True)
+        sheet.visibility = int(page.hidden)
+        for left, top, right, bottom in map(range_boundaries, page.merges):
+            sheet.merge(top - 1, bottom - 1, left - 1, right - 1)
+        for row, column, value, number_format in _cells(page):
+            if value == "#N/A":
+                sheet.row(row).set_cell_error(column, "#N/A!")
+            else:
+                sheet.write(row, column, value, xlwt.easyxf(num_format_str=number_format))
+        for number in page.hidden_rows:
+            sheet.row(number - 1).hidden = True
+        for letter in page.hidden_columns:
+            sheet.col(column_index_from_string(letter) - 1).hidden = True
+    return book
