@@ -21,6 +21,7 @@ filter:  # a row stays if it is above both
 split:  # shares for rows that name no split
   val: 0.1
   test: 0.25
+  group_descriptions: true  # rows with the same description share a split
 
 text:
   min_count: auto
@@ -84,6 +85,10 @@ train:
 search:
   beams: 5
   length_penalty: 1.0
+
+guard:  # for every caption
+  banned: []
+  allowed: []  # although the list for China's Advertising Law has them
 
 cluster:
   gpu_per_cell: 0.25  # so four one-worker cells share a GPU

@@ -47,7 +47,7 @@ def _champion(options: Options) -> Iterator[tuple[Path, Path, list[Product]]]:
         items = list(islice(read_items(data.items, "test"), 100))
         own = [options.clips.resolve() / name for name in list_clips(options.clips)] if options.clips else []
         clips = cycle(own or [data.raw / item.media[0] for item in items])
-        with chdir(root), find_model(None) as folder:
+        with chdir(root), find_model(None) as (folder, _):
             yield root, folder, [Product(next(clips), "|".join(map(str, item.aspects))) for item in items]
 
 

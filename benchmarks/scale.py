@@ -16,8 +16,8 @@ from poet.features.store import Layout, write_store
 from poet.sample.shop import FABRICS, LOOKS, STYLES
 from poet.settings import Text, change_settings
 from poet.text.aspects import Aspect
-from poet.text.claims import Lexicon
 from poet.text.codec import Codec
+from poet.text.lexicon import Lexicon
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Workspace
 from poet.workspace.records import About

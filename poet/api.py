@@ -13,10 +13,16 @@ from poet.pretrained.captioner import PretrainedCaptioner
 
 class Captioner(captioner.Captioner):
     @classmethod
-    def load(cls, path_or_uri: str | os.PathLike[str] | None = None, device: str | None = None) -> OrderTaker:
-        """From a model folder, an MLflow URI, a hub name, or by default the workspace's first champion."""
+    def load(
+        cls, path_or_uri: str | os.PathLike[str] | None = None, device: str | None = None, *, trust_code: bool = False
+    ) -> OrderTaker:
+        """From a model folder, an MLflow URI, a hub name, or by default the workspace's first champion.
+
+        `trust_code` lets a model run a class that it holds as source, outside the workspace that trained it.
+        """
         with ExitStack() as download:
-            folder = download.enter_context(find_model(path_or_uri, or_pretrained=True))
-            loaded = PretrainedCaptioner(folder, device) if is_pretrained(folder) else cls(folder, device)
+            folder, usage = download.enter_context(find_model(path_or_uri, or_pretrained=True, trust_code=trust_code))
+            kind = PretrainedCaptioner if is_pretrained(folder) else cls
+            loaded = kind(folder, device, usage)
             weakref.finalize(loaded, download.pop_all().close)
         return loaded

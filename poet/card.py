@@ -1,17 +1,29 @@
 """The names in a model folder, for those who need no torch to look into one."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from poet.errors import PoetError
 from poet.files import read_json
+from poet.settings import Guard, Search
 
 CARD_FILE, WEIGHTS_FILE, CODEC_FILE, EXTRACTOR_FOLDER = ("model.json", "weights.safetensors", "codec.json", "extractor")
 LEXICON_FILE = "lexicon.json"
+GUARD_FILE = "guard.json"
 HUB_CONFIG_FILE = "config.json"
 EXPORT_NAME = "captioner"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
 NO_WRITER = "is not a vision-language model that writes text; a model such as SigLIP or CLIP is for vision.backbone"
 PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a model is to be used. What is None stays as its folder has it."""
+
+    search: Search | None = None
+    guard: Guard | None = None  # the shop's own banned and allowed words
+    trust_code: bool = False  # whether a class that the folder holds as source may run
 
 
 def is_pretrained(folder: Path) -> bool:

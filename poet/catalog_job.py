@@ -10,7 +10,7 @@ from tqdm import tqdm
 from poet.batch.journal import journal_for
 from poet.batch.output import write_output
 from poet.batch.tasks import Outcome, Task, read_tasks
-from poet.card import EXTRACTOR_FOLDER, is_pretrained, note_on
+from poet.card import EXTRACTOR_FOLDER, Usage, is_pretrained, note_on
 from poet.catalog.source import Source
 from poet.cluster import cluster_address
 from poet.errors import PoetError
@@ -26,7 +26,7 @@ Done = Iterator[list[tuple[Task, Outcome]]]
 log = logging.getLogger("poet")
 
 
-def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> tuple[int, int]:
+def caption_catalog(source: Source, model: Path, usage: Usage, wishes: Wishes, out: Path) -> tuple[int, int]:
     """Gives the number of rows, and of those that failed."""
     for_workbook = out.suffix.lower() == ".xlsx"
     rows = dict(read_tasks(source, for_workbook))
@@ -44,7 +44,7 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
             source.file.is_file() and file_digest(source.file),
         ),
         "model": folder_digest(model),
-        "choice of options": repr(wishes),
+        "choice of options": repr((wishes, usage.search, usage.guard)),
     }
     with journal_for(out, identity) as journal:
         todo = [task for task in tasks if not journal.has(task)]
@@ -55,27 +55,29 @@ def caption_catalog(source: Source, model: Path, wishes: Wishes, out: Path) -> t
             _on_ray if cluster_address() or (len(todo) >= ROWS_WORTH_A_CLUSTER and not is_pretrained(model)) else _here
         )
         with tqdm(desc="captioning", total=len(rows), initial=len(rows) - len(todo), unit="row", disable=None) as bar:
-            for done in work(todo, model, identity["model"], wishes) if todo else ():
+            for done in work(todo, model, digest(identity["model"], repr(usage)), usage, wishes) if todo else ():
                 journal.add(done)
                 bar.update(len(done))
         outcomes = [journal.outcome(row.row) if isinstance(row, Task) else row for row in rows.values()]
         write_output(out, source.table, outcomes, wishes.candidates, note)
+    if partly_read := sum(bool(outcome.unread_media) for outcome in outcomes):
+        log.warning("%s rows were captioned without some of their files; see `unread_media`.", f"{partly_read:,}")
     return len(rows), sum(bool(outcome.error) for outcome in outcomes)
 
 
-def _caption(tasks: list[Task], model: Parcel, identity: str, wishes: Wishes) -> list[Outcome]:
+def _caption(tasks: list[Task], model: Parcel, identity: str, usage: Usage, wishes: Wishes) -> list[Outcome]:
     from poet.batch.working import caption_tasks  # a driver needs no torch
 
-    return caption_tasks(tasks, model, identity, wishes)
+    return caption_tasks(tasks, model, identity, usage, wishes)
 
 
-def _here(tasks: Iterable[Task], model: Path, identity: str, wishes: Wishes) -> Done:
+def _here(tasks: Iterable[Task], model: Path, identity: str, usage: Usage, wishes: Wishes) -> Done:
     waiting = iter(tasks)
     while some := list(islice(waiting, ROWS_PER_TASK)):
-        yield list(zip(some, _caption(some, Parcel(model), identity, wishes), strict=True))
+        yield list(zip(some, _caption(some, Parcel(model), identity, usage, wishes), strict=True))
 
 
-def _on_ray(tasks: list[Task], model: Path, identity: str, wishes: Wishes) -> Done:
+def _on_ray(tasks: list[Task], model: Path, identity: str, usage: Usage, wishes: Wishes) -> Done:
     from poet.cluster.connection import ray_cluster
     from poet.cluster.shipping import ship_media, ship_model
     from poet.cluster.tasks import CRASHED, spread
@@ -83,5 +85,7 @@ def _on_ray(tasks: list[Task], model: Path, identity: str, wishes: Wishes) -> Do
     with ray_cluster() as cluster:
         jobs = (task._replace(media=[ship_media(file, cluster) for file in task.media]) for task in tasks)
         shipped = ship_model(model, model / EXTRACTOR_FOLDER, cluster)
-        for some, outcomes in spread(_caption, jobs, len(tasks), ROWS_PER_TASK, cluster, shipped, identity, wishes):
+        for some, outcomes in spread(
+            _caption, jobs, len(tasks), ROWS_PER_TASK, cluster, shipped, identity, usage, wishes
+        ):
             yield list(zip(some, outcomes or [Outcome([], CRASHED)], strict=True))

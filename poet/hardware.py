@@ -2,9 +2,25 @@
 
 import torch
 
+from poet.errors import PoetError
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+def best_device(wanted: str | torch.device | None = None) -> torch.device:
+    """The device that is asked for, or by default a CUDA GPU if torch can use one."""
+    if wanted is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, number = str(wanted).partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        raise PoetError(f"Poet runs on the devices cpu and cuda, and not on {wanted}")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count() * torch.cuda.is_available():
+        raise PoetError(f"torch cannot use the device {wanted} on this machine")
+    return torch.device(wanted)
+
+
+def describe_device(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    return f"cpu (threads: {torch.get_num_threads()})"
 
 
 def has_bf16(device: torch.device) -> bool:

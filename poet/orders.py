@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from poet.errors import PoetError
 from poet.features.store import Rows
+from poet.settings import Guard
 from poet.storage import Location, as_location
 from poet.text.aspects import Aspect, parse_aspects
 from poet.text.rules import Wishes
@@ -40,6 +41,7 @@ class Answer(NamedTuple):
 
 class OrderTaker(ABC):
     note: str  # what a reader of its captions should know, if anything
+    shop_words: Guard  # banned and allowed in every caption
 
     @abstractmethod
     def answer(self, orders: Sequence[Order]) -> list[Answer]: ...
@@ -63,9 +65,10 @@ class OrderTaker(ABC):
         banned: Sequence[str] = (),
         max_length: int | None = None,
         guard: bool = True,
+        allowed: Sequence[str] = (),
     ) -> str:
         """`media` is a video, a photo or a list of photos; `aspects` is written as in a catalogue."""
-        return self.candidates(media, aspects, Wishes(1, banned, max_length, guard))[0]
+        return self.candidates(media, aspects, Wishes(1, banned, max_length, guard, allowed))[0]
 
     def candidates(self, media: Media, aspects: Any = None, wishes: Wishes = THREE) -> list[str]:
         """The best first."""

@@ -83,6 +83,7 @@ class Filter(Section):
 class Split(Section):
     val: Share = 0.05
     test: Share = 0.30
+    group_descriptions: bool = False  # `poet init` turns it on; in an older workspace that would move rows
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -152,6 +153,11 @@ class Search(Section):
     length_penalty: float = Field(default=1.0, ge=0, le=4)
 
 
+class Guard(Section):
+    banned: list[str] = []
+    allowed: list[str] = []
+
+
 class Cluster(Section):
     gpu_per_cell: float = Field(default=0.25, gt=0, le=1)
 
@@ -170,7 +176,9 @@ class Settings(Section):
     models: dict[Name, Variant] = {"poet": Variant()}
     train: Train = Train()
     search: Search = Search()
+    guard: Guard = Guard()
     cluster: Cluster = Cluster()
+    workspace_id: Name | None = None
 
     @model_validator(mode="after")
     def _matrix_is_defined(self) -> Self:

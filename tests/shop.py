@@ -12,8 +12,8 @@ from poet.models.registry import Recipe
 from poet.parcels import Parcel
 from poet.saving import Card, save_model
 from poet.settings import Dataset, Filter, Model, Parts, Search, Split, Text, Train, Variant, Vision
-from poet.text.claims import Lexicon
 from poet.text.codec import Codec
+from poet.text.lexicon import Lexicon
 from poet.training.job import Job, sizes_for
 from poet.vision.extractor import Extractor, fit_extractor
 from tests.support import poet, set_params

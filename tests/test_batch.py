@@ -9,8 +9,6 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
@@ -21,8 +19,6 @@ from poet.batch.tasks import Outcome, Task
 from poet.catalog.table import Table
 from poet.files import read_json_lines
 from poet.text.aspects import parse_aspects
-from poet.text.rules import Rules
-from poet.text.tokens import detokenize, tokenize
 from tests.shop import train_model
 from tests.support import poet, run
 from tests.workbooks import Page, Styled, save_workbook
@@ -265,26 +261,6 @@ def test_candidates_differ_and_all_obey_the_rules(folder, shop_model):
     assert len(short) <= 22 and short.endswith("。") and plain.startswith(short[:-1] + "，")
 
 
-@given(
-    st.lists(st.sampled_from(["silk", "silky", "soft", "top", "with", ",", ".", "-"]), min_size=1, max_size=14),
-    st.lists(st.sampled_from(["SILK", "soft top", "with"]), max_size=2),
-    st.none() | st.integers(1, 40),
-)
-def test_a_mended_caption_always_obeys(tokens, banned, limit):
-    rules = Rules(Wishes(1, banned, limit), lambda words: detokenize(words, "en"))
-    text = rules.spell(rules.mended(tokens))
-    assert len(text) <= (limit or 999) and not any(re.search(rf"\b{word}\b", text, re.I) for word in banned)
-
-
-def test_a_banned_word_is_a_whole_word_and_costs_its_clause():
-    rules = Rules(Wishes(banned=["silk"]), lambda words: detokenize(words, "en"))
-    assert rules.spell(rules.mended(tokenize("Silky top, in silk. Lined.", "en"))) == "Silky top. Lined."
-    assert (
-        rules.spell(rules.mended(tokenize("Dress in pure silk with long sleeves.", "en"))) == "Dress with long sleeves."
-    )
-    assert rules.mended(tokenize("Pure silk dress.", "en")) == []
-
-
 @pytest.mark.parametrize(("name", "layers", "listed"), [("poet", 2, 0), ("poet-plus", 1, 2)])
 def test_explain_shows_parts_aspects_and_words_as_text(name, layers, listed, folder, small_shop, tiny_backbone):
     model = train_model(small_shop, tiny_backbone, folder, name, epochs=20)
@@ -309,4 +285,5 @@ def test_explain_cuts_a_hierarchical_caption_into_goals(folder, small_shop, tiny
 
 def test_aspects_past_the_limit_of_words_are_reported(shop_model):
     captioner, aspects = Captioner.load(shop_model), parse_aspects(f"卖点:{'轻薄 ' * 128}|材质:真丝")
-    assert captioner.unused(aspects) == list(map(str, aspects)) and captioner.unused(aspects[1:]) == []
+    assert captioner.unused(aspects) == [str(aspects[0])]  # the known one counts first
+    assert len(captioner.codec.encode_aspects(aspects).words) == 128

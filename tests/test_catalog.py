@@ -185,7 +185,9 @@ def test_one_chinese_description_among_english_ones_is_detected(tmp_path):
 
 
 @pytest.mark.parametrize("above", ["id,media,description\n", ENGLISH], ids=["alone", "among English"])
-@pytest.mark.parametrize(("text", "encoding"), [("棉", "gb18030"), ("雪紡", "big5"), ("Красное платье", "cp1251")])
+@pytest.mark.parametrize(
+    ("text", "encoding"), [("棉", "gb18030"), ("女装", "gb18030"), ("雪紡", "big5"), ("Красное платье", "cp1251")]
+)
 def test_an_uncertain_encoding_must_be_named(text, encoding, above, tmp_path):
     content = f"{above}x,x.jpg,{text}\n".encode(encoding)
     with pytest.raises(PoetError, match="--encoding"):
@@ -201,7 +203,7 @@ def test_a_wrong_encoding_is_refused(encoding, message, tmp_path):
 
 def test_init_and_update_save_the_encoding(tmp_path, monkeypatch):
     def save(text, encoding):
-        (tmp_path / "c.csv").write_bytes(f"{ENGLISH}x,x.jpg,{text}\n".encode(encoding))
+        (tmp_path / "c.csv").write_bytes(f"{ENGLISH}x,x.jpg,A shirt in {text}\n".encode(encoding))
 
     def curated():
         dataset = load_settings(tmp_path / "w/params.yaml").datasets["c"]
@@ -210,17 +212,17 @@ def test_init_and_update_save_the_encoding(tmp_path, monkeypatch):
 
     save("棉", "gb18030")
     poet("init", "w", "--catalog", "c.csv", "--encoding", "gb18030")
-    assert curated() == ("gb18030", ["棉"])
+    assert curated() == ("gb18030", ["A shirt in 棉"])
     monkeypatch.chdir("w")
     save("雪紡", "big5")
     with pytest.raises(PoetError, match="not ascii text"):
         poet("update", "--encoding", "ascii")
-    assert curated() == ("gb18030", ["棉"])
+    assert curated() == ("gb18030", ["A shirt in 棉"])
     poet("update", "--encoding", "big5")
-    assert curated() == ("big5", ["雪紡"])
+    assert curated() == ("big5", ["A shirt in 雪紡"])
     save("真丝", "utf-8")
     poet("update")
-    assert curated() == ("big5", ["真丝"])
+    assert curated() == ("big5", ["A shirt in 真丝"])
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_siglip_pools_with_its_head_unless_its_extractor_is_of_format_1(tiny_bac
         return extractor.encode([extractor.read([photo])])[0]
 
     pooled = vector()
-    bundle_backbone(folder)
+    bundle_backbone(folder, folder)
     assert (vector() == pooled).all() and b"text_model" not in (folder / "backbone/model.safetensors").read_bytes()
 
     stored = {key: value for key, value in read_json(folder / SPEC_FILE).items() if key not in ("format", "pools")}

@@ -128,7 +128,7 @@ def test_limits_refuse_before_the_body_is_sent(server, video):
 def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
     from playwright.sync_api import expect, sync_playwright
 
-    aspects, hosts = "材质:真丝\n尺码:S\n<img src=x onerror=document.title='run'>", set()
+    aspects, hosts = "材质:真丝\n尺码:S\n<img src=x onerror=document.title='run'", set()
     quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

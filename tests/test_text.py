@@ -7,7 +7,7 @@ from poet.settings import Text
 from poet.text.aspects import Aspect, parse_aspects
 from poet.text.codec import Codec
 from poet.text.special import UNK
-from poet.text.tokens import detect_language, scoring_tokens
+from poet.text.tokens import language_of, scoring_tokens
 
 
 def fit(texts, language="en", aspects=(), **settings):
@@ -19,13 +19,15 @@ def fit(texts, language="en", aspects=(), **settings):
     [
         ("V-neck T-shirt in 100% cotton (organic), with 3/4-length sleeves. Heel 2.5 cm. Men's fit!", "en"),
         ("这款V领连衣裙，采用100%纯棉，搭配oversize T恤。很好看！", "zh"),
+        ('Sports bra in cup A. The No.1 and #1 "Rose" top by H&M - approx. five cm, e.g. for an iPhone.', "en"),
+        ("Nike 耐克官方 CK1-609 男鞋 H & M联名", "zh"),
     ],
 )
 def test_text_comes_back_as_written(text, language, tmp_path):
     fit([text], language).save(tmp_path / "codec.json")
     codec = Codec.load(tmp_path / "codec.json")
     assert codec.decode(codec.encode(text)) == text
-    assert detect_language([text]) == language
+    assert language_of(text) == language
 
 
 def test_a_long_description_is_cut_at_a_sentence_end():
@@ -64,7 +66,9 @@ def test_aspects_match_in_any_case_and_unseen_ones_take_no_place():
     asked = parse_aspects("brand:Zorvane|COLOUR：ｒｅｄ|type:dress")
     encoded = codec.encode_aspects(asked)
     assert [codec.aspects[i] for i in encoded.ids] == ["colour:red", "type:dress"]
-    assert encoded.new_words[0] == "Zorvane" and encoded.words[0] == len(codec.words)
+    assert encoded.new_words == ["ｒｅｄ", "dress"]
+    with_room = codec.encode_aspects(asked[:2])
+    assert with_room.new_words[0] == "Zorvane" and with_room.words[0] == len(codec.words)
 
 
 @pytest.mark.parametrize(
@@ -99,3 +103,7 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "codec.json").write_text('{"format": 99}')
     with pytest.raises(PoetError, match="format 99"):
         Codec.load(tmp_path / "codec.json")
+
+
+def test_an_unseen_name_is_copied_as_the_seller_spelled_it():
+    assert fit(["red"]).encode_aspects(parse_aspects("brand:H&M|name:No.1")).new_words == ["H&M", "No.1"]

@@ -7,7 +7,7 @@ import torch
 
 from poet.batch.tasks import Outcome, Task
 from poet.captioner import Captioner
-from poet.card import is_pretrained
+from poet.card import Usage, is_pretrained
 from poet.errors import MediaError
 from poet.orders import NOTHING_LEFT, Order, OrderTaker
 from poet.parcels import Parcel
@@ -17,16 +17,18 @@ from poet.text.rules import Wishes
 _open: dict[str, OrderTaker] = {}  # the last model, by its identity
 
 
-def _captioner(model: Parcel, identity: str) -> OrderTaker:
+def _captioner(model: Parcel, identity: str, usage: Usage) -> OrderTaker:
     if identity not in _open:
         _open.clear()
-        folder = model.unpack()
-        _open[identity] = PretrainedCaptioner(folder) if is_pretrained(folder) else Captioner(folder).warmed()
+        if is_pretrained(folder := model.unpack()):
+            _open[identity] = PretrainedCaptioner(folder, usage=usage)
+        else:
+            _open[identity] = Captioner(folder, usage=usage).warmed()
     return _open[identity]
 
 
-def caption_tasks(tasks: Sequence[Task], model: Parcel, identity: str, wishes: Wishes) -> list[Outcome]:
-    captioner = _captioner(model, identity)
+def caption_tasks(tasks: Sequence[Task], model: Parcel, identity: str, usage: Usage, wishes: Wishes) -> list[Outcome]:
+    captioner = _captioner(model, identity, usage)
 
     def order(task: Task) -> Order | Outcome:
         try:

@@ -8,20 +8,26 @@ from tqdm import tqdm
 from poet.catalog.curation import Curated, split_up
 from poet.catalog.digests import fill_digests, list_objects
 from poet.catalog.items import Item
+from poet.catalog.languages import in_language, language_remark
 from poet.catalog.rows import gather_items
 from poet.catalog.source import Source
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import MediaError
-from poet.settings import Split
+from poet.settings import Dataset, Split
 from poet.storage import is_remote
 
 log = logging.getLogger("poet")
 
 
-def check(source: Source, traffic: TrafficFilter | None, shares: Split, open_media: bool) -> Curated:
+def check(source: Source, dataset: Dataset, traffic: TrafficFilter | None, shares: Split, open_media: bool) -> Curated:
     """With `open_media`, a frame of every file is decoded too, and the unread files of kept rows are logged."""
     table, finder = source.table, source.find_media
     items, dropped = gather_items(table, traffic, "description" in table.columns, finder)
+    if dataset.language != "auto":
+        items, foreign = in_language(items, dataset.language)
+        dropped += foreign
+    elif remark := language_remark(items):
+        log.warning(remark)
     if not open_media:
         return split_up(items, dropped, shares)
     from poet.vision.frames import sample_frames

@@ -1,21 +1,26 @@
 """From a catalogue file to the items worth learning from."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from poet.catalog.corrections import Corrections
 from poet.catalog.digests import fill_digests, read_manifest
 from poet.catalog.exports import TRAFFIC_FOLDER, Totals, sum_exports
 from poet.catalog.items import SPLITS, Dropped, Item
+from poet.catalog.languages import catalog_language, in_language
 from poet.catalog.media import CLIPS_FOLDER, MediaFinder, stored_name
 from poet.catalog.release import read_release
 from poet.catalog.rows import gather_items
 from poet.catalog.source import read_catalog
-from poet.catalog.splits import assign_splits
+from poet.catalog.splits import assign_splits, earlier_splits
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
-from poet.settings import Dataset, Filter, Split
+from poet.settings import Dataset, Filter, Language, Split
 from poet.storage import is_remote, parent
+
+PRODUCTS_TO_LEARN_FROM = 1000
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Curated:
     items: list[Item]
     dropped: list[Dropped]  # in the file's order
     traffic: Totals | None = None
+    language: Language = "zh"  # as `curate` settles it
 
     def unmatched_traffic(self) -> list[str]:
         """Ids that the exports have, and the catalogue does not."""
@@ -54,7 +60,8 @@ def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split, memory: 
     if dataset.release:
         items, dropped = gather_items(read_release(raw, dataset, dataset.release), None, need_description=True)
     else:
-        table, source = read_catalog(raw / dataset.catalog, dataset), dataset.source or ""
+        table = Corrections.stored_in(raw).over(read_catalog(raw / dataset.catalog, dataset))
+        source = dataset.source or ""
         finder = MediaFinder(
             parent(source) if is_remote(source) and not dataset.clips else raw,
             Path(CLIPS_FOLDER) if dataset.clips else None,
@@ -65,12 +72,31 @@ def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split, memory: 
     for item in items:
         item.media[:] = map(stored_name, item.media)
     fill_digests(items, raw, read_manifest(raw), memory)
-    return replace(split_up(items, dropped, shares), traffic=totals)
+    language = catalog_language(items) if dataset.language == "auto" else dataset.language
+    # A release keeps every row, so that its counts stay those of its paper.
+    items, foreign = (items, []) if dataset.release else in_language(items, language)
+    curated = split_up(items, dropped + foreign, shares, earlier_splits(raw, shares.model_dump()))
+    return replace(curated, traffic=totals, language=language)
 
 
-def split_up(items: list[Item], dropped: list[Dropped], shares: Split) -> Curated:
-    items, twins = assign_splits(items, shares)
+def split_up(items: list[Item], dropped: list[Dropped], shares: Split, earlier: Mapping[str, str] = {}) -> Curated:
+    items, twins = assign_splits(items, shares, earlier)
     return Curated(items, sorted(dropped + twins, key=lambda row: row.row))
+
+
+def outlook(training_items: int) -> str:
+    """What a shop can expect from this many described products."""
+    look_up = "`nearest`, which reuses the description of the most similar product, less what the guard removes"
+    if training_items < PRODUCTS_TO_LEARN_FROM:
+        return (
+            f"{training_items:,} products to train on are seldom enough to learn to write; that takes about "
+            f"{PRODUCTS_TO_LEARN_FROM:,}, unless the descriptions follow one pattern. Expect captions from {look_up}. "
+            "They can state that product's details, so read each one."
+        )
+    return (
+        f"{training_items:,} products to train on are enough to learn descriptions that follow a pattern. "
+        f"Freer text takes more, and until then the champion may be {look_up}."
+    )
 
 
 def require_every_split(items: list[Item], advice: str) -> None:

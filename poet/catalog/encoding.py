@@ -1,5 +1,6 @@
 """Opening a text file in the encoding that it was saved in."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -40,6 +41,10 @@ def _encoding(path: Path, given: str | None) -> str:
     guess = found["encoding"]
     if guess is None:
         return given or "utf-8"
+    if guess == "utf-8" and _could_be_chinese(sample.decode(errors="replace")):
+        if not given:
+            raise EncodingError(path)
+        return given
     if guess in UNICODE:
         return guess
     if given:
@@ -49,3 +54,10 @@ def _encoding(path: Path, given: str | None) -> str:
     if guess == "cp1252" and "\ufffd" in sample.decode("gb18030", "replace"):  # or ÃÞ could as well be 棉
         return guess
     raise EncodingError(path)
+
+
+def _could_be_chinese(text: str) -> bool:
+    """One GB18030 word in twenty is valid UTF-8 too: 女装 gives two foreign letters that are part of no word."""
+    runs = re.findall(r"[A-Za-z]*[^\x00-\x7f]+[A-Za-z]*", text)
+    is_short_in_utf_8 = all("\x80" <= character < "\u0800" for run in runs for character in run)
+    return is_short_in_utf_8 and any(len(run) > 1 and any(map(str.isalpha, run)) for run in runs)

@@ -26,7 +26,7 @@ class Item:
 
     def marks(self) -> list[str]:
         """Short hashes of its id and its files, by which a model remembers what it was trained on."""
-        return [mark[:16] for mark in (digest(self.id), *self.digests)]
+        return [mark[:16] for mark in (digest(self.id), *filter(None, self.digests))]
 
     def drop(self, kind: str, reason: str) -> "list[Dropped]":
         return [Dropped(self.id, row, kind, reason) for row in self.rows]
@@ -35,7 +35,7 @@ class Item:
 class Dropped(NamedTuple):
     id: str
     row: int
-    kind: str  # invalid, unmatched, pv, ctr, repeat, twin or media
+    kind: str  # invalid, unmatched, pv, ctr, repeat, language, twin or media
     reason: str
 
     def record(self) -> dict[str, object]:

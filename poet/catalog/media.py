@@ -15,6 +15,7 @@ from poet.errors import PoetError
 from poet.files import digest, readable
 from poet.storage import Location, is_remote, locate
 from poet.text.aspects import fold
+from poet.text.plain import is_null
 
 SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled
 CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
@@ -85,6 +86,7 @@ class MediaFinder:
         written = cell if isinstance(cell, list | tuple) else _SEPARATOR.split(cell_text(cell))
         # Windows' "Copy as path" adds the quotes.
         names = [name for name in (str(name).strip().strip('"').replace("\\", "/") for name in written) if name]
+        names = [name for name in names if not is_null(name)]
         if self.clips:  # by the file that the row names, if there is such a clip, and otherwise by its id
             stems = [_stem(name) for name in names]
             if "id" in row and not (stems and all(stem in self._stems for stem in stems)):

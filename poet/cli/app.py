@@ -8,6 +8,7 @@ import typer
 
 from poet.cli import captioning, inspecting, preparing, ratings, services, workspaces
 from poet.errors import exit_on_error
+from poet.tracking.location import follow_move
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
 
@@ -28,5 +29,7 @@ def main() -> None:
     notes.setFormatter(logging.Formatter("note: %(message)s"))
     logging.getLogger("poet").addHandler(notes)
     with exit_on_error():
-        use_running_s3(Workspace.find())
+        if workspace := Workspace.find():
+            follow_move(workspace)
+        use_running_s3(workspace)
         app()

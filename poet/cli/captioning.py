@@ -16,12 +16,14 @@ commands = typer.Typer()
 
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
 Model = Annotated[str | None, typer.Option(help="A folder or an MLflow URI. Default: the champion.")]
-Guard = Annotated[bool, typer.Option(help="Keep out materials, brands and numbers that the aspects lack.")]
+Guard = Annotated[bool, typer.Option(help="Keep out claims that the aspects lack, and unlawful wording.")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 
 
 def _require_files(inputs: list[str]) -> None:
-    if missing := [name for name in inputs if not is_remote(name) and not Path(name).expanduser().exists()]:
-        raise PoetError(f"{missing[0]}: no such file")
+    """Before a model is loaded. One that is missing among others is only left out."""
+    if not any(is_remote(name) or Path(name).expanduser().exists() for name in inputs):
+        raise PoetError(f"{inputs[0]}: no such file")
 
 
 @commands.command()
@@ -38,17 +40,21 @@ def caption(
     media: Clips = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
     ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="WORDS", help="Allow these despite the Advertising Law's list.")
+    ] = None,
     max_length: Annotated[int | None, typer.Option(help="The most characters in a caption.")] = None,
     guard: Guard = True,
     column: Columns = None,
     encoding: Encoding = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.formats import READERS
     from poet.text.rules import Wishes
 
     _require_files(inputs)
-    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard)
+    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
     sheets, folders = (
         [name for name in inputs if Path(name).suffix.lower() in READERS],
         [n for n in inputs if Path(n).is_dir()],
@@ -58,7 +64,7 @@ def caption(
             raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
         from poet.api import Captioner
 
-        print(*Captioner.load(model).candidates(inputs, aspects, wishes), sep="\n")
+        print(*Captioner.load(model, trust_code=trust_code).candidates(inputs, aspects, wishes), sep="\n")
         return
     if len(sheets) == len(folders) == 1 and len(inputs) == 2 and not media:
         inputs, media = sheets, Path(folders[0])
@@ -74,9 +80,9 @@ def caption(
     require_new(out)
     with (
         open_source(as_location(inputs[0]), dataset_from(column, clips=media, encoding=encoding)) as source,
-        find_model(model, or_pretrained=True) as folder,
+        find_model(model, or_pretrained=True, trust_code=trust_code) as (folder, usage),
     ):
-        rows, failed = caption_catalog(source, folder, wishes, out)
+        rows, failed = caption_catalog(source, folder, usage, wishes, out)
     print(f"Wrote {rows - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
     raise typer.Exit(int(failed == rows))
 
@@ -89,6 +95,7 @@ def explain(
     out: Annotated[Path, typer.Option(help="A new .html file.")] = Path("explanation.html"),
     guard: Guard = True,
     language: Annotated[Literal["zh", "en"] | None, typer.Option(help="Of the labels. Default: the model's.")] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Show what a caption rests on: parts, aspects, goals, and each word's attention."""
     _require_files(media)
@@ -101,8 +108,8 @@ def explain(
     from poet.finding import find_model
     from poet.text.rules import Wishes
 
-    with find_model(model) as folder:
-        captioner = Captioner(folder)
+    with find_model(model, trust_code=trust_code) as (folder, usage):
+        captioner = Captioner(folder, usage=usage)
         found = trace(captioner, *captioner.answered(media, aspects, Wishes(guard=guard)))
     write_text(out, render_view(found, language or captioner.codec.language, whole_page=True))
     print(found.caption)
@@ -120,6 +127,7 @@ def serve(
     port: Port = 8000,
     max_upload: Annotated[float, typer.Option(min=0.001, help="Megabytes in one request.")] = 1000,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests at once; more are refused.")] = 64,
+    trust_code: TrustCode = False,
 ) -> None:
     """Serve captions over HTTP, with a page for people."""
     from importlib.util import find_spec
@@ -136,10 +144,10 @@ def serve(
     require_free(port, "--port", host)
     unwind_on_terminate()
     os.environ["RAY_ADDRESS"] = "local"  # a team's cluster has a Serve of its own, which this must not replace
-    with find_model(model) as folder, suppress(KeyboardInterrupt):
+    with find_model(model, trust_code=trust_code) as (folder, usage), suppress(KeyboardInterrupt):
         from poet.cluster.serving import serving
 
-        with serving(folder, host, port, Limits(int(max_upload * 10**6), max_queue, token)):
+        with serving(folder, usage, host, port, Limits(int(max_upload * 10**6), max_queue, token)):
             address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             print(
                 f"Page  {address}\nAPI   POST {address}/captions, described at /openapi.json\nStop with Ctrl-C.",

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, NoFilter, dataset_from
+from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from
 from poet.errors import PoetError
 from poet.files import read_json_lines, readable
 from poet.models.registry import MODELS
@@ -29,19 +29,23 @@ def check(
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
     encoding: Encoding = None,
+    language: LanguageChoice = "auto",
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
     from poet.catalog import checking
+    from poet.catalog.curation import outlook
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
 
     workspace = Workspace.find()
-    thresholds, shares = (workspace.settings.filter, workspace.settings.split) if workspace else (Filter(), Split())
-    with open_source(as_location(catalog), dataset_from(column, ctr_unit, media, encoding=encoding)) as source:
+    thresholds = workspace.settings.filter if workspace else Filter()
+    shares = workspace.settings.split if workspace else Split(group_descriptions=True)
+    dataset = dataset_from(column, ctr_unit, media, encoding=encoding, language=language)
+    with open_source(as_location(catalog), dataset) as source:
         if not (is_counted := has_traffic(source.table)):
             typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
         traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit) if is_counted and not no_filter else None
-        found = checking.check(source, traffic, shares, open_media=not skip_media)
+        found = checking.check(source, dataset, traffic, shares, open_media=not skip_media)
         if note := source.unmatched_note():
             typer.echo(f"note: {note}", err=True)
     if as_json:
@@ -59,6 +63,8 @@ def check(
         print(f"  row {row.row}, id {row.id!r}: {row.reason}")
     if len(faults_first) > ROWS_SHOWN:
         print(f"  and {len(faults_first) - ROWS_SHOWN:,} more; --json lists all")
+    if any(item.descriptions for item in found.items):
+        print(outlook(found.funnel()["items"]["train"]))
 
 
 @commands.command()
@@ -75,6 +81,8 @@ def frames(
     if any(out.glob("[0-9][0-9][0-9].png")):
         raise PoetError(f"{out} holds numbered PNGs already; name another folder")
     pictures = sample_frames(list(map(as_location, media)), count)
+    for file in pictures.unread:
+        typer.echo(f"note: {file}", err=True)
     out.mkdir(parents=True, exist_ok=True)
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(out / f"{number:03}.png", compress_level=1)
@@ -129,6 +137,8 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
             print(f"{done.cell.model:<21}{done.cell.seed:>4}", *values)
         for name, reason in cells[0].evaluation.not_computed.items():
             print(f"{name} is not computed: {reason}")
-        for row in islice(read_json_lines(workspace.outputs(cells[0].cell).captions), examples):
+        best = max(cells, key=lambda done: done.standing).cell
+        print(f"Best on validation rows: {best.model}. The scores and captions here are without the guard.")
+        for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
             print(f"\n{row['id']}  {' | '.join(row['aspects'])}")
-            print(f"  {cells[0].cell.model + ':':<11}{row['caption']}\n  reference: {row['references'][0]}")
+            print(f"  {best.model + ':':<11}{row['caption']}\n  reference: {row['references'][0]}")

@@ -18,6 +18,9 @@ CtrUnit = Annotated[Literal["auto", "fraction", "percent"], typer.Option(help="H
 Encoding = Annotated[
     str | None, typer.Option(help="Of a text file that is not Unicode, such as gb18030. Default: detected.")
 ]
+LanguageChoice = Annotated[
+    Literal["auto", "zh", "en"], typer.Option("--language", help="To learn; rows in the other are left out.")
+]
 Clips = Annotated[
     Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
 ]

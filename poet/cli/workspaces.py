@@ -1,8 +1,7 @@
 """Commands that make or change a workspace."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,13 +13,14 @@ from poet.cli.options import (
     CtrUnit,
     DatasetName,
     Encoding,
+    LanguageChoice,
     NoFilter,
     chosen_dataset,
     dataset_from,
     pairs,
 )
 from poet.errors import PoetError
-from poet.settings import Filter, change_settings
+from poet.settings import Filter
 from poet.storage import absolute, as_location
 from poet.workspace.layout import Workspace
 
@@ -49,6 +49,7 @@ def init(
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
     encoding: Encoding = None,
+    language: LanguageChoice = "auto",
 ) -> None:
     """Make a workspace in which `dvc repro` works."""
     from poet.catalog.source import open_source
@@ -63,10 +64,14 @@ def init(
     with ExitStack() as stack:
         if catalog:
             exports = traffic and {"source": absolute(traffic), "days": traffic_days}
-            entry = dataset_from(column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding)
+            entry = dataset_from(
+                column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding, language=language
+            )
             plan.add_catalog(stack.enter_context(open_source(as_location(catalog), entry)), entry, name)
         for dataset, source in pairs(features, "--features").items():
-            plan.add_release(dataset, Path(source).expanduser(), dataset_from(column, encoding=encoding))
+            plan.add_release(
+                dataset, Path(source).expanduser(), dataset_from(column, encoding=encoding, language=language)
+            )
         if preset == "paper":
             plan.follow_paper()
         plan.choose_cells(models or ("all" if preset == "paper" else None), seeds)
@@ -78,34 +83,33 @@ def init(
 @commands.command()
 def update(
     catalog: Annotated[str | None, typer.Argument(help="Default: datasets.NAME.source in params.yaml.")] = None,
+    merge: Annotated[bool, typer.Option("--merge", help="Correct and add rows by id, and keep all others.")] = False,
+    allow_loss: Annotated[bool, typer.Option("--allow-loss", help="Accept an export with far fewer rows.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Put back what the last update replaced.")] = False,
     dataset: DatasetName = None,
+    column: Columns = None,
     encoding: Encoding = None,
 ) -> None:
-    """Take in a newer export of the catalogue, with its media and traffic."""
-    from poet.workspace.importing import update_dataset
+    """Take in a newer export of the catalogue, with its media and traffic, or a sheet of corrections."""
+    from poet.workspace.backups import undo_update
+    from poet.workspace.updating import Update
 
     workspace = Workspace.here()
     name = chosen_dataset(workspace, dataset)
-    with _saving_encoding(workspace, name, encoding) as workspace:
-        if note := update_dataset(workspace, name, catalog):
-            print(note)
-    print(f"Copied into {workspace.data(name).raw.relative_to(workspace.root)}. Next: dvc repro")
-
-
-@contextmanager
-def _saving_encoding(workspace: Workspace, dataset: str, encoding: str | None) -> Iterator[Workspace]:
-    """Gives the workspace with this encoding in its settings, which are put back if the block fails."""
-    if encoding is None:
-        yield workspace
-        return
-    params = workspace.root / "params.yaml"
-    before = params.read_bytes()
-    change_settings(params, {f"datasets.{dataset}.encoding": encoding})
-    try:
-        yield Workspace(workspace.root)
-    except BaseException:
-        params.write_bytes(before)
-        raise
+    given = dataset_from(column, encoding=encoding)
+    if undo and (catalog or merge):
+        raise PoetError("--undo takes no catalogue")
+    if (merge and not catalog) or (column and not merge):
+        raise PoetError("merge a sheet of corrections with: poet update SHEET --merge [--column NAME=YOURS]")
+    if undo:
+        notes = [
+            f"The last update is undone. Its files are in {undo_update(workspace, name).relative_to(workspace.root)}."
+        ]
+    elif merge and catalog:
+        notes = Update(workspace, name, encoding).merge(catalog, given.columns)
+    else:
+        notes = Update(workspace, name, encoding).take_export(catalog, allow_loss)
+    print(*notes, "Next: dvc repro", sep="\n")
 
 
 @commands.command()

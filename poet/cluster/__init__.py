@@ -11,6 +11,7 @@ def cluster_address() -> str | None:
 
 
 OWN_CLUSTER = "POET_RAY_IS_LOCAL"  # set beside RAY_ADDRESS by a flow that started Ray on this machine
+CELLS_AT_ONCE = "POET_CELLS_AT_ONCE"  # set by a flow whose cells share the cluster
 
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # it would copy the workspace without its data
 os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.1")  # each report waits for this poll

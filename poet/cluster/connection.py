@@ -7,12 +7,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import poet
 from poet.cluster import OWN_CLUSTER, cluster_address
@@ -25,7 +27,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 
 class Node(NamedTuple):
     cpus: float
-    gpus: float
+    gpus: float  # that torch can use
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,15 @@ class RayCluster:
         by_gpu = self.gpus / (gpu_per_cell if wanted == 1 else self.workers(wanted))
         return max(1, int(min(self.cpus / self.workers(wanted), by_gpu or self.cpus)))
 
+    def cpus_each(self, processes: int) -> float:
+        """The most CPUs that each can have, if all are to fit. Below one CPU it is a share."""
+        shares = [*range(int(self.cpus), 0, -1), *(n / 100 for n in range(99, 0, -1))]
+        fitting = (share for share in shares if sum(node.cpus // share for node in self.nodes) >= processes)
+        return next(fitting, 1)
+
+    def describe(self) -> str:
+        return f"Ray (GPUs: {self.gpus:g})" if self.gpus else f"Ray (CPUs: {self.cpus:g})"
+
     def environment(self) -> dict[str, str]:
         """For a stage that is to use it."""
         return {"RAY_ADDRESS": self.address} | ({} if _is_external() else {OWN_CLUSTER: "1"})
@@ -70,10 +81,33 @@ def ray_cluster() -> Iterator[RayCluster]:
             scratch = stack.enter_context(TemporaryDirectory(prefix="poet-", dir="/tmp", ignore_cleanup_errors=True))
             stack.callback(ray.shutdown)
             _connect(Path(scratch))
-        nodes = [
-            Node(*(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU"))) for node in ray.nodes() if node["Alive"]
-        ]
+        nodes = _living_nodes()
         yield RayCluster(ray.get_runtime_context().gcs_address, nodes, shared_storage() if _is_external() else None)
+
+
+def _living_nodes() -> list[Node]:
+    """Ray also counts a GPU that torch cannot use, such as a Mac's or one with an old driver."""
+    counted = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    with_gpus = [name for name, resources in counted.items() if resources.get("GPU")]
+    usable = _where_torch_has_cuda(with_gpus)
+    if unusable := len(with_gpus) - len(usable):
+        logging.getLogger("poet").warning(
+            "torch cannot use the GPUs of %d of Ray's nodes, so their CPUs work", unusable
+        )
+    return [Node(own.get("CPU", 0), own["GPU"] if name in usable else 0) for name, own in counted.items()]
+
+
+def _where_torch_has_cuda(nodes: list[str]) -> list[str]:
+    def has_cuda() -> bool:
+        if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # Ray may hide them from a task that asks for none
+            del os.environ["CUDA_VISIBLE_DEVICES"]
+        import torch
+
+        return torch.cuda.is_available()
+
+    probe = ray.remote(num_cpus=0, max_calls=1)(has_cuda)
+    answers = [probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n, soft=False)).remote() for n in nodes]
+    return list(compress(nodes, ray.get(answers)))
 
 
 def _connect(scratch: Path) -> None:

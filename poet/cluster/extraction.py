@@ -30,6 +30,7 @@ def extract_into_cache(media: Mapping[str, Files], extractor: Path, cache: Featu
     with ray_cluster() as cluster, tqdm(desc="extracting", total=len(media), unit="item", disable=None) as bar:
         if cluster.storage and not is_remote(cache.folder.location):
             raise PoetError("POET_FEATURE_CACHE is a local folder, which the cluster's workers cannot fill; unset it")
+        tqdm.write(f"extracting on {cluster.describe()}")
         jobs = (
             (key, [(ship_media(file, cluster, digest), digest * is_remote(file)) for file, digest in files])
             for key, files in media.items()

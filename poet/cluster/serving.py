@@ -11,6 +11,7 @@ from typing import Any
 
 from ray import serve
 
+from poet.card import Usage
 from poet.cluster.connection import ray_cluster
 from poet.errors import PoetError
 from poet.serving.limits import Limits
@@ -29,13 +30,13 @@ def _keep_replica_on_loopback() -> None:
 
 @serve.ingress()
 class Replica:
-    def __init__(self, model: Path, limits: Limits) -> None:
+    def __init__(self, model: Path, usage: Usage, limits: Limits) -> None:
         from poet.captioner import Captioner
 
         _keep_replica_on_loopback()
         # All of torch's work stays on one thread: a second would get OpenMP threads of its own, and slow both.
         self.limits, self.thread = limits, ThreadPoolExecutor(1)
-        self.captioner = self.thread.submit(lambda: Captioner(model).warmed()).result()
+        self.captioner = self.thread.submit(lambda: Captioner(model, usage=usage).warmed()).result()
 
     def __serve_build_asgi_app__(self) -> Any:
         from poet.serving.desk import Desk
@@ -53,7 +54,7 @@ class Replica:
 
 
 @contextmanager
-def serving(model: Path, host: str, port: int, limits: Limits) -> Iterator[None]:
+def serving(model: Path, usage: Usage, host: str, port: int, limits: Limits) -> Iterator[None]:
     """On a Ray of its own, which ends with the block."""
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
@@ -67,7 +68,7 @@ def serving(model: Path, host: str, port: int, limits: Limits) -> Iterator[None]
             max_constructor_retry_count=1,
         )
         try:
-            serve.run(deployment.bind(model, limits))
+            serve.run(deployment.bind(model, usage, limits))
         except RuntimeError as error:
             raise PoetError(f"the model could not be served: {str(error).strip().splitlines()[-1]}") from None
         yield

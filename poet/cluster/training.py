@@ -1,5 +1,6 @@
 """A training job on Ray: several workers under Ray Train, or one as a plain task, which starts far sooner."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 import torch
 
+from poet.cluster import CELLS_AT_ONCE
 from poet.cluster.connection import RayCluster, ray_cluster
 from poet.cluster.relay import relay
 from poet.cluster.tasks import result_of
@@ -23,24 +25,33 @@ if TYPE_CHECKING:
     from ray.train import ScalingConfig
 
 RESTARTS = 3
+MOST_THREADS = 8  # for a cell with one worker, which would otherwise wait for a whole large machine
 
 
 def train_on_cluster(job: Job, checkpoints: Checkpoints, listener: Listener, settings: Cluster) -> Checkpoint:
+    cells = int(os.environ.get(CELLS_AT_ONCE, 1))
     with ray_cluster() as cluster, relay(listener) as sender:
         items, features = (Parcel.of(parcel.path, cluster.storage) for parcel in (job.items, job.features))
         job = replace(job, items=items, features=features)
         if job.settings.workers != 1:
-            return _ray_train(job, checkpoints, sender, cluster)
-        task = ray.remote(num_cpus=1, num_gpus=settings.gpu_per_cell * bool(cluster.gpus), max_retries=RESTARTS)(_alone)
-        return result_of(task.remote(job, checkpoints, sender))
+            return _ray_train(job, checkpoints, sender, scaling(job.settings.workers, cluster, cells))
+        threads = threads_for_a_cell(cluster, cells)
+        gpus = settings.gpu_per_cell if cluster.gpus else 0
+        task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=RESTARTS)(_alone)
+        return result_of(task.remote(job, checkpoints, sender, threads))
 
 
-def _alone(job: Job, checkpoints: Checkpoints, sender: Listener) -> Checkpoint:
+def threads_for_a_cell(cluster: RayCluster, cells: int) -> int:
+    return 1 if cluster.gpus else max(1, min(MOST_THREADS, int(cluster.cpus_each(cells))))
+
+
+def _alone(job: Job, checkpoints: Checkpoints, sender: Listener, threads: int) -> Checkpoint:
+    torch.set_num_threads(threads)  # the process may have served a task with another share
     return job.run(best_device(), checkpoints, sender)
 
 
-def scaling(wanted: int | str, cluster: RayCluster) -> "ScalingConfig":
-    """A GPU for each worker, as far as they go; without GPUs, as many CPUs each as let all of them fit."""
+def scaling(wanted: int | str, cluster: RayCluster, cells: int = 1) -> "ScalingConfig":
+    """A GPU for each worker, as far as they go; without GPUs, as many CPUs each as let all cells' workers fit."""
     from ray.train import ScalingConfig
 
     workers = cluster.workers(wanted)
@@ -49,9 +60,7 @@ def scaling(wanted: int | str, cluster: RayCluster) -> "ScalingConfig":
         return ScalingConfig(
             num_workers=workers, use_gpu=True, resources_per_worker={"CPU": int(100 * cpus) / 100, "GPU": 1}
         )
-    shares = [*range(int(cluster.cpus), 0, -1), *(n / 100 for n in range(99, 0, -1))]
-    fitting = (share for share in shares if sum(node.cpus // share for node in cluster.nodes) >= workers)
-    return ScalingConfig(num_workers=workers, resources_per_worker={"CPU": next(fitting, 1)})
+    return ScalingConfig(num_workers=workers, resources_per_worker={"CPU": cluster.cpus_each(workers * cells)})
 
 
 def _run_storage(folder: Folder) -> dict[str, Any]:
@@ -65,7 +74,7 @@ def _run_storage(folder: Folder) -> dict[str, Any]:
     }
 
 
-def _ray_train(job: Job, checkpoints: Checkpoints, sender: Listener, cluster: RayCluster) -> Checkpoint:
+def _ray_train(job: Job, checkpoints: Checkpoints, sender: Listener, workers: "ScalingConfig") -> Checkpoint:
     from ray.train import FailureConfig, RunConfig
     from ray.train.torch import TorchTrainer, get_device
 
@@ -82,7 +91,7 @@ def _ray_train(job: Job, checkpoints: Checkpoints, sender: Listener, cluster: Ra
     trainer = TorchTrainer(
         work,  # type: ignore[arg-type]  # Ray's annotations are those of its older trainer
         torch_config=Rendezvous(),
-        scaling_config=scaling(job.settings.workers, cluster),
+        scaling_config=workers,
         run_config=RunConfig(
             name="ray", failure_config=FailureConfig(max_failures=RESTARTS), **_run_storage(checkpoints.folder)
         ),

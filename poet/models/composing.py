@@ -1,94 +1,180 @@
-"""Captions that obey a user's rules, and several that differ where that is asked for."""
+"""Captions that obey a user's rules, and several that differ where that is asked for.
+
+The guard may change what the best caption states. After that its facts are fixed:
+a ban, a limit or another candidate may reword them or leave them out, and nothing else.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from poet.features.store import Rows
 from poet.models.batching import make_batch
-from poet.models.interface import CaptionModel
+from poet.models.interface import Batch, CaptionModel
 from poet.models.search import ranked_beams
 from poet.settings import Search
-from poet.text.codec import Codec, EncodedAspects
+from poet.text.aspects import Aspect
+from poet.text.codec import Codec
+from poet.text.facts import Facts, count_facts
+from poet.text.repair import Tokens, repair
 from poet.text.rules import Rules
-from poet.text.special import PAD
+from poet.text.special import EOS, PAD
 
 BEAMS_PER_CANDIDATE = 6
+NEIGHBOURS = 10  # that a look-up tries when the guard objects
 
-# How many nats of probability a wholly different wording is worth. Unlikely captions differ mostly by being wrong.
+# How many nats of probability a wholly different wording is worth.
 WORTH_OF_VARIETY = 8.0
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
 LOSS_FOR_REWORDING = 0.3
 
-Tokens = list[str]
-Scored = tuple[Tokens, float]  # with its log-probability for each word
+Forbid = Callable[[Tokens, bool], bool]  # for a caption, and whether it is finished
+
+
+class Draft(NamedTuple):
+    tokens: Tokens
+    score: float  # its log-probability for each word
 
 
 @dataclass(frozen=True)
 class Brief:
     features: Rows
-    aspects: EncodedAspects
+    aspects: Sequence[Aspect]
     rules: Rules
 
 
 def compose(model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: Search) -> list[list[Tokens]]:
     """The best first, and none if the rules leave nothing. What an item gets does not depend on the others."""
+    composer = _Composer(model, codec, briefs, search)
+    guarded = composer.guarded()
+    best = composer.without_banned_words(guarded)
+    others = composer.other_wordings(guarded)
+    return [_most_different([best[i], *others.get(i, ())], brief.rules) for i, brief in enumerate(briefs)]
 
-    def searched(numbers: Sequence[int], beams: int, obeying: bool) -> dict[int, list[Scored]]:
-        if not (chosen := [briefs[number] for number in numbers]):
+
+class _Composer:
+    """Each step searches for all the items that need it in one batch. Items go by their number among the briefs."""
+
+    def __init__(self, model: CaptionModel, codec: Codec, briefs: Sequence[Brief], search: Search) -> None:
+        self.model = model
+        self.codec = codec
+        self.briefs = briefs
+        self.search = search
+        self.aspects = [codec.encode_aspects(brief.aspects) for brief in briefs]
+
+    def guarded(self) -> dict[int, Draft]:
+        """The model's own captions, reworded or cut where the guard objects."""
+        guards = [brief.rules.guard_alone() for brief in self.briefs]
+        own = {number: found[0] for number, found in self._drafts(range(len(guards)), self.search.beams).items()}
+        best = {number: Draft(repair(draft.tokens, guards[number]), draft.score) for number, draft in own.items()}
+        forbids = {number: guards[number].forbid for number in own if guards[number].forbid(own[number].tokens)}
+        if recalled := self._recalled(list(forbids)):
+            return best | {number: _least_cut(found, guards[number]) for number, found in recalled.items()}
+        for number, found in self._drafts(list(forbids), self.search.beams, forbids).items():
+            cut = best[number]
+            sound = (d for d in found if self._is_plausible(d, cut) and 2 * len(d.tokens) > len(cut.tokens))
+            chosen = next(sound if cut.tokens else iter(found), cut)
+            best[number] = Draft(repair(chosen.tokens, guards[number]), chosen.score)
+        return best
+
+    def without_banned_words(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
+        """Reworded where that saves a fact that leaving out the phrase would lose."""
+        best = dict(drafts)
+        offenders = {number: d for number, d in drafts.items() if self.briefs[number].rules.forbid(d.tokens)}
+        for number, found in self._rewordings(offenders, self.search.beams, with_bans=True).items():
+            left = count_facts(repair(drafts[number].tokens, self.briefs[number].rules.without_limit()))
+            best[number] = next((draft for draft in found if count_facts(draft.tokens) > left), drafts[number])
+        return best
+
+    def other_wordings(self, drafts: Mapping[int, Draft]) -> dict[int, list[Draft]]:
+        """Banned words are cut out afterwards, as a model that is sure of itself has no others."""
+        wanted = [brief.rules.wishes.candidates for brief in self.briefs]
+        others: dict[int, list[Draft]] = {}
+        for count in set(wanted) - {1}:
+            asking = {number: draft for number, draft in drafts.items() if wanted[number] == count and draft.tokens}
+            others |= self._rewordings(asking, BEAMS_PER_CANDIDATE * count, with_bans=False)
+        return others
+
+    def _rewordings(self, drafts: Mapping[int, Draft], beams: int, with_bans: bool) -> dict[int, list[Draft]]:
+        """Captions that pass the guard, and make no statement that the draft does not."""
+
+        def forbid(brief: Brief, draft: Draft) -> Forbid:
+            facts = Facts(draft.tokens, brief.aspects, self.codec.language, brief.rules.wishes.unwanted)
+            rules = brief.rules if with_bans else brief.rules.guard_alone()
+            return lambda tokens, finished: not facts.cover(tokens, finished) or rules.forbid(tokens, finished)
+
+        forbids = {number: forbid(self.briefs[number], draft) for number, draft in drafts.items()}
+        found = self._drafts(list(drafts), beams, forbids)
+        return {number: [d for d in found[number] if self._is_plausible(d, drafts[number])] for number in drafts}
+
+    def _recalled(self, numbers: Sequence[int]) -> dict[int, list[Tokens]]:
+        """The captions of these items' neighbours, if the model looks captions up."""
+        words = self.model.recall(self._batch(numbers), NEIGHBOURS) if numbers else None
+        if words is None:
             return {}
+        return {number: list(map(self.codec.tokens, own)) for number, own in zip(numbers, words.tolist(), strict=True)}
+
+    def _batch(self, numbers: Sequence[int]) -> Batch:
+        features = [self.briefs[number].features for number in numbers]
+        return make_batch(features, [self.aspects[number] for number in numbers], self.model)
+
+    def _is_plausible(self, rewording: Draft, original: Draft) -> bool:
+        return rewording.score > original.score - LOSS_FOR_REWORDING / self.model.temperature
+
+    def _drafts(self, numbers: Sequence[int], beams: int, forbids: Mapping[int, Forbid] = {}) -> dict[int, list[Draft]]:
+        """What beam search finds for these items, the best first."""
+        if not numbers:
+            return {}
+        aspects = [self.aspects[number] for number in numbers]
 
         def veto(item: int, words: list[int]) -> bool:
-            return chosen[item].rules.forbid(codec.tokens(words, chosen[item].aspects.new_words))
+            return forbids[numbers[item]](self.codec.tokens(words, aspects[item].new_words), words[-1] == EOS)
 
-        batch = make_batch([brief.features for brief in chosen], [brief.aspects for brief in chosen], model)
-        words, scores = ranked_beams(
-            model, batch, codec.max_words, beams, search.length_penalty, veto if obeying else None
-        )
-        return {
-            number: [
-                (
-                    codec.whole(codec.tokens(ids, brief.aspects.new_words)),
-                    score * max(1, len(ids) - ids.count(PAD)) ** (search.length_penalty - 1),
-                )
-                for ids, score in zip(beam, beam_scores, strict=True)
-                if math.isfinite(score)
-            ]
-            for number, brief, beam, beam_scores in zip(numbers, chosen, words.tolist(), scores.tolist(), strict=True)
-        }
+        def draft(item: int, words: list[int], score: float) -> Draft:
+            length = max(1, len(words) - words.count(PAD))
+            tokens = self.codec.whole(self.codec.tokens(words, aspects[item].new_words))
+            return Draft(tokens, score * length ** (penalty - 1))
 
-    best = {number: found[0] for number, found in searched(range(len(briefs)), search.beams, False).items()}
-    offenders = [number for number, (tokens, _) in best.items() if briefs[number].rules.forbid(tokens)]
-    for number, found in searched(offenders, search.beams, True).items():
-        (tokens, score), rules = best[number], briefs[number].rules
-        mended, least = rules.mended(tokens), score - LOSS_FOR_REWORDING / model.temperature
-        sound = [(other, own) for other, own in found if not mended or (own > least and 2 * len(other) > len(mended))]
-        best[number] = next(iter(sound), best[number])
-    pools = {number: [scored] for number, scored in best.items()}
-    for count in {brief.rules.wishes.candidates for brief in briefs} - {1}:
-        asking = [number for number, brief in enumerate(briefs) if brief.rules.wishes.candidates == count]
-        for obeying in (True, False):  # a sure model may have no other words, and then its own are mended
-            for number, found in searched(asking, BEAMS_PER_CANDIDATE * count, obeying).items():
-                pools[number] += found
-            asking = [number for number in asking if len(pools[number]) <= count]
-    return [_most_different(pools[number], brief.rules) for number, brief in enumerate(briefs)]
+        penalty = self.search.length_penalty
+        batch = self._batch(numbers)
+        words, scores = ranked_beams(self.model, batch, self.codec.max_words, beams, penalty, veto if forbids else None)
+        drafts = {}
+        for item, number in enumerate(numbers):
+            beam = zip(words[item].tolist(), scores[item].tolist(), strict=True)
+            drafts[number] = [draft(item, ids, score) for ids, score in beam if math.isfinite(score)]
+        return drafts
 
 
-def _most_different(pool: list[Scored], rules: Rules) -> list[Tokens]:
+def _least_cut(captions: list[Tokens], guard: Rules) -> Draft:
+    """The first of which the guard leaves more than half, or else the first of which it leaves anything."""
+    fallback: Tokens = []
+    for caption in captions:
+        left = repair(caption, guard)
+        if 2 * len(left) > len(caption):
+            return Draft(left, 0)
+        fallback = fallback or left
+    return Draft(fallback, 0)
+
+
+def _most_different(pool: list[Draft], rules: Rules) -> list[Tokens]:
     """The first, and then each time the best balance of being likely and being unlike those chosen."""
-    distinct: dict[str, Scored] = {}
-    for tokens, score in pool:
-        if mended := rules.mended(tokens):
-            distinct.setdefault(rules.spell(mended), (mended, score))
-    chosen, left = [tokens for tokens, _ in distinct.values()][:1], list(distinct.values())[1:]
+    distinct: dict[str, Draft] = {}
+    for draft in pool:
+        if tokens := repair(draft.tokens, rules):
+            distinct.setdefault(rules.spell(tokens), Draft(tokens, draft.score))
+    left = list(distinct.values())
+    chosen = [left.pop(0).tokens] if left else []
 
-    def worth(scored: Scored) -> float:
-        return scored[1] * len(chosen[0]) - WORTH_OF_VARIETY * max(_likeness(scored[0], other) for other in chosen)
+    def worth(draft: Draft) -> float:
+        likeness = max(_likeness(draft.tokens, other) for other in chosen)
+        return draft.score * len(chosen[0]) - WORTH_OF_VARIETY * likeness
 
     while left and len(chosen) < rules.wishes.candidates:
-        left.remove(best := max(left, key=worth))
-        chosen.append(best[0])
+        best = max(left, key=worth)
+        left.remove(best)
+        chosen.append(best.tokens)
     return chosen
 
 

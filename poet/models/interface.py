@@ -112,6 +112,10 @@ class CaptionModel(nn.Module):
         """Only for a model that does not learn."""
         raise NotImplementedError
 
+    def recall(self, batch: Batch, count: int) -> Tensor | None:
+        """For a model that looks captions up: those [B, count, T] of the items most alike, the best first."""
+        return None
+
     def pretraining(self) -> "list[Phase]":
         """What must be learned before cross-entropy, and then stays frozen."""
         return []

@@ -42,13 +42,19 @@ class Nearest(CaptionModel):
         self.rarity = ((1 + len(self.videos)) / (1 + counts)).log() + 1
         self.rarity[PAD] = 0
 
-    def encode(self, batch: Batch) -> tuple[Tensor, State]:
+    def recall(self, batch: Batch, count: int) -> Tensor:
+        return self.captions[self._likeness(batch).argsort(dim=1, descending=True, stable=True)[:, :count]]
+
+    def _likeness(self, batch: Batch) -> Tensor:
         with torch.autocast(self.device.type, enabled=False):  # rounding would pick another neighbour
             asked = self.rarity.new_zeros(len(batch.aspects), len(self.rarity))
             asked.scatter_(1, batch.aspects, F.normalize(self.rarity[batch.aspects], dim=1))
             stored = F.normalize(self.rarity[self.aspects], dim=1)
             shared = F.embedding_bag(self.aspects, asked.T.contiguous(), mode="sum", per_sample_weights=stored)
-            nearest = (_direction(batch) @ self.videos.T + shared.T).argmax(1)
+            return _direction(batch) @ self.videos.T + shared.T
+
+    def encode(self, batch: Batch) -> tuple[Tensor, State]:
+        nearest = self._likeness(batch).argmax(1)
         return self.captions[nearest], (torch.zeros_like(nearest)[:, None],)
 
     def embed(self, words: Tensor) -> Tensor:

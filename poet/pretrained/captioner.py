@@ -7,18 +7,27 @@ from pathlib import Path
 
 import torch
 
-from poet.card import PRETRAINED_NOTE
+from poet.card import PRETRAINED_NOTE, Usage
 from poet.errors import PoetError
 from poet.hardware import best_device
 from poet.orders import Answer, Clip, Order, OrderTaker
 from poet.pretrained.model import Request, VisionLanguageModel
-from poet.settings import Language, Text
+from poet.settings import Guard, Language, Text
 from poet.storage import Location
 from poet.text.aspects import Aspect
-from poet.text.claims import Lexicon
-from poet.text.flaws import hangs, repeats
+from poet.text.facts import Facts
+from poet.text.lexicon import Lexicon
+from poet.text.repair import Tokens, repair, sentences
 from poet.text.rules import Rules
-from poet.text.tokens import SENTENCE_ENDS, detect_language, detokenize, tokenize, whole_sentences
+from poet.text.tokens import (
+    SENTENCE_ENDS,
+    detokenize,
+    has_chinese,
+    language_of,
+    learn_spellings,
+    tokenize,
+    whole_sentences,
+)
 from poet.vision.frames import sample_frames
 
 FRAMES, SIZE, BATCH_SIZE = 3, 512, 16
@@ -28,14 +37,16 @@ INSTRUCTIONS: dict[Language, str] = {
     "zh": "请用中文为网店写两句话，介绍这件商品的款式和细节。",
 }
 FULL_STOPS: dict[Language, str] = {"en": ".", "zh": "。"}
-_MARKUP = re.compile(r'[*#"“”\ufffd]')
+_MARKUP = re.compile(r'[*"“”\ufffd]|#(?!\d)')
 
 
 class PretrainedCaptioner(OrderTaker):
     note = PRETRAINED_NOTE
 
-    def __init__(self, folder: Path, device: str | torch.device | None = None) -> None:
-        self.model, self.lexicon = VisionLanguageModel(folder, torch.device(device or best_device())), Lexicon()
+    def __init__(self, folder: Path, device: str | torch.device | None = None, usage: Usage | None = None) -> None:
+        self.model = VisionLanguageModel(folder, best_device(device))
+        self.lexicon = Lexicon()
+        self.shop_words = (usage and usage.guard) or Guard()
 
     def _read(self, places: Sequence[Location]) -> Clip:
         return sample_frames(places, FRAMES, SIZE)
@@ -54,22 +65,30 @@ class PretrainedCaptioner(OrderTaker):
         ]
 
     def checked(self, drafts: Sequence[str], order: Order) -> Answer:
-        """Its words cannot be steered as a trained model's are, so what the rules forbid is left out."""
-        found: dict[str, list[str]] = {}
-        checks = [self.lexicon.judge(order.aspects), repeats, hangs]
+        """Its words cannot be steered as a trained model's are, so what the rules forbid is left out.
+
+        So is whatever a later draft states and the first does not.
+        """
+        wishes = order.wishes.with_words(self.shop_words)
+        found: dict[str, Tokens] = {}
+        facts: Facts | None = None
         for draft in drafts:
-            language = detect_language(re.findall(r"[A-Za-z]+|\w", draft))  # by most of its words
-            spell = partial(detokenize, language=language)
-            rules = (
-                Rules(order.wishes, spell, checks, FULL_STOPS[language])
-                if order.wishes.guard
-                else Rules(order.wishes, spell)
-            )
-            tokens = tokenize(_MARKUP.sub("", draft), language)
+            text = _MARKUP.sub("", draft)
+            language = language_of(text)
+            tokens = tokenize(text, language)
+            spellings = learn_spellings([text], language, {token.lower(): token for token in tokens})
+            spell = partial(detokenize, language=language, spellings=spellings)
             if SENTENCE_ENDS.intersection(tokens) and tokens[-1] not in SENTENCE_ENDS:  # the limit cut a sentence
                 tokens = whole_sentences([*tokens, ""], len(tokens))
-            if tokens and (mended := rules.mended(tokens)):
-                found.setdefault(spell(mended), mended)
+            rules = Rules(
+                wishes, spell, self.lexicon.judge(order.aspects), FULL_STOPS[language] if wishes.guard else ""
+            )
+            if facts is None:
+                facts = Facts(tokens, order.aspects, language, wishes.unwanted)
+            else:
+                tokens = [token for sentence in sentences(tokens) if facts.cover(sentence) for token in sentence]
+            if repaired := repair(tokens, rules):
+                found.setdefault(spell(repaired), repaired)
         return Answer(list(found), list(found.values()), order.clip)
 
 
@@ -82,4 +101,5 @@ def _request(order: Order) -> Request:
     if not isinstance(order.clip, list):
         raise PoetError("a pretrained model reads media, not features")
     facts = "; ".join(map(str, _within_limits(order.aspects)))
-    return Request(order.clip, f"{facts}\n{INSTRUCTIONS[detect_language([facts])]}".strip())
+    instruction = INSTRUCTIONS["zh" if has_chinese(facts) else "en"]
+    return Request(order.clip, f"{facts}\n{instruction}".strip())

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from poet.errors import PoetError
+from poet.errors import MediaError
 from poet.markup import data_uri, jpeg_uri
 from poet.storage import Location
 from poet.vision.frames import sample_frames
@@ -47,6 +47,6 @@ def curves(cells: Sequence[FinishedCell]) -> str | None:
 def thumbnails(paths: Sequence[Location]) -> list[str]:
     try:
         pictures = sample_frames(paths, THUMBNAILS, THUMBNAIL_SIZE)
-    except PoetError:  # released features have no pictures, and raw data may not have been pulled
+    except MediaError:  # released features have no pictures, and raw data may not have been pulled
         return []
     return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]

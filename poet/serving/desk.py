@@ -49,7 +49,7 @@ class Desk:
     async def describe(self, uploads: Sequence[Upload], aspects: str, wishes: Wishes) -> tuple[Order, Answer]:
         if len(uploads) > MAX_FILES:
             raise PoetError(f"one product may have at most {MAX_FILES} files")
-        if len(aspects) > MAX_TEXT or sum(map(len, wishes.banned)) > MAX_TEXT:
+        if len(aspects) > MAX_TEXT or sum(map(len, [*wishes.banned, *wishes.allowed])) > MAX_TEXT:
             raise PoetError(f"aspects and banned words may each have at most {MAX_TEXT:,} characters")
         parsed = parse_aspects(aspects)
         order = Order(await asyncio.wrap_future(self.decoders.submit(self._read, uploads)), parsed, wishes)

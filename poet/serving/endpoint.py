@@ -59,12 +59,13 @@ def make_app(desk: Desk) -> FastAPI:
         aspects: Annotated[str, Form(description="As in a catalogue: key:value|key:value")] = "",
         candidates: Annotated[int, Form(ge=1, le=MAX_CANDIDATES)] = 1,
         banned: Annotated[list[str], Form(description="Words that no caption may hold")] = [],  # noqa: B006
+        allowed: Annotated[list[str], Form(description="Words to allow despite the Advertising Law's list")] = [],  # noqa: B006
         max_length: Annotated[int | None, Form(ge=1, description="In characters")] = None,
         guard: Annotated[bool, Form(description="Keep out what the aspects do not support")] = True,
     ) -> Captions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
-        order, answer = await desk.describe(uploads, aspects, Wishes(candidates, banned, max_length, guard))
+        order, answer = await desk.describe(uploads, aspects, Wishes(candidates, banned, max_length, guard, allowed))
         return Captions(
             caption=answer.captions[0],
             candidates=answer.captions,

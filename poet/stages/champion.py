@@ -1,72 +1,165 @@
-"""The publish stage's contest: a data set's best cell is registered, and meets the champion on validation rows."""
+"""The publish stage's contest: a data set's best cell is registered, and meets the champion on validation rows.
 
+Models are compared on guarded captions, which are what users get. Test scores play no part.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from poet.captioner import Captioner, export_model
-from poet.catalog.items import Item, load_items
+from poet.card import Usage, model_folder
+from poet.catalog.curation import outlook
+from poet.catalog.items import load_items
 from poet.errors import PoetError
-from poet.evaluation.metrics import ranking_metric, score, tokenized
+from poet.evaluation.metrics import ranking_metric
 from poet.features.store import FeatureStore
-from poet.files import read_json
+from poet.files import digest, file_digest, read_json
 from poet.settings import Search
-from poet.tracking import registry
+from poet.stages.evaluate import guarded_scores
+from poet.stages.fingerprint import code_digest
+from poet.storage import Forbidden
+from poet.tracking.location import is_local
+from poet.tracking.registry import SCRIPT, Registry, Version, download
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Cell, Workspace
-from poet.workspace.records import About, FinishedCell
+from poet.workspace.records import About, FinishedCell, Standing
 
 
-def hold_contest(workspace: Workspace, cells: list[FinishedCell], run_ids: dict[Cell, str]) -> str:
-    """Says what happened. Test scores play no part, and a tie leaves the champion in place."""
-    # A look-up hands out other products' descriptions, so it is registered only if nothing was trained.
-    trained = [done for done in cells if done.training.history] or cells
-    best = max(trained, key=lambda done: done.evaluation.val[done.evaluation.selection_metric])
-    dataset, search = best.cell.dataset, Search(**best.evaluation.search)
-    folder = workspace.outputs(best.cell).model
-    with TemporaryDirectory() as scratch:
-        challenger = registry.find(dataset, run_ids[best.cell]) or registry.register(
-            export_model(folder, Path(scratch), search),
-            best,
-            run_ids[best.cell],
-            About.load(workspace.data(dataset).about).synthetic,
-        )
-        name, champion = f"version {challenger.version} ({best.cell})", registry.champion(dataset)
-        if champion is None:
-            registry.crown(challenger)
+class Contest:
+    def __init__(self, workspace: Workspace, cells: list[FinishedCell], scratch: Path) -> None:
+        self.workspace = workspace
+        self.cells = cells
+        self.scratch = scratch
+        self.best = max(cells, key=lambda done: done.standing)
+        self.data = workspace.data(self.best.cell.dataset)
+        self.registry = Registry(workspace, self.best.cell.dataset)
+        # A version carries the code that captions and the shop's word lists, and goes stale with either.
+        self.package = digest(code_digest("poet.captioner"), file_digest(SCRIPT), workspace.settings.guard.model_dump())
+
+    def restore_alias(self) -> str:
+        """Give the alias back to its last holder, if it was deleted. Says so."""
+        if self.registry.champion() or not (last := self.registry.last_champion()):
+            return ""
+        self.registry.crown(last)
+        return f"the alias `champion` of {last.name} was missing, and is restored to version {last.version}"
+
+    def hold(self, run_ids: dict[Cell, str]) -> str:
+        """Says what happened. A tie leaves the champion in place."""
+        self.registry.claim()
+        holder = self.registry.champion()
+        if not self.best.standing.is_sound:
+            return self._without_challenger(holder)
+        challenger = self._register_best(run_ids[self.best.cell])
+        name = f"{challenger.name} version {challenger.version} ({self.best.cell})"
+        if holder is None:
+            self.registry.crown(challenger)
             return f"{name} is the first champion"
-        if champion.version == challenger.version:
+        if holder.version == challenger.version:
             return f"{name} remains champion"
-        if champion.validation_rows == challenger.validation_rows:
-            metric, scores = best.evaluation.selection_metric, [challenger.score, champion.score]
-        else:
-            rivals = [Captioner(folder), Captioner(registry.download(champion.uri, Path(scratch) / "champion"))]
-            rivals[0].search = search
-            try:
-                metric, scores = _rescore(workspace, dataset, rivals)
-            except PoetError as error:
-                return f"version {champion.version} remains champion, as {name} cannot be compared with it: {error}"
-    verdict = f"validation {metric} {scores[0]:.2f} against {scores[1]:.2f} for version {champion.version}"
-    if scores[0] <= scores[1]:
-        return f"{name} is registered but not champion: {verdict}"
-    registry.crown(challenger)
-    return f"{name} is the new champion: {verdict}"
+        try:
+            metric, (ours, theirs) = self._standings(challenger, holder)
+        except Forbidden:
+            raise
+        except PoetError as error:
+            return f"{self._keep(holder)}, as {name} cannot be compared with it: {error}"
+        verdict = f"validation {metric} {ours.score:.2f} against {theirs.score:.2f} for version {holder.version}"
+        if not theirs.is_sound:
+            verdict += ", whose captions are mostly malformed"
+        if ours > theirs or (ours == theirs and self._is_stale(holder)) or not theirs.is_sound:
+            self.registry.crown(challenger)
+            return f"{name} is the new champion: {verdict}"
+        return f"{name} is registered but not champion: {verdict}; {self._keep(holder)}"
 
+    def remarks(self) -> Iterator[str]:
+        """On the cells that cannot be champion, and on what this much data gives."""
+        for done in self.cells:
+            if not done.standing.is_sound:
+                share = done.evaluation.guarded_val["malformed"]
+                yield f"{done.cell} cannot be champion: {share:.0f}% of its validation captions are malformed"
+        trained = [done for done in self.cells if done.standing.learns]
+        if self.best.standing.learns and self.best.standing.is_sound:
+            return
+        if trained and not self.best.standing.learns:
+            rival = max(done.standing.score for done in trained)
+            own = self.best.standing.score
+            metric = self.best.evaluation.selection_metric
+            yield f"validation {metric} is {own:.1f} for the look-up, and {rival:.1f} for the best trained model"
+        yield outlook(read_json(self.data.funnel)["items"]["train"])
 
-def _rescore(workspace: Workspace, dataset: str, rivals: list[Captioner]) -> tuple[str, list[float]]:
-    """On today's validation rows, less those that either model was trained on."""
-    data = workspace.data(dataset)
-    store, language = FeatureStore(data.features), About.load(data.about).language
-    seen = {mark for rival in rivals for mark in read_json(rival.folder / "trained_on.json")}
-    rows: list[Item] = [item for item in store.split(load_items(data.items), "val") if seen.isdisjoint(item.marks())]
-    if not rows:
-        raise PoetError("it was trained on all of today's validation rows")
-    metric, scores = ranking_metric(len(rows)), []
-    for rival in rivals:
-        if rival.spec.identity == ExtractorSpec.load(data.extractor).identity:
-            features = [store[item.id] for item in rows]
-        else:
-            features = [rival.features(data.media(item.media)) for item in rows]
-        captions = rival.write(features, [item.aspects for item in rows])
-        corpus = tokenized(captions, [item.descriptions for item in rows], language)
-        scores.append(score(corpus, with_meteor=False).values[metric])
-    return metric, scores
+    def _without_challenger(self, holder: Version | None) -> str:
+        if holder is None:
+            return "there is no champion; add `nearest` to matrix.models in params.yaml, or train for longer"
+        try:
+            is_sound = not self._is_stale(holder) or self._rescore([self._captioner(holder)])[1][0].is_sound
+        except Forbidden:
+            raise
+        except PoetError as error:
+            return f"{self._keep(holder)}, and cannot be checked: {error}"
+        if is_sound:
+            return self._keep(holder)
+        self.registry.depose()
+        return f"there is no champion, as the captions of version {holder.version} are mostly malformed too"
+
+    def _is_stale(self, version: Version) -> bool:
+        return version.tags.get("package") != self.package
+
+    def _register_best(self, run_id: str) -> Version:
+        for version in self.registry.versions():
+            if version.run_id == run_id and not self._is_stale(version):
+                return version
+        evaluation = self.best.evaluation
+        tags = {
+            "cell": str(self.best.cell),
+            "synthetic": str(About.load(self.data.about).synthetic).lower(),
+            "learns": str(self.best.standing.learns).lower(),
+            "validation_rows": evaluation.validation_rows,
+            "val_metric": evaluation.selection_metric,
+            "val_score": repr(self.best.standing.score),
+        }
+        return self._register(self.workspace.outputs(self.best.cell).model, Search(**evaluation.search), run_id, tags)
+
+    def _register(self, folder: Path, search: Search | None, run_id: str, tags: dict[str, str]) -> Version:
+        exported = export_model(folder, self.scratch / digest(str(folder)), search, self.workspace.settings.guard)
+        return self.registry.register(exported, run_id, tags | {"package": self.package})
+
+    def _keep(self, holder: Version) -> str:
+        """A stale champion is registered again, so that MLflow serves its weights with today's guard."""
+        if not self._is_stale(holder):
+            return f"version {holder.version} remains champion"
+        tags = {name: holder.tags.get(name, "") for name in ("cell", "synthetic")}
+        renewed = self._register(self._folder(holder), None, holder.run_id, tags)
+        self.registry.crown(renewed)
+        return f"version {holder.version} remains champion, and with today's code is version {renewed.version}"
+
+    def _standings(self, challenger: Version, holder: Version) -> tuple[str, list[Standing]]:
+        if not self._is_stale(holder) and holder.tags.get("validation_rows") == challenger.tags["validation_rows"]:
+            theirs = Standing(True, float(holder.tags["val_score"]), holder.tags["learns"] == "true")
+            return self.best.evaluation.selection_metric, [self.best.standing, theirs]
+        usage = Usage(search=Search(**self.best.evaluation.search), trust_code=True)
+        ours = Captioner(self.workspace.outputs(self.best.cell).model, usage=usage)
+        return self._rescore([ours, self._captioner(holder)])
+
+    def _folder(self, version: Version) -> Path:
+        folder = self.scratch / version.version
+        return model_folder(folder if folder.exists() else download(version.uri, folder))
+
+    def _captioner(self, version: Version) -> Captioner:
+        folder = self._folder(version)
+        return Captioner(folder, usage=Usage(trust_code=is_local(self.workspace) or self.workspace.has_run(folder)))
+
+    def _rescore(self, rivals: list[Captioner]) -> tuple[str, list[Standing]]:
+        """On today's validation rows, less those that any of them was trained on."""
+        store = FeatureStore(self.data.features)
+        seen = {mark for rival in rivals for mark in read_json(rival.folder / "trained_on.json")}
+        rows = [item for item in store.split(load_items(self.data.items), "val") if seen.isdisjoint(item.marks())]
+        if not rows:
+            raise PoetError("it was trained on all of today's validation rows")
+        metric = ranking_metric(len(rows))
+        standings = []
+        for rival in rivals:
+            if rival.spec.identity == ExtractorSpec.load(self.data.extractor).identity:
+                features = [store[item.id] for item in rows]
+            else:
+                features = [rival.features(self.data.media(item.media)) for item in rows]
+            standings.append(Standing.of(guarded_scores(rival, features, rows), metric, rival.model.learns))
+        return metric, standings

@@ -8,7 +8,6 @@ from poet.catalog.media import SYNTHETIC_MARK
 from poet.evaluation import published
 from poet.files import write_json, write_json_lines
 from poet.storage import is_remote
-from poet.text.tokens import detect_language
 from poet.vision.duration import total_hours
 from poet.workspace.layout import Workspace
 from poet.workspace.records import About
@@ -19,9 +18,9 @@ def run(workspace: Workspace, dataset: str) -> None:
     source = settings.datasets[dataset]
     gc.disable()  # millions of objects and no cycles, so collecting only costs time
     curated = curate(data.raw, source, settings.filter, settings.split, workspace.digests(dataset))
-    write_json_lines(data.dropped, (row._asdict() for row in curated.dropped))
+    write_json_lines(data.dropped, (row.record() for row in curated.dropped))
     hours = total_hours(data.raw, [name for item in curated.items for name in item.media if not is_remote(name)])
-    write_json(data.funnel, curated.funnel() | {"hours": hours})
+    write_json(data.funnel, curated.funnel() | {"hours": hours, "split": settings.split.model_dump()})
     print(f"{dataset}: {curated.summary()}")
     if curated.traffic:
         unknown = curated.unmatched_traffic()
@@ -34,6 +33,4 @@ def run(workspace: Workspace, dataset: str) -> None:
         print(f"{dataset}: every dropped row is in {data.dropped.relative_to(workspace.root)}")
     require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")
     save_items(data.items, curated.items)
-    descriptions = (text for item in curated.items for text in item.descriptions)
-    language = detect_language(descriptions) if source.language == "auto" else source.language
-    About(language, synthetic=(data.raw / SYNTHETIC_MARK).exists()).save(data.about)
+    About(curated.language, synthetic=(data.raw / SYNTHETIC_MARK).exists()).save(data.about)

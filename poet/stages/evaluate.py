@@ -1,23 +1,30 @@
 """Caption and score one cell's validation and test rows."""
 
 import time
+from collections.abc import Sequence
 
 from poet.captioner import Captioner
+from poet.card import Usage
 from poet.catalog.items import Item, load_items
 from poet.evaluation.content import aspect_mentions, distinct_ngrams
 from poet.evaluation.faults import add_faults
 from poet.evaluation.metrics import Scores, ranking_metric, score, tokenized
-from poet.features.store import FeatureStore
+from poet.features.store import FeatureStore, Rows
 from poet.files import digest, write_json, write_json_lines
+from poet.hardware import describe_device
+from poet.models.writing import BATCH_SIZE
+from poet.orders import ONE, Order
 from poet.text.codec import Codec
+from poet.text.flaws import is_malformed
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import Evaluation, Training
 
 
 def run(workspace: Workspace, cell: Cell) -> None:
     data, outputs = workspace.data(cell.dataset), workspace.outputs(cell)
-    items, store, captioner = load_items(data.items), FeatureStore(data.features), Captioner(outputs.model)
-    captioner.search, language = workspace.settings.search, captioner.codec.language
+    items, store, captioner = load_items(data.items), FeatureStore(data.features), _load(workspace, cell)
+    language = captioner.codec.language
+    print(f"{cell}: captioning on {describe_device(captioner.model.device)}")
     val, test = store.split(items, "val"), store.split(items, "test")
 
     def captions_for(rows: list[Item]) -> list[str]:
@@ -39,6 +46,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
         test=scores.values | diversity,
         not_computed=scores.not_computed,
         captions_per_second=rate,
+        guarded_val=guarded_scores(captioner, [store[item.id] for item in val], val),
     )
     rows = (
         {"id": item.id, "caption": caption, "references": item.descriptions, "aspects": list(map(str, item.aspects))}
@@ -50,6 +58,31 @@ def run(workspace: Workspace, cell: Cell) -> None:
     write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
     evaluation.save(outputs.evaluation)
     print(f"{cell}: {len(test):,} {'synthetic ' * captioner.card.synthetic}test items", *scores.lines(), sep="\n  ")
+
+
+def _load(workspace: Workspace, cell: Cell) -> Captioner:
+    usage = Usage(search=workspace.settings.search, trust_code=True)  # the workspace has just trained it
+    return Captioner(workspace.outputs(cell).model, usage=usage)
+
+
+def guarded_scores(captioner: Captioner, features: Sequence[Rows], items: Sequence[Item]) -> dict[str, float]:
+    """The scores of what a user gets by default.
+
+    `malformed` is the percentage of items for which the model's own words are, or of which the guard leaves nothing.
+    """
+    captions, malformed = [], []
+    has_full_stops = bool(captioner.lexicon.full_stop) and captioner.codec.keep_stop_words
+    for start in range(0, len(items), BATCH_SIZE):
+        some = range(len(items))[start : start + BATCH_SIZE]
+        own_words = captioner.write([features[i] for i in some], [items[i].aspects for i in some])
+        answers = captioner.answer([Order(features[i], items[i].aspects, ONE) for i in some])
+        for own, answer in zip(own_words, answers, strict=True):
+            captions.append("".join(answer.captions))
+            malformed.append(is_malformed(own, has_full_stops) or not answer.captions)
+    corpus = tokenized(captions, [item.descriptions for item in items], captioner.codec.language)
+    scores = score(corpus, with_meteor=False)
+    scores.add_ratio("malformed", malformed)
+    return scores.values
 
 
 def _measure(captions: list[str], items: list[Item], codec: Codec) -> tuple[Scores, dict[str, float]]:

@@ -2,7 +2,7 @@
 
 from poet.features.released import describe_release
 from poet.files import read_json
-from poet.hardware import best_device
+from poet.hardware import best_device, describe_device
 from poet.vision.extractor import fit_extractor
 from poet.workspace.layout import Workspace
 
@@ -13,5 +13,6 @@ def run(workspace: Workspace, dataset: str) -> None:
     if settings.datasets[dataset].release:
         describe_release(media).save(data.extractor)
         return
-    fit_extractor(media, settings.vision, settings.parts, data.extractor, best_device())
-    print(f"{dataset}: {settings.vision.backbone} with parts: {settings.parts.method}")
+    device = best_device()
+    fit_extractor(media, settings.vision, settings.parts, data.extractor, device)
+    print(f"{dataset}: {settings.vision.backbone} with parts: {settings.parts.method}, on {describe_device(device)}")

@@ -3,22 +3,30 @@
 Safe to repeat. It is the only stage that moves an alias.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import ClassVar
 
+from poet.errors import PoetError
 from poet.files import Record, digest, file_digest
-from poet.tracking.location import local_store, tracking_uri
-from poet.workspace.layout import Workspace
-from poet.workspace.records import by_dataset, finished_cells
+from poet.tracking.location import is_local, local_store, store_stamp, tracking_uri
+from poet.workspace.layout import Cell, Workspace
+from poet.workspace.records import FinishedCell, by_dataset, finished_cells
+
+UNCHANGED = "Nothing has changed since the last run."
 
 
 @dataclass(frozen=True)
 class Receipt(Record):
     """Loading MLflow takes seconds, so this says when it has everything already."""
 
-    state: str
+    format: ClassVar[int] = 2
+
+    state: str  # a hash of what was published
     runs: dict[str, tuple[str, str]]  # the ids of the experiment and the run, for each cell and for the report
     verdicts: list[str]
+    stamp: list[list[int]] = field(default_factory=list)  # of the workspace's own MLflow afterwards
 
     @staticmethod
     def path(workspace: Workspace) -> Path:
@@ -26,26 +34,44 @@ class Receipt(Record):
 
 
 def run(workspace: Workspace, force: bool = False) -> None:
-    finished, path = finished_cells(workspace), Receipt.path(workspace)
+    finished = finished_cells(workspace)
+    if not all(done.evaluation.guarded_val for done in finished):
+        raise PoetError("these results are from an earlier release; run `dvc repro`")
     evaluations = [file_digest(workspace.outputs(done.cell).evaluation) for done in finished]
-    state = digest(tracking_uri(workspace), evaluations, file_digest(workspace.report))
-    if not force and path.exists() and (last := Receipt.load(path)).state == state:
-        Receipt(state, last.runs, ["Nothing has changed since the last run."]).save(path)
+    settings = workspace.settings.model_dump(include={"workspace_id", "guard"})
+    state = digest(tracking_uri(workspace), settings, evaluations, file_digest(workspace.report))
+    path = Receipt.path(workspace)
+    last = Receipt.load(path) if path.exists() and not force else Receipt("", {}, [])
+    if last.state == state and is_local(workspace) and last.stamp == store_stamp(workspace):
+        Receipt(state, last.runs, [UNCHANGED], last.stamp).save(path)
         print("MLflow is up to date")
         return
-    from poet.stages.champion import hold_contest
     from poet.tracking.reports import log_report
     from poet.tracking.runs import complete_runs
     from poet.tracking.store import reaching_mlflow
 
-    runs, verdicts = dict[str, tuple[str, str]](), []
+    runs: dict[str, tuple[str, str]] = {}
+    verdicts: list[str] = []
     with reaching_mlflow():
         for dataset, cells in by_dataset(finished).items():
             ids = complete_runs(workspace, dataset, cells)
             runs |= {str(cell): pair for cell, pair in ids.items()}
             if not workspace.is_trial:  # settings that were tried once must not decide what later runs caption with
-                verdicts.append(
-                    f"{dataset}: {hold_contest(workspace, cells, {cell: run for cell, (_, run) in ids.items()})}"
-                )
-                print(verdicts[-1])
-        Receipt(state, runs | {"report": log_report(workspace)}, verdicts).save(path)
+                run_ids = {cell: run_id for cell, (_, run_id) in ids.items()}
+                lines = _choose_champion(workspace, cells, run_ids, is_new=last.state != state)
+                verdicts += [f"{dataset}: {line}" for line in lines]
+        runs["report"] = log_report(workspace)
+    print(*verdicts or ["MLflow is up to date"], sep="\n")
+    Receipt(state, runs, verdicts or [UNCHANGED] * (last.state == state), store_stamp(workspace)).save(path)
+
+
+def _choose_champion(workspace: Workspace, cells: list[FinishedCell], runs: dict[Cell, str], is_new: bool) -> list[str]:
+    """Without new results, an alias that a person has moved stays where it is."""
+    from poet.stages.champion import Contest
+
+    with TemporaryDirectory() as scratch:
+        contest = Contest(workspace, cells, Path(scratch))
+        lines = [contest.restore_alias()]
+        if is_new or not contest.registry.champion():
+            lines += [contest.hold(runs), *contest.remarks()]
+    return list(filter(None, lines))

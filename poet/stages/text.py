@@ -2,8 +2,8 @@
 
 from poet.catalog.items import SPLITS, load_items
 from poet.files import write_json
-from poet.text.claims import Lexicon
 from poet.text.codec import Codec, caption_tokens
+from poet.text.lexicon import Lexicon
 from poet.text.phrases import labelled_pieces
 from poet.text.special import UNKNOWN
 from poet.workspace.layout import Workspace

@@ -79,6 +79,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
         result = _fit(job, checkpoints, listen, settings)
 
+    workspace.remember_running(recipe)
     card = Card(recipe, sizes, cell.dataset, about.synthetic, Search(), result.temperature)
     save_model(outputs.model, card, result.best_weights, codec, data.extractor)
     shutil.copyfile(data.lexicon, outputs.model / LEXICON_FILE)

@@ -1,152 +1,149 @@
-"""What a caption states that its product's aspects do not support: a material, a brand, a number, or their opposite."""
+"""What a text claims, by the same reading for a caption and for aspects.
+
+A claim is a short string: "silk", "imitation leather", "no wool", "95% cotton", "waterproof", "40 cm" or "3".
+"""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property
-from importlib.resources import files
-from typing import Self
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
 
-from poet.files import Record
-from poet.text.aspects import Aspect, fold
-from poet.text.rules import any_of
-from poet.text.tokens import SENTENCE_ENDS
+from poet.text.terms import HAN, any_of, starts_of, word_list
 
-_MATERIAL_KEY, _BRAND_KEY = re.compile("(材质|面料|成分|material|fabric|composition)$"), re.compile("(品牌|brand)$")
-_COLOUR_KEY, _NUMBER = re.compile("颜色|colou?r"), re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?")
-_IMITATION = "(?:仿|人造(?![棉丝毛革])|合成|(?:imitation|faux|vegan|synthetic|fake|pu)[ -]?)"
-# Similes, and what to wear with the product, say nothing of it.
-_ASIDE = re.compile(
-    "(?:搭配|配上|搭上)[^,.;。]{0,8}?[裤裙鞋靴包衫套]|[如像][^,.;。]{1,6}?(?:般|一样)"
-    "|(?:goes|pairs?|wear it) with[^,.;]*"
+IMITATION = "仿|人造(?![棉丝毛革])|合成|(?:imitation|faux|vegan|synthetic|fake|pu)[ -]?"
+NUMBER = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?")
+
+_DENIAL_BEFORE = re.compile(
+    r"(?:不含有?|不添加|未添加|未使用|不使用|不是|并非|没有|不可以?|不能|不宜|不支持|不建议|禁止|请?勿|[不无非零]"
+    r"|(?<![a-z])(?:no|not|non|never|without|free of|free from|don['’]t|cannot)[ -](?:(?:be|any|real|contain) )?)$"
 )
-_PLACEHOLDERS, _DIGITS = (
-    {"其他", "其它", "other", "others", "none", "unknown", "n/a"},
-    str.maketrans("一二三四五六七八九", "123456789"),
-)
-# A value contradicts another of its key only if products have one such value, and descriptions name it only then.
-LEAST_MENTIONS, LEAST_AGREEMENT = 5, 0.85
+_DENIAL_AFTER = re.compile(r"[ -]free(?![a-z])|[^|:,]{0,8}: ?(?:[否无不]|(?:no|none|false|0)(?![a-z\d.]))")
+_LISTING = re.compile(r" ?(?:[、/和及与或]|, (?:n?or |and )?|n?or |and )")
 
-Products = Sequence[tuple[Sequence[Aspect], Sequence[str]]]  # their aspects and descriptions
+_SHARE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?) ?%|[纯全]|百分之?百|(?<![a-z])(?:pure|entirely|all(?=-))(?![a-z])")
+_UP_TO_SHARE = re.compile(r"\)?(?:含量|成分|占比| content)?[ :(]{0,2}(?:量|高达|达到|达|约|为|占)?")
+_FROM_SHARE = re.compile(rf"[ -]?(?:of |的)?(?:[a-z]+ |(?![和及与])[{HAN}]{{2}})?")
+_QUALIFIERS = {"organic", "recycled"}  # a share passes through them to the material
+
+_UNITS = {
+    "mm": "mm|毫米",
+    "cm": "cm|厘米|公分",
+    "m": "m|米|metres?|meters?",
+    "inch": "inch(?:es)?|英寸|寸",
+    "g": "g|克|grams?",
+    "kg": "kg|千克|公斤",
+    "ml": "ml|毫升",
+    "l": "l|升|litres?|liters?",
+    "years": "years?|年",
+    "hours": "hours?|小时",
+    "°": "°|degrees|度",
+}
+_UNIT = re.compile("[ -]?(?:{})(?![a-z])".format("|".join(f"({names})" for names in _UNITS.values())))
+
+Meanings = Mapping[str, frozenset[str]]  # what each name claims, by its `compact` form
 
 
-def _plain(name: str) -> str:
+def compact(name: str) -> str:
     return re.sub("[ -]", "", name)
 
 
 @cache
-def _built_in() -> tuple[list[str], dict[str, set[str]]]:
-    """Every name, and the materials that each claims."""
-    names, claimed = [], defaultdict[str, set[str]](set)
-    for line in (files("poet.text") / "materials.txt").read_text("utf-8").splitlines():
-        if not line.startswith("#"):
-            names += (own := line.removeprefix("- ").split(", "))
-            for name in own:
-                claimed[_plain(name)] |= set() if line.startswith("-") else {own[0]}
-    return names, dict(claimed)
+def listed(*files: str) -> tuple[list[str], Meanings]:
+    """Every name in these word lists, and what each claims: the first name of each line that it is on."""
+    names: list[str] = []
+    meanings = defaultdict[str, frozenset[str]](frozenset)
+    for lines, harmless in map(word_list, files):
+        for line in lines:
+            names += line
+            meanings.update({compact(name): meanings[compact(name)] | {line[0]} for name in line})
+        names += harmless
+        meanings.update(dict.fromkeys(map(compact, harmless), frozenset()))
+    return names, dict(meanings)
+
+
+def built_in() -> tuple[list[str], Meanings]:
+    return listed("materials.txt", "properties.txt")
 
 
 @cache
-def _unfinished() -> re.Pattern[str]:
-    """An ending that may yet become a phrase that claims nothing, as "lace" may become "lace-up"."""
-    names, claimed = _built_in()
-    starts = {name[:end].strip() for name in names if not claimed[_plain(name)] for end in range(2, len(name))}
-    return re.compile(f"(?:{any_of(starts).pattern})-?$")
+def unfinished_names() -> re.Pattern[str]:
+    """An ending that may yet become a phrase that claims nothing."""
+    names, meanings = built_in()
+    return starts_of(name for name in names if not meanings[compact(name)] and len(name) > 1)
 
 
-@dataclass(frozen=True)
-class Lexicon(Record):
-    """What the training catalogue adds to the built-in materials. All of it is folded."""
+@dataclass
+class _Mention:
+    start: int
+    end: int
+    claims: frozenset[str]
+    is_denied: bool
+    has_share: bool = False
 
-    materials: list[str] = field(default_factory=list)
-    brands: list[str] = field(default_factory=list)
-    rivals: dict[str, list[str]] = field(default_factory=dict)  # by key: values that exclude each other
-    full_stop: str = ""  # with which nearly all descriptions end, if they do
 
-    @classmethod
-    def of_aspects(cls, aspects: Iterable[Aspect]) -> Self:
-        pairs = {(fold(aspect.key), fold(aspect.value)) for aspect in aspects}
-        materials, brands = (
-            sorted({v for k, v in pairs if key.search(k) and len(v) > 1} - _PLACEHOLDERS)
-            for key in (_MATERIAL_KEY, _BRAND_KEY)
-        )
-        known = any_of(_built_in()[0])
-        return cls([name for name in materials if not known.search(name)], brands)
+@lru_cache(maxsize=4)
+def _names_pattern(more_names: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(f"({IMITATION})?({any_of([*built_in()[0], *more_names]).pattern})")
 
-    @classmethod
-    def fit(cls, products: Products) -> Self:
-        listed = [_by_key(aspects) for aspects, _ in products]
-        endings = Counter(text[-1] if text[-1] in SENTENCE_ENDS else "" for _, texts in products for text in texts)
-        stop = max(endings.keys() - {""}, key=lambda mark: (endings[mark], mark), default="")
-        rivals = {key: values for key in sorted(set().union(*listed)) if (values := _rivals(key, listed, products))}
-        named = cls.of_aspects(aspect for aspects, _ in products for aspect in aspects)
-        # A name that descriptions mostly use without the aspect is an everyday word, such as the brand Only.
-        seen = _mentions(any_of([*named.materials, *named.brands]), products)
-        materials, brands = (
-            [n for n in names if seen[n, False] <= max(2, seen[n, True])] for names in (named.materials, named.brands)
-        )
-        return cls(materials, brands, rivals, stop * (endings[""] < (1 - LEAST_AGREEMENT) * endings.total()))
 
-    @cached_property
-    def _names(self) -> re.Pattern[str]:
-        names = any_of([*_built_in()[0], *self.materials, *self.brands]).pattern
-        return re.compile(f"({_IMITATION})?({names})")
+class ClaimReader:
+    """Reads normalised text. It knows the built-in materials and properties, and any further names that it is given."""
 
-    @cached_property
-    def _rival_patterns(self) -> dict[str, re.Pattern[str]]:
-        return {key: any_of(values) for key, values in self.rivals.items()}
+    def __init__(self, more_names: Iterable[str] = ()) -> None:
+        self.names = _names_pattern(tuple(more_names))
 
-    def _claims(self, text: str) -> set[str]:
-        claims = {number.rstrip("0").rstrip(".") if "." in number else number for number in _NUMBER.findall(text)}
-        for imitation, name in self._names.findall(text):
-            claims |= {
-                "imitation " * bool(imitation) + claim for claim in _built_in()[1].get(_plain(name), [_plain(name)])
-            }
+    def __call__(self, text: str) -> set[str]:
+        mentions = list(self._mentions(text))
+        claims = set(_quantities(text))
+        for mention in mentions:
+            claims |= {f"no {claim}" if mention.is_denied else claim for claim in mention.claims}
+        for share in _SHARE.finditer(text):
+            percent = f"{shortest(share[1] or '100')}%"
+            if owner := _owner(share, mentions, text):
+                owner.has_share = True
+                claims.add(f"{percent} {' and '.join(sorted(owner.claims - _QUALIFIERS or owner.claims))}")
+            elif share[1]:
+                claims.add(percent)
         return claims
 
-    def judge(self, aspects: Sequence[Aspect]) -> Callable[[str], list[str]]:
-        """A function from a product's folded caption, finished or not, to what it states without support."""
-        said, keys = _said(aspects), _by_key(aspects).keys() & self.rivals.keys()
-        # Keys count too, as in 棉含量:95%; but denim blue is no denim.
-        facts = " | ".join(aspect.name for aspect in aspects if not _COLOUR_KEY.search(fold(aspect.key)))
-        apart = re.sub(r"(?<=[a-z])(?=\d)|(?<=\d)(?=[a-z])", " ", facts)
-        supported = self._claims(f"{facts} | {apart}") | set(_NUMBER.findall(facts.translate(_DIGITS)))
-
-        def unsupported(text: str) -> list[str]:
-            text = _unfinished().sub("", _ASIDE.sub(" ", text))
-            others = {value for key in keys for value in self._rival_patterns[key].findall(text)}
-            return sorted(self._claims(text) - supported | {v for v in others if _plain(v) not in said})
-
-        return unsupported
-
-
-def _by_key(aspects: Iterable[Aspect]) -> dict[str, set[str]]:
-    values = defaultdict(set)
-    for aspect in aspects:
-        if aspect.key:
-            values[fold(aspect.key)].add(fold(aspect.value))
-    return values
+    def _mentions(self, text: str) -> Iterator[_Mention]:
+        previous = None
+        for found in self.names.finditer(text):
+            name = compact(found[2])
+            claims = built_in()[1].get(name, frozenset([name]))
+            if found[1]:
+                claims = frozenset(f"imitation {claim}" for claim in claims)
+            is_denied = bool(_DENIAL_BEFORE.search(text, 0, found.start()) or _DENIAL_AFTER.match(text, found.end()))
+            if previous and previous.is_denied and _LISTING.fullmatch(text, previous.end, found.start()):
+                is_denied = True
+            if claims:
+                previous = _Mention(found.start(), found.end(), claims, is_denied)
+                yield previous
 
 
-def _said(aspects: Sequence[Aspect]) -> str:
-    return _plain(" | ".join(fold(aspect.value) for aspect in aspects))
+def _owner(share: re.Match[str], mentions: list[_Mention], text: str) -> _Mention | None:
+    """The material that a share belongs to: the one before it, as in 棉95%, or else the one after it."""
+    stated = [mention for mention in mentions if not mention.is_denied]
+    before = [m for m in stated if m.end <= share.start() and _UP_TO_SHARE.fullmatch(text, m.end, share.start())]
+    if share[1] and before and not before[-1].has_share:
+        return before[-1]
+    if share[1] and re.match(f"[{HAN})].*% ", text[max(0, share.start() - 1) : share.end() + 1]):
+        return None  # as in 桑皮30% 棉70%, it follows a material that is not listed
+    after = [m for m in stated if m.start >= share.end() and _FROM_SHARE.fullmatch(text, share.end(), m.start)]
+    if not share[1]:  # 纯色棉布 is no pure cotton
+        after = [m for m in after if text[share.end() : m.start].isascii()]
+    return next((mention for mention in after if mention.claims - _QUALIFIERS), next(iter(after), None))
 
 
-def _mentions(names: re.Pattern[str], products: Products) -> Counter[tuple[str, bool]]:
-    """How many products' descriptions hold each name, with and without their aspects holding it."""
-    found = ((set(names.findall(fold(" | ".join(texts)))), aspects) for aspects, texts in products)
-    return Counter((name, _plain(name) in _said(aspects)) for named, aspects in found for name in named)
+def _quantities(text: str) -> Iterator[str]:
+    """Numbers other than shares, each with its unit if that is a known one."""
+    for number in NUMBER.finditer(text):
+        if unit := _UNIT.match(text, number.end()):
+            yield f"{shortest(number[0])} {list(_UNITS)[(unit.lastindex or 1) - 1]}"
+        elif not text[number.end() :].lstrip().startswith("%"):
+            yield shortest(number[0])
 
 
-def _rivals(key: str, listed: Sequence[dict[str, set[str]]], products: Products) -> list[str]:
-    having = [(own[key], product) for own, product in zip(listed, products, strict=True) if key in own]
-    # A seller lists every colour on sale, so one that is not listed is still wrong.
-    if not _COLOUR_KEY.search(key) and sum(len(values) == 1 for values, _ in having) < LEAST_AGREEMENT * len(having):
-        return []
-    counts = Counter(value for values, _ in having for value in values)
-    pattern = any_of(value for value, count in counts.items() if count >= LEAST_MENTIONS and len(value) > 1)
-
-    seen = _mentions(pattern, [product for _, product in having])
-    right = {value: count for (value, is_listed), count in seen.items() if is_listed and count >= LEAST_MENTIONS}
-    return sorted(value for value, count in right.items() if count >= LEAST_AGREEMENT * (count + seen[value, False]))
+def shortest(number: str) -> str:
+    return number.rstrip("0").rstrip(".") if "." in number else number

@@ -3,19 +3,21 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from poet.errors import PoetError
 from poet.files import Record
 from poet.settings import Language, Text
-from poet.text.aspects import Aspect, fold
+from poet.text.aspects import Aspect, fold, parse_aspects
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK, UNKNOWN
-from poet.text.tokens import SENTENCE_ENDS, detokenize, is_word, stop_words, tokenize, whole_sentences
+from poet.text.terms import key_meaning, normalised, simplified
+from poet.text.tokens import SENTENCE_ENDS, detokenize, is_word, learn_spellings, stop_words, tokenize, whole_sentences
 
 MAX_ASPECT_WORDS, FORMS = 128, 8
+TEXTS_FOR_SPELLINGS = 20_000
 
 
 class EncodedAspects(NamedTuple):
@@ -31,6 +33,8 @@ class EncodedAspects(NamedTuple):
 class Codec(Record):
     """Position is id. Words are looked up in lower case and written in their commonest spelling."""
 
+    format: ClassVar[int] = 2
+
     language: Language
     max_words: int
     max_aspects: int
@@ -38,6 +42,7 @@ class Codec(Record):
     words: list[str]
     aspects: list[str]
     aspect_keys: list[str]
+    spellings: dict[str, str] = field(default_factory=dict)  # for `detokenize`; format 1 has none
 
     @classmethod
     def fit(
@@ -48,18 +53,20 @@ class Codec(Record):
         percentile_99 = lengths[math.ceil(0.99 * len(lengths)) - 1]
         # 1 for a few hundred descriptions, 3 for 3,000, 10 for 30,000.
         min_count = max(1, round(len(captions) ** 0.5 / 18)) if text.min_count == "auto" else text.min_count
-        spelling = _commonest_spellings(captions)
+        spelling = _commonest_spellings(captions, language)
         words = _frequent((t.lower() for tokens in captions for t in tokens if t != UNKNOWN), min_count)
         if not words:
             raise PoetError(f"no word of the training split occurs {min_count} times; lower text.min_count")
+        written = {word: spelling.get(word, word) for word in words}
         return cls(
             language=language,
             max_words=percentile_99 if text.max_words == "auto" else text.max_words,
             max_aspects=text.max_aspects,
             keep_stop_words=text.keep_stop_words,
-            words=[*SPECIAL_WORDS, *(spelling.get(word, word) for word in words)],
+            words=[*SPECIAL_WORDS, *written.values()],
             aspects=["", *_frequent((a.name for item in aspects for a in item), min_count)],
             aspect_keys=["", *_frequent((fold(a.key) for item in aspects for a in item if a.key), min_count)],
+            spellings=learn_spellings(descriptions[:TEXTS_FOR_SPELLINGS], language, written),
         )
 
     def with_every_word(self, descriptions: Sequence[str], aspects: Sequence[Sequence[Aspect]]) -> Self:
@@ -93,27 +100,55 @@ class Codec(Record):
                     holders[piece].append(i)
         return dict(holders)
 
+    @cached_property
+    def _by_meaning(self) -> dict[tuple[str, str], Aspect]:
+        """Each learned aspect, and with an empty value each learned key. The commonest spelling wins."""
+        learned = [*parse_aspects(self.aspects), *(Aspect(key, "") for key in self.aspect_keys)]
+        return {(key_meaning(aspect.key), normalised(aspect.value)): aspect for aspect in reversed(learned)}
+
+    @cached_property
+    def _is_simplified(self) -> bool:
+        return sum(simplified(word) != word for word in self.words) < len(self.words) / 20
+
+    def _as_learned(self, aspect: Aspect) -> Aspect:
+        """Under the key, and in the script, that training used: 颜色分类:藍色 becomes 颜色:蓝色."""
+        if aspect.name in self._aspect_ids:
+            return aspect
+        meaning = key_meaning(aspect.key)
+        if same := self._by_meaning.get((meaning, normalised(aspect.value))):
+            return same
+        key = aspect.key if fold(aspect.key) in self._key_ids else self._by_meaning.get((meaning, ""), aspect).key
+        return Aspect(key, simplified(aspect.value) if self._is_simplified else aspect.value)
+
+    def _id(self, aspect: Aspect) -> int:
+        return self._aspect_ids.get(self._as_learned(aspect).name, PAD)
+
     def known(self, aspects: Sequence[Aspect]) -> list[Aspect]:
         """The aspects that have a learned vector, up to the limit."""
-        return [aspect for aspect in aspects if aspect.name in self._aspect_ids][: self.max_aspects]
+        return [aspect for aspect in aspects if self._id(aspect) != PAD][: self.max_aspects]
 
     def _aspect_words(self, aspects: Sequence[Aspect]) -> list[tuple[str, Aspect]]:
-        pairs = (
-            (token, aspect) for aspect in aspects[: self.max_aspects] for token in tokenize(aspect.value, self.language)
-        )
-        return [(token, aspect) for token, aspect in pairs if is_word(token) and token != UNKNOWN][:MAX_ASPECT_WORDS]
+        """In the order given. Where the limits leave some out, the known aspects stay."""
+        tokens: dict[Aspect, list[str]] = {}
+        room = MAX_ASPECT_WORDS
+        for aspect in sorted(aspects, key=lambda aspect: self._id(aspect) == PAD)[: self.max_aspects]:
+            own = tokenize(self._as_learned(aspect).value, self.language)
+            tokens[aspect] = [token for token in own if is_word(token) and token != UNKNOWN][:room]
+            room -= len(tokens[aspect])
+        return [(token, aspect) for aspect in aspects for token in tokens.pop(aspect, ())]
 
     def spelled_out(self, aspects: Sequence[Aspect]) -> list[Aspect]:
         """The aspects of which some word is within the limits."""
         return list(dict.fromkeys(aspect for _, aspect in self._aspect_words(aspects)))
 
     def encode_aspects(self, aspects: Sequence[Aspect]) -> EncodedAspects:
+        aspects = list(map(self._as_learned, aspects))
         found = self._aspect_words(aspects)
         tokens = [token for token, _ in found]
         keys = [self._key_ids.get(fold(aspect.key), PAD) for _, aspect in found]
-        owners = [self._aspect_ids.get(aspect.name, PAD) for _, aspect in found]
+        owners = [self._id(aspect) for _, aspect in found]
         new_words = list({t.lower(): t for t in tokens if t.lower() not in self._word_ids}.values())
-        ids = [self._aspect_ids[aspect.name] for aspect in self.known(aspects)]
+        ids = list(map(self._id, self.known(aspects)))
         words = self.ids(tokens, new_words)
         forms = [
             [own, *self._holders.get(t.lower(), ()), *[own] * FORMS][:FORMS]
@@ -140,7 +175,7 @@ class Codec(Record):
 
     def spell(self, tokens: Sequence[str]) -> str:
         """Without stop words they are no longer sentences, so the word boundaries are kept."""
-        return detokenize(tokens, self.language) if self.keep_stop_words else " ".join(tokens)
+        return detokenize(tokens, self.language, self.spellings) if self.keep_stop_words else " ".join(tokens)
 
     def ids(self, tokens: Iterable[str], new_words: Sequence[str]) -> list[int]:
         extra = {word.lower(): i for i, word in enumerate(new_words, len(self.words))}
@@ -161,11 +196,11 @@ def _frequent(names: Iterable[str], min_count: int) -> list[str]:
     return sorted((name for name in counts if counts[name] >= min_count), key=lambda n: (-counts[n], n))
 
 
-def _commonest_spellings(captions: Iterable[list[str]]) -> dict[str, str]:
-    """By lower-case word. A capital that only opens a sentence says nothing about spelling."""
+def _commonest_spellings(captions: Iterable[list[str]], language: Language) -> dict[str, str]:
+    """By lower-case word. A capital that only opens an English sentence says nothing about spelling."""
     counts: Counter[str] = Counter()
     for tokens in captions:
         for previous, token in zip([".", *tokens], tokens, strict=False):
-            opens = previous in SENTENCE_ENDS and len(token) > 1 and token.istitle()
+            opens = language == "en" and previous in SENTENCE_ENDS and len(token) > 1 and token.istitle()
             counts[token.lower() if opens else token] += 1
     return {token.lower(): token for token in sorted(counts, key=lambda t: (counts[t], t))}

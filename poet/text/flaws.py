@@ -1,26 +1,46 @@
-"""Faults of form in a folded caption."""
+"""Faults of form in a caption."""
 
 import re
+import unicodedata
 
-HANGING_WORDS = frozenset("a an the and or with of at for from to by that 和 与 及".split())  # noqa: SIM905
-_HANGING = re.compile(r"(?<![a-z-])(an?|the|and|or) ?[.!?](?!\d)|[,;] ?[.!?。]")
-_UNIT, _MARK = re.compile(r"[\u3400-\u9fff]|[a-z0-9]+"), re.compile("[,.;!?。、]")
-REPEATED_WORDS, REPEATED_CHARACTERS = 4, 7
+from poet.text.aspects import fold
+from poet.text.terms import HAN
+
+# In lower case only, since a capital A names a size or a shape.
+_HANGING_END = re.compile(r"(?:(?<![\w-])(?:an?|the|and|or|with|of|at|for|from|to|by|that)|[和与及]|[,;、，；:：-])$")
+_HANGING = re.compile(r"(?:(?<![\w-])(?:an?|the|and|or)|(?:^|[.!?] )(?:An?|The|And)) ?[.!?](?!\d)|[,;] ?[.!?。]")
+_STUTTER = re.compile(
+    rf"(?!一)([{HAN}]{{2,6}})\1"  # 新款新款, but not 一颗一颗
+    rf"|([{HAN}])\2\2"  # 女女女
+    rf"|([{HAN}]{{2}})(?:\w{{1,4}}\3){{3}}"  # 男士手表男士潮男士夏季男士
+    r"|(?<![a-z-])([a-z]{2,}(?: [a-z]+){0,2}) \4(?![a-z-])"  # soft soft
+)
+_UNIT = re.compile(rf"[{HAN}]|[a-z0-9]+")
+_MARK = re.compile("[,.;!?。、]")
+REPEATED_WORDS = 4
+REPEATED_CHARACTERS = 7
 
 
-def repeats(text: str) -> bool:
-    """Whether a finished clause comes twice, or a longer run of words does."""
+def repeats(caption: str) -> bool:
+    """Whether it stutters, or a finished clause comes twice, or a longer run of words does."""
+    text = fold(caption)
     clauses = [own for clause in _MARK.split(text)[:-1] if len(own := tuple(_UNIT.findall(clause))) > 1]
     units = _UNIT.findall(text)
     size = REPEATED_WORDS if all(map(str.isascii, units)) else REPEATED_CHARACTERS
     runs = list(zip(*(units[start:] for start in range(size)), strict=False))
-    return len(set(clauses)) < len(clauses) or len(set(runs)) < len(runs)
+    return len(set(clauses)) < len(clauses) or len(set(runs)) < len(runs) or bool(_STUTTER.search(text))
 
 
-def hangs(text: str) -> bool:
+def hangs(caption: str) -> bool:
     """Whether a sentence ends on a word or mark that asks for more."""
-    return bool(_HANGING.search(text))
+    return bool(_HANGING.search(unicodedata.normalize("NFKC", caption)))
 
 
-def is_malformed(text: str, has_full_stops: bool) -> bool:
-    return repeats(text) or hangs(text) or (has_full_stops and not text.endswith((".", "!", "?", "。")))
+def stops_mid_phrase(text: str) -> bool:
+    """Whether a full stop cannot follow its last word or mark."""
+    return bool(_HANGING_END.search(text))
+
+
+def is_malformed(caption: str, has_full_stops: bool) -> bool:
+    lacks_full_stop = has_full_stops and not fold(caption).endswith((".", "!", "?", "。"))
+    return not caption or repeats(caption) or hangs(caption) or lacks_full_stop

@@ -1,29 +1,41 @@
 """What a caption must not say, and how long it may be."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Self
 
 from poet.errors import PoetError
-from poet.text.aspects import fold
-from poet.text.flaws import HANGING_WORDS
-from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word
+from poet.settings import Guard
+from poet.text.advertising import AdvertisingLaw
+from poet.text.flaws import hangs, repeats
+from poet.text.terms import HAN, any_of, normalised
 
 MAX_CANDIDATES = 10
-_PHRASE_OPENERS = ("in", "with", "and", "made", "containing")
+_BETWEEN_WORDS = re.compile(rf"[,，、;；|｜\r\n]|(?<=[{HAN}])\s+|\s+(?=[{HAN}])")
 
 Spell = Callable[[Sequence[str]], str]  # from tokens to text
+Check = Callable[[str, bool], list[str]]  # from a caption, and whether it is finished, to what is wrong in it
 
 
-def any_of(terms: Iterable[str]) -> re.Pattern[str]:
-    """For folded text. Latin terms match whole words, Chinese ones anywhere; the longest term wins."""
+def _entries(given: Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
 
-    def pattern(term: str) -> str:
-        before, after = (edge.isascii() and edge.isalnum() for edge in (term[0], term[-1]))
-        return "(?<![a-z0-9])" * before + "[ -]?".join(map(re.escape, re.split("[ -]", term))) + "(?![a-z0-9])" * after
 
-    return re.compile("|".join(map(pattern, sorted(filter(None, terms), key=len, reverse=True))) or "(?!)")
+def _words(entries: tuple[str, ...]) -> list[str]:
+    """In normalised form. Each entry may list several, joined by commas, bars or lines."""
+    return [word for entry in entries for word in map(normalised, _BETWEEN_WORDS.split(entry)) if word]
+
+
+@lru_cache(maxsize=16)
+def _ban(entries: tuple[str, ...]) -> re.Pattern[str]:
+    return any_of(_words(entries))
+
+
+@lru_cache(maxsize=16)
+def _law(allowed: tuple[str, ...]) -> AdvertisingLaw:
+    return AdvertisingLaw(_words(allowed))
 
 
 @dataclass(frozen=True)
@@ -31,9 +43,10 @@ class Wishes:
     """What the user asks of one product's captions."""
 
     candidates: int = 1
-    banned: Sequence[str] = ()  # each may list several, joined by commas, bars or lines
+    banned: Sequence[str] = ()
     max_length: int | None = None  # in characters
-    guard: bool = True  # against unsupported claims, repeats and broken endings
+    guard: bool = True  # against unsupported claims, unlawful wording, repeats and broken endings
+    allowed: Sequence[str] = ()  # despite the list of unlawful wording
 
     def __post_init__(self) -> None:
         if not 1 <= self.candidates <= MAX_CANDIDATES:
@@ -41,71 +54,45 @@ class Wishes:
         if self.max_length is not None and self.max_length < 1:
             raise PoetError("max_length must be at least 1")
 
-    @cached_property
-    def banned_pattern(self) -> re.Pattern[str]:
-        entries = [self.banned] if isinstance(self.banned, str) else self.banned
-        return any_of(
-            fold(word)
-            for entry in entries
-            for word in re.split(r"[,，、;；|｜\r\n]|(?<=[\u3400-\u9fff])\s+|\s+(?=[\u3400-\u9fff])", entry)
-        )
+    def with_words(self, shop: Guard) -> Self:
+        """With the shop's standing lists added."""
+        banned = [*shop.banned, *_entries(self.banned)]
+        return replace(self, banned=banned, allowed=[*shop.allowed, *_entries(self.allowed)])
+
+    def unwanted(self, caption: str, finished: bool = True) -> list[str]:
+        """The banned and the unlawful words that it holds."""
+        unlawful = _law(_entries(self.allowed))(caption, finished) if self.guard else []
+        return [*_ban(_entries(self.banned)).findall(normalised(caption)), *unlawful]
 
 
 @dataclass(frozen=True)
 class Rules:
-    """Wishes, for one product and one model's way of spelling."""
+    """Checks one product's captions, given as tokens, against the wishes and the guard."""
 
     wishes: Wishes
     spell: Spell
-    checks: Sequence[Callable[[str], object]] = ()  # each gives something true for folded text that it forbids
+    claims: Check | None = None  # finds what the aspects do not support
     full_stop: str = ""  # if captions must end with one
+    has_bans: bool = True
 
-    def forbid(self, tokens: Sequence[str]) -> bool:
-        text = fold(self.spell(tokens))
-        return bool(self.wishes.banned_pattern.search(text)) or any(check(text) for check in self.checks)
+    def guard_alone(self) -> Self:
+        """Without what is a matter of choice: banned words, unlawful wording and the limit."""
+        return replace(self, wishes=Wishes(guard=self.wishes.guard), has_bans=False)
 
-    def mended(self, tokens: Sequence[str]) -> list[str]:
-        """Without the clauses that are forbidden or go past the limit, and with its full stop."""
-        if self.full_stop and tokens[-1] not in SENTENCE_ENDS:
-            tokens = _closed(list(tokens), [self.full_stop]) or tokens
-        if not self.forbid(tokens) and self._fits(tokens):
-            return list(tokens)
-        stop = [tokens[-1]] if tokens[-1] in SENTENCE_ENDS else []
-        clauses = list(_cut(tokens, lambda token, _: token in SENTENCE_ENDS or token in CLAUSE_ENDS))
-        opening = list(_cut(clauses[0], lambda _, following: following.lower() in _PHRASE_OPENERS))
-        if self.forbid(clauses[0]) and not self.forbid(opening[0]):  # it names the product, so it loses only a phrase
-            clauses[:1] = opening
-        kept = self._keep(clauses, stop)
-        # Words go from the end for length alone, and from the middle only of a list of words.
-        can_lose_words = not self.forbid(tokens) or (len(clauses) == 1 and not stop)
-        return kept or (self._keep([[token] for token in tokens], stop) if can_lose_words else [])
+    def without_limit(self) -> Self:
+        return replace(self, wishes=replace(self.wishes, max_length=None))
 
-    def _keep(self, pieces: list[list[str]], stop: list[str]) -> list[str]:
-        kept: list[str] = []
-        for piece in pieces:
-            if self.forbid([*kept, *piece]) or self.forbid(_closed([*kept, *piece], stop)):
-                kept = _closed(kept, stop) if piece[-1] in SENTENCE_ENDS else kept
-            elif self._fits(_closed([*kept, *piece], stop)):
-                kept += piece
-            else:
-                break
-        return _closed(kept, stop)
+    def objections(self, tokens: Sequence[str], finished: bool = True) -> list[str]:
+        """The words and claims that may not stand."""
+        text = self.spell(tokens)
+        unwanted = self.wishes.unwanted(text, finished) if self.has_bans else []
+        unsupported = self.claims(text, finished) if self.claims and self.wishes.guard else []
+        return [*unwanted, *unsupported]
 
-    def _fits(self, tokens: Sequence[str]) -> bool:
+    def forbid(self, tokens: Sequence[str], finished: bool = True) -> bool:
+        if self.wishes.guard and (repeats(text := self.spell(tokens)) or hangs(text)):
+            return True
+        return bool(self.objections(tokens, finished))
+
+    def fits(self, tokens: Sequence[str]) -> bool:
         return self.wishes.max_length is None or len(self.spell(tokens)) <= self.wishes.max_length
-
-
-def _cut(tokens: Sequence[str], is_between: Callable[[str, str], bool]) -> Iterator[list[str]]:
-    start = 0
-    for end, token in enumerate(tokens, 1):
-        if end == len(tokens) or is_between(token, tokens[end]):
-            yield list(tokens[start:end])
-            start = end
-
-
-def _closed(tokens: list[str], stop: list[str]) -> list[str]:
-    if tokens and tokens[-1] in SENTENCE_ENDS and any(map(is_word, tokens)):
-        return tokens
-    while tokens and (not is_word(tokens[-1]) or tokens[-1].lower() in HANGING_WORDS):
-        tokens = tokens[:-1]
-    return [*tokens, *stop] if tokens else []

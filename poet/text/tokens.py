@@ -4,9 +4,11 @@ import logging
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import pairwise
 from typing import Any, Literal
 
 from poet.settings import Language
@@ -16,14 +18,24 @@ SENTENCE_ENDS = frozenset("。！？.!?")
 CLAUSE_ENDS = frozenset("，；、,;")
 
 _HAN = re.compile(r"[\u3400-\u9fff]")
-_ENGLISH_TOKEN = re.compile(r"\d+(?:[.,]\d+)+|\w+(?:['’]\w+)*|\S")
+_LATIN_WORD = re.compile(r"[A-Za-z]+")
+# Marks inside H&M, No.1, #1, e.g. and CK1-609 end no word and no sentence.
+_ABBREVIATION = r"(?i:No\.\d+|(?:[a-z]\.){2,}|(?:approx|incl|excl)\.)|#\d+"
+_ENGLISH_TOKEN = re.compile(rf"{_ABBREVIATION}|\d+(?:[.,]\d+)+|\w+(?:['’&]\w+)*|\S")
+_LATIN_NAME = re.compile(r"(#\d+|[A-Za-z][A-Za-z0-9]*(?:[-&＆.'’][A-Za-z0-9]+)+)")
 _NO_SPACE_BEFORE = frozenset(".,;:!?%)]®™°-/")
 _NO_SPACE_AFTER = frozenset("([$€£-/")
 
 
-def detect_language(texts: Iterable[str]) -> Language:
-    has_han = [bool(_HAN.search(text)) for text in texts]
-    return "zh" if 2 * sum(has_han) > len(has_han) else "en"
+def has_chinese(text: str) -> bool:
+    return not text.isascii() and bool(_HAN.search(text))
+
+
+def language_of(text: str) -> Language:
+    """Chinese if it has as many Chinese characters as Latin words."""
+    if not has_chinese(text):
+        return "en"
+    return "zh" if len(_HAN.findall(text)) >= len(_LATIN_WORD.findall(text)) else "en"
 
 
 @cache
@@ -39,7 +51,10 @@ def jieba() -> Any:
 
 def tokenize(text: str, language: Language) -> list[str]:
     """Words and punctuation, in their own letter case."""
-    cut = jieba().lcut if language == "zh" else _ENGLISH_TOKEN.findall
+    return _cut(text, _chinese_tokens if language == "zh" else _ENGLISH_TOKEN.findall)
+
+
+def _cut(text: str, cut: Callable[[str], Iterable[str]]) -> list[str]:
     tokens: list[str] = []
     for piece in unicodedata.normalize("NFC", text).split(UNKNOWN):
         tokens += [token for token in cut(piece) if not token.isspace()]
@@ -47,17 +62,47 @@ def tokenize(text: str, language: Language) -> list[str]:
     return tokens[:-1]
 
 
-def detokenize(tokens: Sequence[str], language: Language) -> str:
-    text, previous = "", ""
-    for token in tokens:
-        if language == "zh":
-            apart = _is_latin(previous[-1:]) and _is_latin(token[0])
-        else:
-            apart = bool(text) and token not in _NO_SPACE_BEFORE and previous not in _NO_SPACE_AFTER
-            if not text or previous in SENTENCE_ENDS:
-                token = token[0].upper() + token[1:]
-        text, previous = text + " " * apart + token, token
-    return text
+def _chinese_tokens(text: str) -> Iterator[str]:
+    for number, piece in enumerate(_LATIN_NAME.split(text)):
+        yield from [piece] if number % 2 else jieba().lcut(piece)
+
+
+def detokenize(tokens: Sequence[str], language: Language, spellings: Mapping[str, str] = {}) -> str:
+    """`spellings` has the shop's own spacing and letter case, where they differ from the usual."""
+    pairs = pairwise(["", *tokens])
+    return "".join(spellings.get(_pair(*pair)) or _usual_spelling(*pair, language) for pair in pairs)
+
+
+def _pair(previous: str, token: str) -> str:
+    return f"{previous} {token}".lower()
+
+
+def _usual_spelling(previous: str, token: str, language: Language) -> str:
+    """The token, after a space if it takes one."""
+    if language == "zh":
+        return f" {token}" if _is_latin(previous[-1:]) and _is_latin(token[0]) else token
+    if (not previous or previous in SENTENCE_ENDS) and token.islower():
+        token = token[0].upper() + token[1:]
+    is_apart = previous and token not in _NO_SPACE_BEFORE and previous not in _NO_SPACE_AFTER
+    return f" {token}" if is_apart else token
+
+
+def learn_spellings(texts: Iterable[str], language: Language, words: Mapping[str, str]) -> dict[str, str]:
+    """For `detokenize`: how these texts mostly write a token after another, as the A in "cup A".
+
+    `words` gives the spelling of each lower-case word that can be written.
+    """
+    seen = defaultdict[tuple[str, str], Counter[str]](Counter)
+    for text in texts:
+        rest = unicodedata.normalize("NFC", text)
+        previous = ""
+        for token in tokenize(rest, language):
+            gap, _, rest = rest.partition(token)
+            if previous in words and token.lower() in words and previous not in SENTENCE_ENDS | CLAUSE_ENDS:
+                seen[words[previous], words[token.lower()]][f" {token}" if gap else token] += 1
+            previous = token.lower()
+    commonest = {pair: counts.most_common(1)[0][0] for pair, counts in seen.items()}
+    return {_pair(*pair): own for pair, own in commonest.items() if own != _usual_spelling(*pair, language)}
 
 
 def _is_latin(character: str) -> bool:
@@ -74,7 +119,7 @@ def scoring_tokens(text: str, language: Language | Literal["none"]) -> list[str]
         return text.split()
     if language == "en":
         return re.findall(r"[a-z0-9]+", text.replace(UNKNOWN, " ").lower())
-    return [token.lower() for token in tokenize(text, "zh") if token != UNKNOWN and is_word(token)]
+    return [token.lower() for token in _cut(text, jieba().lcut) if token != UNKNOWN and is_word(token)]
 
 
 @cache

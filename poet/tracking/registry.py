@@ -2,8 +2,9 @@
 
 import io
 import os
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
 from typing import Self
@@ -11,24 +12,30 @@ from urllib.parse import unquote, urlparse
 
 import mlflow
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.entities import Run
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import poet
 from poet.errors import PoetError
-from poet.tracking.location import CHAMPION, registered_name
-from poet.tracking.store import reaching_mlflow, require_reachable
+from poet.tracking.location import is_local
+from poet.tracking.store import experiment_id, reaching_mlflow, require_reachable
 from poet.workspace.layout import Workspace
-from poet.workspace.records import FinishedCell
+from poet.workspace.provenance import has_commit, workspace_id
 
+CHAMPION = "champion"
+OWNER_TAG = "poet.workspace"
+CROWNED_TAG = "poet.crowned"
+SCRIPT = Path(__file__).with_name("pyfunc.py")
 # What captioning imports. Poet's own code travels with the model: on PyPI its name is another project's.
 REQUIREMENTS = (
     "av",
     "jieba",
     "numba",
     "numpy",
+    "opencc",
     "pillow",
     "pillow-heif",
     "pydantic",
@@ -45,61 +52,114 @@ os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 class Version:
     name: str
     version: str
-    validation_rows: str
-    score: float
+    run_id: str
+    tags: dict[str, str]
 
     @classmethod
     def of(cls, stored: ModelVersion) -> Self:
-        tags = stored.tags
-        return cls(stored.name, str(stored.version), tags.get("validation_rows", ""), float(tags.get("val_score", 0)))
+        return cls(stored.name, str(stored.version), stored.run_id or "", stored.tags)
 
     @property
     def uri(self) -> str:
         return f"models:/{self.name}/{self.version}"
 
 
-def find(dataset: str, run_id: str) -> Version | None:
-    found = MlflowClient().search_model_versions(f"name = '{registered_name(dataset)}' and run_id = '{run_id}'")
-    return Version.of(found[0]) if found else None
+class Registry:
+    """The versions of one data set of one workspace.
 
+    They are named `poet-DATASET`. On a shared MLflow where another workspace has that name, this one's id is added.
+    """
 
-def champion(dataset: str) -> Version | None:
-    client, name = MlflowClient(), registered_name(dataset)
-    version = client.get_registered_model(name).aliases.get(CHAMPION)
-    return None if version is None else Version.of(client.get_model_version(name, version))
+    def __init__(self, workspace: Workspace, dataset: str) -> None:
+        self.workspace = workspace
+        self.client = MlflowClient()
+        self.owner = workspace_id(workspace)
+        self.name = f"poet-{dataset}"
+        if not is_local(workspace) and self._is_taken():
+            self.name += f"-{self.owner[:8]}"
 
+    def _stored(self) -> RegisteredModel | None:
+        return next(iter(self.client.search_registered_models(f"name = '{self.name}'")), None)
 
-def crown(version: Version) -> None:
-    MlflowClient().set_registered_model_alias(version.name, CHAMPION, version.version)
+    def _is_taken(self) -> bool:
+        if (stored := self._stored()) is None:
+            return False
+        if OWNER_TAG in stored.tags:
+            return stored.tags[OWNER_TAG] != self.owner
+        # Registered before names had owners: it belongs to the repository in which its champion was trained.
+        run = self._run(version.run_id) if (version := self.champion()) else None
+        commit = run.data.tags.get("mlflow.source.git.commit") if run else None
+        return bool(commit) and not has_commit(self.workspace.root, str(commit))
 
+    def _run(self, run_id: str) -> Run | None:
+        try:
+            return self.client.get_run(run_id) if run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
 
-def register(folder: Path, done: FinishedCell, run_id: str, synthetic: bool) -> Version:
-    evaluation = done.evaluation
-    signature = ModelSignature(
-        Schema(
-            [ColSpec("string", "media"), *(ColSpec("string", name, required=False) for name in ("aspects", "content"))]
-        ),
-        Schema([ColSpec("string", "caption"), ColSpec("string", "note")]),
-        ParamSchema([ParamSpec("guard", "boolean", True)]),
-    )
-    tags = {
-        "cell": str(done.cell),
-        "synthetic": str(synthetic).lower(),
-        "validation_rows": evaluation.validation_rows,
-        "val_metric": evaluation.selection_metric,
-        "val_score": repr(evaluation.val[evaluation.selection_metric]),
-    }
-    mlflow.set_experiment(experiment_id=MlflowClient().get_run(run_id).info.experiment_id)
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), mlflow.start_run(run_id):
-        logged = mlflow.pyfunc.log_model(
-            name=done.cell.model,
-            python_model=str(Path(__file__).with_name("pyfunc.py")),
-            artifacts={"captioner": str(folder)},
-            code_paths=[str(Path(poet.__file__).parent)],
-            pip_requirements=[f"{name}=={installed_version(name).partition('+')[0]}" for name in REQUIREMENTS],
-            signature=signature,
+    def claim(self) -> None:
+        if (stored := self._stored()) is None:
+            self.client.create_registered_model(self.name, {OWNER_TAG: self.owner})
+        elif stored.tags.get(OWNER_TAG) != self.owner:
+            self.client.set_registered_model_tag(self.name, OWNER_TAG, self.owner)
+
+    def versions(self) -> list[Version]:
+        return list(map(Version.of, self.client.search_model_versions(f"name = '{self.name}'")))
+
+    def champion(self) -> Version | None:
+        stored = self._stored()
+        number = stored.aliases.get(CHAMPION) if stored else None
+        return None if number is None else Version.of(self.client.get_model_version(self.name, number))
+
+    def last_champion(self) -> Version | None:
+        """Whether or not it still has the alias."""
+        crowned = [version for version in self.versions() if CROWNED_TAG in version.tags]
+        return max(crowned, key=lambda version: version.tags[CROWNED_TAG], default=None)
+
+    def crown(self, version: Version) -> None:
+        self.client.set_model_version_tag(self.name, version.version, CROWNED_TAG, datetime.now(UTC).isoformat())
+        self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
+
+    def depose(self) -> None:
+        for version in self.versions():
+            if CROWNED_TAG in version.tags:
+                self.client.delete_model_version_tag(self.name, version.version, CROWNED_TAG)
+        self.client.delete_registered_model_alias(self.name, CHAMPION)
+
+    def register(self, folder: Path, run_id: str, tags: dict[str, str]) -> Version:
+        """An exported model folder, with today's code. It is linked to its run, unless that was deleted."""
+        text = [ColSpec("string", name, required=False) for name in ("media", "aspects", "content")]
+        outputs = [ColSpec("string", "caption"), ColSpec("string", "note")]
+        signature = ModelSignature(
+            Schema([*text]), Schema([*outputs]), ParamSchema([ParamSpec("guard", "boolean", True)])
         )
-        return Version.of(mlflow.register_model(logged.model_uri, registered_name(done.cell.dataset), tags=tags))
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), ExitStack() as stack:
+            if (run := self._run(run_id)) and run.info.lifecycle_stage == "active":
+                mlflow.set_experiment(experiment_id=run.info.experiment_id)
+                stack.enter_context(mlflow.start_run(run_id))
+            else:
+                mlflow.set_experiment(experiment_id=experiment_id(self.client, self.workspace, self.name))
+            logged = mlflow.pyfunc.log_model(
+                name=Path(tags.get("cell", "")).parent.name or "model",
+                python_model=str(SCRIPT),
+                artifacts={"captioner": str(folder)},
+                code_paths=[str(Path(poet.__file__).parent)],
+                pip_requirements=[f"{name}=={installed_version(name).partition('+')[0]}" for name in REQUIREMENTS],
+                signature=signature,
+            )
+            return Version.of(mlflow.register_model(logged.model_uri, self.name, tags=tags))
+
+
+def champion_uri(workspace: Workspace) -> str:
+    """Of the workspace's first data set."""
+    dataset = workspace.settings.matrix.datasets[0]
+    with reaching_mlflow():
+        registry = Registry(workspace, dataset)
+        if registry.champion() is None:
+            raise PoetError(f"{dataset} has no champion; `dvc repro` makes one, or says why it cannot")
+    return f"models:/{registry.name}@{CHAMPION}"
 
 
 def local_folder(workspace: Workspace, uri: str) -> Path | None:

@@ -117,6 +117,7 @@ def _log_outputs(
     run.log({epoch: metrics for epoch, metrics in enumerate(training.history, 1) if epoch not in logged})
     scores = {f"test/{name}": value for name, value in result["metrics"].items()}
     scores |= {f"val_beam/{name}": value for name, value in evaluation.val.items()}
+    scores |= {f"val_guarded/{name}": value for name, value in evaluation.guarded_val.items()}
     run.log({0: scores | done.costs() | {"best_epoch": training.best_epoch}})
     run.tag({f"dvc.{kind}": value for kind, value in hashes.items()} | {"selected_on": training.selected_on})
     run.tag({f"not_computed.{name}": reason for name, reason in result["not_computed"].items()})

@@ -13,7 +13,7 @@ from mlflow.entities import Run
 
 from poet.errors import PoetError
 from poet.storage import shared_storage
-from poet.tracking.location import local_store, local_uri, tracking_uri
+from poet.tracking.location import follow_move, is_local, local_store, local_uri
 from poet.workspace.credentials import BUCKET
 from poet.workspace.layout import Workspace
 
@@ -22,12 +22,13 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 
 def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
-    if workspace is not None and tracking_uri(workspace) == local_uri(workspace):
+    if workspace is not None and is_local(workspace):
         if not create and not local_store(workspace).exists():
             raise PoetError("nothing has been trained in this workspace yet; run `dvc repro`")
         with patch.dict(os.environ):  # MLflow exports the address, which would then win in every other workspace
             mlflow.set_tracking_uri(local_uri(workspace))
         with _lock(workspace):  # processes that open a new database together break its migration
+            follow_move(workspace)
             return MlflowClient()
     if "MLFLOW_TRACKING_URI" not in os.environ:
         raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
@@ -66,8 +67,7 @@ def reaching_mlflow() -> Iterator[None]:
 def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:
     with _lock(workspace):
         if (experiment := client.get_experiment_by_name(name)) is None:
-            is_local = tracking_uri(workspace) == local_uri(workspace)
-            artifacts = _own_artifacts(workspace) if is_local else None
+            artifacts = _own_artifacts(workspace) if is_local(workspace) else None
             return client.create_experiment(name, artifacts, {"mlflow.experimentKind": "custom_model_development"})
         require_reachable(workspace, experiment.artifact_location)
         if experiment.lifecycle_stage == "deleted":

@@ -7,6 +7,12 @@ from tqdm import tqdm
 
 
 @dataclass(frozen=True)
+class Started:
+    device: str  # in words
+    workers: int
+
+
+@dataclass(frozen=True)
 class StepsDone:
     done: int
     planned: int
@@ -18,7 +24,7 @@ class EpochDone:
     metrics: dict[str, float]
 
 
-Event = StepsDone | EpochDone
+Event = Started | StepsDone | EpochDone
 Listener = Callable[[Event], None]
 
 
@@ -32,6 +38,8 @@ class ProgressBar:
         if isinstance(event, StepsDone):
             self.bar.total = event.planned
             self.bar.update(event.done - self.bar.n)
+        elif isinstance(event, Started):
+            print_above_bar(f"{self.title}: training on {event.device}, workers: {event.workers}")
         else:
             figures = "  ".join(f"{name} {value:.2f}" for name, value in event.metrics.items())
             print_above_bar(f"{self.title}  epoch {event.epoch}  {figures}")

@@ -7,6 +7,7 @@ import torch
 
 from poet.catalog.items import Item, read_items
 from poet.features.store import FeatureStore
+from poet.hardware import describe_device
 from poet.models.interface import Sizes
 from poet.models.registry import Recipe
 from poet.parcels import Parcel
@@ -14,7 +15,7 @@ from poet.settings import Model, Train
 from poet.text.codec import Codec
 from poet.training.checkpoint import Checkpoint, Checkpoints
 from poet.training.courses import plan_courses
-from poet.training.events import Listener
+from poet.training.events import Listener, Started
 from poet.training.examples import Examples
 from poet.training.lessons import Lessons
 from poet.training.loop import Trainer
@@ -46,6 +47,7 @@ class Job:
         if not model.learns:
             model.memorise((lesson.batch, lesson.captions) for lesson in lessons.in_order(range(len(train))))
             return Checkpoint(best_weights={name: tensor.cpu() for name, tensor in model.state_dict().items()})
+        listener(Started(describe_device(device), team.size))
         courses = plan_courses(model, self.settings, self.self_critical)
         selected_on = selection_metric(val.items, courses[-1].is_rewarded)
         validator = Validator(Lessons(val, model, lessons), selected_on, self.settings.precision, team)

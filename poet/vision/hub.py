@@ -34,15 +34,24 @@ def locate_backbone(folder: Path) -> Path:
     if (folder / BACKBONE_FOLDER).is_dir():
         return folder / BACKBONE_FOLDER
     spec = ExtractorSpec.load(folder)
-    source = find_backbone(spec.backbone, spec.revision)
+    source = _moved_with(folder, Path(spec.backbone)) or find_backbone(spec.backbone, spec.revision)
     if backbone_digest(source) != spec.backbone_digest:
         raise PoetError(f"the backbone {spec.backbone} has changed since this extractor was made")
     return source
 
 
-def bundle_backbone(folder: Path) -> None:
-    """Make the extractor in `folder` need neither the hub nor another folder."""
-    files = backbone_files(locate_backbone(folder))
+def _moved_with(extractor: Path, backbone: Path) -> Path | None:
+    """Where a backbone's folder is now, if it has gone and lay in the workspace that holds the extractor."""
+    if not backbone.is_absolute() or backbone.is_dir():
+        return None
+    endings = [Path(*backbone.parts[start:]) for start in range(1, len(backbone.parts))]
+    places = (root / ending for root in extractor.resolve().parents for ending in endings)
+    return next((place for place in places if (place / "config.json").is_file()), None)
+
+
+def bundle_backbone(source: Path, folder: Path) -> None:
+    """Make `folder`, a copy of the extractor in `source`, need neither the hub nor another folder."""
+    files = backbone_files(locate_backbone(source))
     (folder / BACKBONE_FOLDER).mkdir()
     for file in files:
         copy = _without_text_tower if file.name == "model.safetensors" else shutil.copyfile

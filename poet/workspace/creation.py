@@ -2,6 +2,7 @@
 
 import io
 import re
+import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -14,9 +15,10 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from poet.catalog.curation import split_up
+from poet.catalog.curation import outlook, split_up
 from poet.catalog.exports import TRAFFIC_FOLDER, sum_exports
 from poet.catalog.items import SPLITS, Item
+from poet.catalog.languages import catalog_language, in_language
 from poet.catalog.media import SYNTHETIC_MARK
 from poet.catalog.release import read_release, survey
 from poet.catalog.rows import gather_items
@@ -26,7 +28,6 @@ from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
 from poet.settings import Dataset, Filter, Settings, Split, describe
-from poet.text.tokens import detect_language
 from poet.workspace.commands import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
 from poet.workspace.layout import Workspace
@@ -34,6 +35,8 @@ from poet.workspace.layout import Workspace
 TEMPLATES = files("poet.workspace") / "templates"
 # The sample's template makes these small; a real catalogue gets the schema's defaults.
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
+VAL_SHARES = (Split().val, 0.1, 0.15, 0.2, 0.3)
+ITEMS_TO_PLAN_SPLITS = 1000
 
 
 def _template() -> Any:
@@ -59,6 +62,7 @@ class Plan:
         if not self.imports:
             defaults = {section: Settings.model_fields[section].default for section in SIZED_FOR_THE_SAMPLE}
             self.update({section: values.model_dump() for section, values in defaults.items()})
+            self.params["split"]["group_descriptions"] = True
             for sample_only in (self.params["matrix"]["datasets"], self.params["datasets"], self.params["rendered"]):
                 sample_only.clear()
             self.params["rendered"] = {}
@@ -87,7 +91,7 @@ class Plan:
                 "caption" in table.header
             )
             raise PoetError(f"no row of {catalog.name} would be kept{example}{advice}")
-        language = detect_language(text for item in items for text in item.descriptions)
+        language = catalog_language(items) if dataset.language == "auto" else dataset.language
         entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
 
         def fill(raw: Path) -> None:
@@ -95,7 +99,10 @@ class Plan:
             import_files(exports, raw / TRAFFIC_FOLDER)
 
         self.add_dataset(name or _name_for(Path(dataset.source or catalog)), entry, fill)
-        self._ensure_validation_rows(items)
+        items, foreign = in_language(items, language)
+        if foreign:
+            self.notes.append(f"Rows in another language than {language} are left out: {len(foreign):,}.")
+        self._choose_splits(items)
         if (source.find_media.local_folder / SYNTHETIC_MARK).exists():
             self.update({"vision": _template()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
@@ -125,19 +132,29 @@ class Plan:
         if models or seeds > 1:
             self.params["train"]["workers"] = 1  # whole cells side by side beat sharing one between workers
 
-    def _ensure_validation_rows(self, items: list[Item]) -> None:
-        """5% of a few dozen rows can be none."""
-        if len(items) > 1000:
-            return
-        for share in (Split().val, 0.1, 0.15, 0.2, 0.3):
-            if split_up(deepcopy(items), [], Split(val=share)).funnel()["items"]["val"] >= 2:
-                if share != Split().val:
-                    self.params["split"]["val"] = share
-                    self.notes.append(f"The catalogue is small, so split.val is {share} in params.yaml.")
-                return
+    def _choose_splits(self, items: list[Item]) -> None:
+        """5% of a few dozen rows can be none, and so can any share of a few distinct descriptions."""
+        sample = items[:ITEMS_TO_PLAN_SPLITS]
+
+        def counts(split: Split) -> dict[str, int]:
+            return split_up(deepcopy(sample), [], split).funnel()["items"]
+
+        choices = [Split(val=share, group_descriptions=groups) for groups in (True, False) for share in VAL_SHARES]
+        fitting = (split for split in choices if (found := counts(split))["val"] >= 2 and all(found.values()))
+        chosen = choices[0] if len(items) > len(sample) else next(fitting, choices[0])
+        if chosen.val != Split().val:
+            self.params["split"]["val"] = chosen.val
+            self.notes.append(f"The catalogue is small, so split.val is {chosen.val} in params.yaml.")
+        if not chosen.group_descriptions:
+            self.params["split"]["group_descriptions"] = False
+            self.notes.append(
+                "Too few descriptions differ to keep equal ones in one split, so test scores will flatter."
+            )
+        self.notes.append(outlook(split_up(items, [], chosen).funnel()["items"]["train"]))
 
     def create(self, root: Path) -> Workspace:
         workspace = Workspace(root.resolve())
+        self._identify(workspace)
         try:
             Settings.model_validate(self.params)
         except ValidationError as error:
@@ -151,6 +168,16 @@ class Plan:
             fill(raw)
         self._write_files(workspace)
         return workspace
+
+    def _identify(self, workspace: Workspace) -> None:
+        """Gives it an id, and paths that hold wherever it is moved."""
+        self.params.insert(
+            len(self.params), "workspace_id", f"w{uuid.uuid4().hex[:15]}", "clones share it, and a champion"
+        )
+        for entry in self.params["datasets"].values():
+            for section, key in ((entry, "source"), (entry, "clips"), (entry.get("traffic", {}), "source")):
+                if key in section:
+                    section[key] = workspace.portable(section[key])
 
     def _write_files(self, workspace: Workspace) -> None:
         root, is_new_repository = workspace.root, not (workspace.root / ".git").exists()

@@ -8,10 +8,12 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
+from poet.card import CARD_FILE
 from poet.errors import PoetError
+from poet.files import digest, read_json, write_text
 from poet.models.registry import Recipe
 from poet.settings import Settings, load_settings
-from poet.storage import Folder, Location, as_location, locate, shared_storage
+from poet.storage import Folder, Location, as_location, is_remote, locate, shared_storage
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,14 @@ class Workspace:
     def _kept(self, name: str) -> Folder:
         return storage / name if (storage := shared_storage()) else Folder((self.private / name).resolve())
 
+    def portable(self, place: str) -> str:
+        """An absolute path as params.yaml keeps it: from the root if it lies in the workspace, which may move."""
+        return str(Path(place).relative_to(self.root)) if Path(place).is_relative_to(self.root) else place
+
+    def resolve(self, place: str) -> str:
+        """A path or an address from params.yaml, for use in any folder."""
+        return place if is_remote(place) else str(self.root / Path(place).expanduser())
+
     def digests(self, dataset: str) -> Path:
         (self.private / "digests").mkdir(parents=True, exist_ok=True)
         return self.private / "digests" / f"{dataset}.db"
@@ -137,3 +147,17 @@ class Workspace:
 
     def recipe(self, model: str) -> Recipe:
         return Recipe.from_settings(model, self.settings.models[model], self.root)
+
+    def _mark_of(self, source: str) -> Path:
+        return self.private / "own-classes" / digest(source)
+
+    def remember_running(self, recipe: Recipe) -> None:
+        if recipe.source is not None:
+            write_text(self._mark_of(recipe.source), recipe.base)
+
+    def has_run(self, model: Path) -> bool:
+        """Whether any class in this model folder is one that the workspace has trained, or is set to train."""
+        if (source := read_json(model / CARD_FILE)["recipe"].get("source")) is None or self._mark_of(source).exists():
+            return True
+        files = (self.root / (variant.base or "").rpartition(":")[0] for variant in self.settings.models.values())
+        return any(file.is_file() and file.read_text(encoding="utf-8") == source for file in files)

@@ -1,11 +1,13 @@
 """What the stages write about a cell. None of it holds a run id, so it is true on any machine."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 from poet.files import Record
 from poet.settings import Language
 from poet.workspace.layout import Cell, Workspace
+
+MOST_MALFORMED = 50  # in percent
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Training(Record):
 
 @dataclass(frozen=True)
 class Evaluation(Record):
+    format: ClassVar[int] = 2
+
     identity: str  # of the training
     search: dict[str, Any]
     validation_rows: str  # a hash; scores compare only where it is the same
@@ -34,6 +38,19 @@ class Evaluation(Record):
     test: dict[str, float]
     not_computed: dict[str, str]
     captions_per_second: float
+    guarded_val: dict[str, float] = field(default_factory=dict)  # of the captions that users get; not in format 1
+
+
+class Standing(NamedTuple):
+    """A model's place in the contest for champion. Greater is better, field by field."""
+
+    is_sound: bool  # no more than half of its captions are malformed
+    score: float
+    learns: bool  # a look-up loses a tie
+
+    @classmethod
+    def of(cls, guarded_scores: dict[str, float], metric: str, learns: bool) -> "Standing":
+        return cls(guarded_scores["malformed"] <= MOST_MALFORMED, guarded_scores[metric], learns)
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,11 @@ class FinishedCell:
     cell: Cell
     training: Training
     evaluation: Evaluation
+
+    @property
+    def standing(self) -> Standing:
+        scores = self.evaluation.guarded_val or self.evaluation.val | {"malformed": 0}
+        return Standing.of(scores, self.evaluation.selection_metric, bool(self.training.history))
 
     def costs(self) -> dict[str, float]:
         return {

@@ -1,6 +1,6 @@
 """Archive a tiny workspace as one commit of Poet wrote it: `python tests/stored/write.py COMMIT MODEL`.
 
-It holds a feature store, a model folder, a mid-training checkpoint, a registered version, and what that commit captioned.
+It holds a feature store, a model folder, a mid-training checkpoint, a registered version and some captions.
 MLflow records absolute paths, so the work is done under /srv, which must be writable.
 """
 

@@ -1,0 +1,80 @@
+"""Whether another wording states only what a caption does.
+
+No list can hold every fact that a shop may state, so every word counts as one unless wording.txt has it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+from poet.settings import Language
+from poet.text.aspects import Aspect
+from poet.text.claims import IMITATION
+from poet.text.terms import key_meaning, normalised, word_list
+from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word, tokenize
+
+_DENIAL = re.compile(f"no|not|non|never|without|mock|[不无非没免假]|不含|不是|没有|不会|不易|无需|仿真|{IMITATION}")
+_BOUNDARIES = SENTENCE_ENDS | CLAUSE_ENDS | {"and"}
+_ATTACHING = {"with", "in"}  # an English clause is whole without what these add
+_ON_SALE = ("colour", "size")  # a seller lists all of them, whichever is shown
+
+Statement = tuple[str, ...]  # a clause's words of fact, in order
+
+
+def is_denial(token: str) -> bool:
+    return bool(_DENIAL.fullmatch(normalised(token)))
+
+
+@cache
+def _wording() -> frozenset[str]:
+    return frozenset(word for line in word_list("wording.txt")[0] for word in line)
+
+
+def _statement(clause: Sequence[str]) -> Statement:
+    return tuple(word for word in clause if is_word(word) and word not in _wording())
+
+
+def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:
+    """In normalised form. The last is empty if the tokens end with a mark."""
+    clause: list[str] = []
+    for token in tokens:
+        if token in _BOUNDARIES:
+            yield clause
+            clause = []
+        else:
+            clause.append(normalised(token))
+    yield clause
+
+
+def count_facts(tokens: Sequence[str]) -> int:
+    return len({word for clause in _clauses(tokens) for word in _statement(clause)})
+
+
+class Facts:
+    """The statements of a caption, and of the aspects that have only one value."""
+
+    def __init__(
+        self, caption: Sequence[str], aspects: Sequence[Aspect], language: Language, is_banned: Callable[[str], object]
+    ) -> None:
+        self.statements: set[Statement] = {()}
+        for clause in _clauses(caption):
+            ends = [i for i, word in enumerate(clause) if word in _ATTACHING]
+            for end in (*ends, len(clause)):
+                self._add(_statement(clause[:end]), is_banned)
+        keys = Counter(key_meaning(aspect.key) for aspect in aspects)
+        for aspect in aspects:
+            if keys[key_meaning(aspect.key)] == 1 and key_meaning(aspect.key) not in _ON_SALE:
+                self.statements.add(_statement(list(map(normalised, tokenize(aspect.value, language)))))
+        self.starts = {statement[:end] for statement in self.statements for end in range(len(statement) + 1)}
+
+    def _add(self, statement: Statement, is_banned: Callable[[str], object]) -> None:
+        """It holds without a banned word too, unless that is what it is about, or the rest would turn round."""
+        self.statements.add(statement)
+        if statement and not is_banned(statement[-1]) and not any(map(is_denial, statement)):
+            self.statements.add(tuple(word for word in statement if not is_banned(word)))
+
+    def cover(self, tokens: Sequence[str], finished: bool = True) -> bool:
+        """Whether each of the clauses makes one of these statements, or none."""
+        *whole, last = map(_statement, _clauses(tokens))
+        return self.statements.issuperset(whole) and last in (self.statements if finished else self.starts)

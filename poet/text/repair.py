@@ -1,0 +1,143 @@
+"""Makes a caption obey its rules by leaving out whole phrases, which leaves no fragment and adds no fact."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from poet.text.facts import is_denial
+from poet.text.flaws import stops_mid_phrase
+from poet.text.rules import Rules
+from poet.text.tokens import SENTENCE_ENDS, is_word, language_of
+
+Tokens = list[str]
+
+_CHINESE_COMMAS = {"，", "；"}
+_JOINERS = {"-", "/", "*", "+", "#", "×"}
+_ARTICLES = {"a", "an", "the"}
+# English catalogues mostly write noun phrases, which can lose a part. After one of these it is a sentence with a verb.
+_VERBS = frozenset("is are was has have can will may you it this comes goes gives makes helps works fits".split())  # noqa: SIM905
+_CONJUNCTIONS = {"and", "but", "so", "which", "while"}
+# What opens a phrase, and the openers that can follow once that phrase is gone. Others would hang on to what went.
+_RESUMES: dict[str, set[str]] = {
+    **{opener: {"with", ";"} for opener in ("in", "made", "containing")},
+    **{opener: {",", "and", ";"} for opener in (",", "and")},
+    "with": {";"},
+    ";": {";"},
+}
+_DEPENDENT = ("让", "使", "令", "更", "也", "还", "又", "而且", "并", "且", "同时", "再", "但", "却", "从而")
+
+
+def repair(tokens: Sequence[str], rules: Rules) -> Tokens:
+    """The caption with its full stop, and without what is forbidden or past the limit. Empty if nothing can stand."""
+    tokens = list(tokens)
+    if tokens and rules.full_stop and tokens[-1] not in SENTENCE_ENDS:
+        tokens = _closed(tokens, [rules.full_stop], rules)
+    if not tokens or (not rules.forbid(tokens) and rules.fits(tokens)):
+        return tokens
+    if not any(token in SENTENCE_ENDS or token in _CHINESE_COMMAS or token == "," for token in tokens):
+        return _repair_title(tokens, rules)
+    kept: Tokens = []
+    for sentence in sentences(tokens):
+        kept, is_full = _add_sentence(kept, sentence, rules)
+        if is_full:
+            break
+    return kept
+
+
+def _add_sentence(earlier: Tokens, sentence: Tokens, rules: Rules) -> tuple[Tokens, bool]:
+    """The caption with as much of the sentence as can stand, and whether the limit was reached."""
+    stop = sentence[-1:] if sentence[-1] in SENTENCE_ENDS else []
+    body = sentence[: len(sentence) - len(stop)]
+    is_chinese = language_of(" ".join(body)) == "zh"
+    kept: Tokens = []
+    resumes = None  # after a phrase that went: the openers that may follow
+    is_full = False
+    for number, phrase in enumerate(_chinese_clauses(body) if is_chinese else _english_phrases(body)):
+        if resumes is not None and _opener(phrase) not in resumes:
+            continue
+        if is_chinese and number and not kept:
+            phrase = phrase[1:]  # without its comma
+            if not phrase or phrase[0].startswith(_DEPENDENT):
+                continue
+        longer = [*earlier, *_closed([*kept, *phrase], stop, rules)]
+        if not rules.forbid(longer):
+            if is_full := not rules.fits(longer):
+                break
+            kept += phrase
+            resumes = None
+        elif not is_chinese:
+            resumes = _RESUMES.get(_opener(phrase), set()) if number else set()
+    return [*earlier, *_closed(kept, stop, rules)], is_full
+
+
+def _opener(phrase: Tokens) -> str:
+    first, *rest = (token.lower() for token in phrase)
+    return rest[0] if first == "," and rest and rest[0] in _RESUMES else first
+
+
+def _cut(tokens: Tokens, starts: Sequence[int]) -> list[Tokens]:
+    return [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)]) if start < end]
+
+
+def sentences(tokens: Tokens) -> list[Tokens]:
+    return _cut(tokens, [i for i, token in enumerate(tokens, 1) if token in SENTENCE_ENDS])
+
+
+def _chinese_clauses(body: Tokens) -> list[Tokens]:
+    """Each but the first starts with its comma."""
+    return _cut(body, [i for i, token in enumerate(body) if token in _CHINESE_COMMAS or token in (",", ";")])
+
+
+def _english_phrases(body: Tokens) -> list[Tokens]:
+    return _cut(body, list(_phrase_starts([token.lower() for token in body])))
+
+
+def _phrase_starts(words: Tokens) -> Iterator[int]:
+    has_verb = False
+    for i, (previous, word, following) in enumerate(zip(words, words[1:], words[2:], strict=False), 1):
+        has_verb = has_verb or previous in _VERBS
+        if word == ";" or (word == "," and following in _CONJUNCTIONS):
+            yield i
+        elif has_verb or previous in (",", "-") or following == "-":
+            continue
+        elif word in (",", "and"):
+            # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
+            if previous.endswith("s") or following in _ARTICLES or following in _RESUMES:
+                yield i
+        elif word in _RESUMES:
+            yield i
+
+
+def _closed(tokens: Tokens, stop: Tokens, rules: Rules) -> Tokens:
+    while tokens and stops_mid_phrase(rules.spell(tokens)):
+        tokens = tokens[:-1]
+    return [*tokens, *stop] if any(map(is_word, tokens)) else []
+
+
+def _repair_title(tokens: Tokens, rules: Rules) -> Tokens:
+    """A title is a run of keywords, so any of them can go."""
+    while objections := rules.objections(tokens):
+        start, end = _span_of(objections[0], tokens, rules)
+        if start and (is_denial(tokens[start - 1]) or tokens[start - 1] in _JOINERS):
+            start -= 1
+        if is_denial(tokens[end - 1]):  # or what it denies would be affirmed
+            end += 1
+        tokens = tokens[:start] + tokens[end:]
+    kept: Tokens = []
+    for token in tokens:
+        if not rules.fits([*kept, token]):
+            break
+        if not rules.forbid([*kept, token], finished=False):
+            kept.append(token)
+    while kept and (rules.forbid(kept) or is_denial(kept[-1]) or stops_mid_phrase(rules.spell(kept))):
+        kept.pop()
+    return kept if any(map(is_word, kept)) else []
+
+
+def _span_of(objection: str, tokens: Tokens, rules: Rules) -> tuple[int, int]:
+    """The fewest neighbouring tokens that cause it."""
+    start, end = 0, len(tokens)
+    while end - start > 1 and objection in rules.objections(tokens[start + 1 : end]):
+        start += 1
+    while end - start > 1 and objection in rules.objections(tokens[start : end - 1]):
+        end -= 1
+    return start, end

@@ -1,0 +1,135 @@
+"""Bans, limits and variety: they hold, they leave no fragment, and they never change a fact."""
+
+import csv
+import re
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from poet import Captioner, PoetError, Wishes
+from poet.sample.shop import FABRICS, LOOKS, STYLES
+from poet.settings import Text
+from poet.text.aspects import parse_aspects
+from poet.text.codec import Codec
+from poet.text.facts import Facts
+from poet.text.lexicon import Lexicon
+from poet.text.repair import repair
+from poet.text.rules import Rules
+from poet.text.tokens import detokenize, language_of, tokenize
+from tests.support import poet, set_params
+
+FACTS = [*(value for values in LOOKS.values() for value in values), *FABRICS, *(text[:2] for text in STYLES.values())]
+
+
+def repaired(caption, **wishes):
+    language = language_of(caption)
+    codec = Codec.fit([caption], [], language, Text())
+    rules = Rules(Wishes(**wishes), codec.spell, Lexicon().judge(parse_aspects("size:1|material:cotton")))
+    return codec.spell(repair(tokenize(caption, language), rules))
+
+
+@pytest.mark.parametrize(
+    ("caption", "wishes", "expected"),
+    [
+        ("Silky top, in jersey. Lined.", {"banned": ["jersey", "silk"]}, "Silky top. Lined."),
+        ("Dress in pure silk with long sleeves.", {}, "Dress with long sleeves."),
+        ("Pure silk dress, with long sleeves.", {}, ""),
+        ("Short, fitted dress in a cotton and silk blend.", {}, "Short, fitted dress."),
+        ("Top with pockets, a silk trim in the hem and a zip.", {}, "Top with pockets and a zip."),
+        ("Top with a silk trim and a zip. Lined.", {}, "Top. Lined."),
+        ("The cover is made of silk. It folds flat.", {}, "It folds flat."),
+        ("Top in jersey with long, wide sleeves.", {"max_length": 26}, "Top in jersey."),
+        ("Short, fitted dress.", {"max_length": 10}, ""),
+        ("这款红色纯色连衣裙，高领优雅保暖。", {"max_length": 8}, ""),
+        ("这款红色纯色连衣裙，高领优雅保暖，短袖。", {"banned": ["優雅"]}, "这款红色纯色连衣裙，短袖。"),
+        ("采用真丝面料，让你更舒适，圆领设计。", {}, "圆领设计。"),
+        ("国家级最佳面料，圆领设计，全网第一。", {}, "圆领设计。"),
+        ("国家级最佳面料。", {"guard": False}, "国家级最佳面料。"),
+        ("新款新款真丝衬衫女500g*3长袖", {}, "新款衬衫女长袖"),
+        ("衬衫仿真丝长袖", {"banned": ["仿"], "guard": False}, "衬衫长袖"),
+        ("Top by H&M. Lined.", {"banned": ["h&m"]}, "Lined."),
+        ("Top by H & M. Lined.", {"banned": ["H&M"]}, "Lined."),
+        ("Our No.1 top. Lined.", {"banned": ["No.1"]}, "Lined."),
+        ("Our #1 top. Lined.", {"banned": ["#1"]}, "Lined."),
+        ("Top with a V-neck. Lined.", {"banned": ["-"]}, "Top. Lined."),
+        ("Sports bra in cup A. Lined.", {"banned": ["lined"]}, "Sports bra in cup A."),
+    ],
+)
+def test_whole_phrases_are_left_out(caption, wishes, expected):
+    assert repaired(caption, **wishes) == expected
+
+
+@given(
+    st.lists(st.sampled_from(["silk", "silky", "soft", "top", "with", "and", ",", ".", "-"]), min_size=1, max_size=14),
+    st.lists(st.sampled_from(["SILK", "soft top", "with"]), max_size=2),
+    st.none() | st.integers(1, 40),
+)
+def test_a_repaired_caption_always_obeys_and_adds_no_word(tokens, banned, limit):
+    rules = Rules(Wishes(1, banned, limit), partial(detokenize, language="en"))
+    kept = repair(tokens, rules)
+    text = rules.spell(kept)
+    assert len(text) <= (limit or 999) and not any(re.search(rf"\b{word}\b", text, re.I) for word in banned)
+    remaining = iter(tokens)
+    assert all(token in remaining for token in kept)
+
+
+@pytest.mark.parametrize(
+    ("other", "is_covered"),
+    [
+        ("一条红色连衣裙，高领时尚大方。", True),
+        ("经典的连衣裙，雪纺面料。", True),
+        ("这款绿色连衣裙。", False),
+        ("这款红色。", False),
+        ("这款红色连衣裙，方领大方。", False),
+        ("这款红色连衣裙，前长后短。", False),
+        ("这款红色连衣裙，起球。", False),
+    ],
+)
+def test_another_wording_may_state_only_the_same(other, is_covered):
+    caption = tokenize("这款红色连衣裙，高领优雅，前短后长，不会起球。", "zh")
+    aspects = parse_aspects("类型:连衣裙|材质:雪纺|颜色:绿色|领型:高领|领型:方领")
+    facts = Facts(caption, aspects, "zh", Wishes(banned=["不会"]).unwanted)
+    assert facts.cover(tokenize(other, "zh")) == is_covered
+
+
+@pytest.fixture(scope="module")
+def products(small_shop):
+    with (small_shop / "catalog.csv").open(encoding="utf-8") as file:
+        return [(small_shop / row["media"], row["aspects"]) for row in csv.DictReader(file)][:8]
+
+
+def stated(caption):
+    return {fact for fact in FACTS if fact in caption}
+
+
+def test_no_ban_limit_or_candidate_changes_a_fact(shop_model, products):
+    captioner = Captioner.load(shop_model)
+    counts = []
+    for product in products:
+        best = captioner.caption(*product)
+        praise = re.search("领(..)", best)[1]
+        colour = next(colour for colour in LOOKS["colour"] if colour in best)
+        for wishes in (Wishes(3), Wishes(3, [praise]), Wishes(1, [colour]), Wishes(2, max_length=22)):
+            captions = captioner.candidates(*product, wishes)
+            assert all(stated(caption) <= stated(best) and not wishes.unwanted(caption) for caption in captions)
+            assert not any(re.search("[色纹点子][，。]", caption) for caption in captions)  # a look without its dress
+        counts.append(len(captioner.candidates(*product, Wishes(3))))
+    assert max(counts) == 3
+
+
+def test_a_limit_below_the_first_clause_is_an_error(shop_model, products):
+    with pytest.raises(PoetError, match="leave no caption"):
+        Captioner.load(shop_model).caption(*products[0], max_length=6)
+
+
+def test_a_shops_own_words_hold_for_every_caption_in_its_workspace(bare, shop_model, products, monkeypatch):
+    monkeypatch.chdir(bare)
+    video, aspects = products[0]
+    assert "面料" in poet("caption", video, "--aspects", aspects, "--model", shop_model)
+    set_params(bare, guard={"banned": ["面料"]})
+    (bare / "new.csv").write_text(f"id,media,aspects\n1,{video},{aspects}\n")
+    poet("caption", "new.csv", "--out", "out.jsonl", "--model", shop_model)
+    caption = Captioner.load(shop_model).caption(video, aspects)
+    assert "面料" not in caption and caption in (bare / "out.jsonl").read_text()
