@@ -56,8 +56,8 @@ def tiny_backbone(tmp_path_factory):
 @pytest.fixture
 def bare(tmp_path):
     """A workspace's two files, without git or DVC."""
-    for name in ("params.yaml", "dvc.yaml"):
-        (tmp_path / name).write_bytes((TEMPLATES / name).read_bytes())
+    for template, name in (("params.yaml", "params.yaml"), ("pipeline.yaml", "dvc.yaml")):
+        (tmp_path / name).write_bytes((TEMPLATES / template).read_bytes())
     return tmp_path
 
 

@@ -14,7 +14,7 @@ from tests.support import ROOT, poet, run, set_params
 
 
 @pytest.mark.parametrize(
-    ("template", "name"), [("dvc.yaml",) * 2, ("params.yaml",) * 2, ("dvc_config.txt", ".dvc/config")]
+    ("template", "name"), [("pipeline.yaml", "dvc.yaml"), ("params.yaml",) * 2, ("dvc_config.txt", ".dvc/config")]
 )
 def test_the_templates_equal_the_top_level_files(template, name):
     assert (TEMPLATES / template).read_bytes() == (ROOT / name).read_bytes()

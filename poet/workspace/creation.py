@@ -32,7 +32,7 @@ from poet.workspace.commands import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
 from poet.workspace.layout import Workspace
 
-TEMPLATES = files("poet.workspace") / "templates"
+TEMPLATES = files("poet.workspace") / "templates"  # none is named dvc.yaml, or DVC would take it for a pipeline
 # The sample's template makes these small; a real catalogue gets the schema's defaults.
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
 VAL_SHARES = (Split().val, 0.1, 0.15, 0.2, 0.3)
@@ -184,17 +184,17 @@ class Plan:
         root.mkdir(parents=True, exist_ok=True)
         if is_new_repository:
             run_git(root, "init", "--quiet")
-        run_dvc(root, "init", "--quiet")
+        run_dvc(root, "init")
         params = io.StringIO()
         YAML().dump(self.params, params)
         (root / "params.yaml").write_text(params.getvalue(), "utf-8")
-        (root / "dvc.yaml").write_bytes((TEMPLATES / "dvc.yaml").read_bytes())
+        (root / "dvc.yaml").write_bytes((TEMPLATES / "pipeline.yaml").read_bytes())
         (root / ".dvc" / "config").write_bytes((TEMPLATES / "dvc_config.txt").read_bytes())
         with (root / ".gitignore").open("a") as ignored:
             ignored.write("\n" * bool(ignored.tell()) + (TEMPLATES / "gitignore.txt").read_text())
         ours = [".dvc", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"]
         if self.imports:
-            run_dvc(root, "add", "--quiet", *(f"data/raw/{name}" for name in self.imports))
+            run_dvc(root, "add", *(f"data/raw/{name}" for name in self.imports))
             ours += [str(path) for pattern in ("*.dvc", ".gitignore") for path in root.glob(f"data/raw/{pattern}")]
         run_git(root, "add", *ours)
         if is_new_repository:
