@@ -1,9 +1,9 @@
 """Files and folders that may be on S3. An outage is waited out, and never passes for a missing file."""
 
-import errno
 import logging
 import os
 import posixpath
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 from poet.errors import PoetError
 from poet.files import digest, replacing
@@ -20,9 +21,18 @@ Location = Path | str  # text is an s3:// address
 
 SECONDS_OF_PATIENCE = 150
 
+# `poet up --s3` serves this bucket. Its AWS variables carry the prefix, so that the user's own stay in force.
+LOCAL_BUCKET = "poet"
+LOCAL_PREFIX = "POET_LOCAL_"
+
+# Aliyun OSS takes the bucket only in the host's name, and rejects the chunked uploads that carry a checksum.
+_OSS_CONFIG = {"s3": {"addressing_style": "virtual"}, "request_checksum_calculation": "when_required"}
+# Some bad keys come back as status 400, such as AWS's ExpiredToken. A reply to HEAD has only its status for a code.
+_BAD_KEYS_CODE = re.compile(r"token|access.?key|credential|signature|authoriz|^400$", re.IGNORECASE)
+
 
 class Forbidden(PoetError):
-    """S3 answered, and refused."""
+    """S3 refused the request, or the keys are missing or expired."""
 
 
 def is_remote(location: Location) -> bool:
@@ -48,27 +58,89 @@ def parent(location: Location) -> Location:
     return location.parent if isinstance(location, Path) else posixpath.dirname(location)
 
 
-def file_system() -> Any:
+def local_client_options(address: str) -> dict[str, Any]:
+    """botocore's endpoint and keys for an address in the bucket of a running `poet up --s3`. Empty for any other."""
+    if urlsplit(address).netloc != LOCAL_BUCKET or f"{LOCAL_PREFIX}AWS_ENDPOINT_URL" not in os.environ:
+        return {}
+    return {
+        "endpoint_url": os.environ[f"{LOCAL_PREFIX}AWS_ENDPOINT_URL"],
+        "aws_access_key_id": os.environ[f"{LOCAL_PREFIX}AWS_ACCESS_KEY_ID"],
+        "aws_secret_access_key": os.environ[f"{LOCAL_PREFIX}AWS_SECRET_ACCESS_KEY"],
+    }
+
+
+def provider_config(endpoint: str) -> dict[str, Any]:
+    """The options of botocore's `Config` that this endpoint's provider requires."""
+    return _OSS_CONFIG if ".aliyuncs." in (urlsplit(endpoint).hostname or "") else {}
+
+
+def file_system(address: str) -> Any:
+    """An s3fs file system with the endpoint and keys for this address."""
     import s3fs
 
+    client = local_client_options(address) or {"endpoint_url": os.environ.get("AWS_ENDPOINT_URL")}
     # Retrying is left to `on_s3`, which counts seconds and not attempts.
-    options = {"retries": {"total_max_attempts": 1}, "connect_timeout": 10}
-    system = s3fs.S3FileSystem(
-        endpoint_url=os.environ.get("AWS_ENDPOINT_URL"), use_listings_cache=False, config_kwargs=options
-    )
+    config = {"retries": {"total_max_attempts": 1}, "connect_timeout": 10}
+    system = s3fs.S3FileSystem(client_kwargs=client, config_kwargs=config, use_listings_cache=False)
+    # The client is asked for its endpoint, since that may come from an AWS profile.
+    if required := provider_config(system.s3.meta.endpoint_url):
+        system = s3fs.S3FileSystem(client_kwargs=client, config_kwargs=config | required, use_listings_cache=False)
     system.retries = 1
     return system
 
 
-def on_s3(action: Callable[[Any], T], address: str) -> T:
-    """What `action` gives for the file system. Raises FileNotFoundError if S3 says so, and otherwise PoetError."""
+def endpoint_of(address: str) -> str:
+    """The URL of the S3 that holds this address. No request is sent."""
+    return on_s3(lambda system: system.s3.meta.endpoint_url, address)
+
+
+def _reply(error: BaseException | None) -> tuple[int, str]:
+    """The HTTP status and error code of the S3 reply behind an error, or (0, "") if there was none."""
+    from botocore.exceptions import ClientError
+
+    while error is not None and not isinstance(error, ClientError):
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    response = getattr(error, "response", {})
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get("Code") or ""
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether an error of s3fs or boto3 means that access is denied, or that the keys are missing or expired."""
+    from botocore import exceptions
+
+    no_keys = (
+        exceptions.NoCredentialsError,
+        exceptions.PartialCredentialsError,
+        exceptions.CredentialRetrievalError,
+        exceptions.ProfileNotFound,
+        exceptions.TokenRetrievalError,
+        exceptions.SSOError,
+    )
+    has_expired = isinstance(error, RuntimeError) and "credentials are still expired" in str(error)
+    status, code = _reply(error)
+    has_bad_keys = status == 400 and bool(_BAD_KEYS_CODE.search(code))
+    return isinstance(error, no_keys) or has_expired or has_bad_keys or status in (401, 403)
+
+
+def _is_outage(error: BaseException) -> bool:
     from aiohttp import ClientError
     from botocore import exceptions
-    from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-    def may_pass(error: BaseException) -> bool:
-        lost = (exceptions.ConnectionError, exceptions.HTTPClientError, ClientError, ConnectionError, TimeoutError)
-        return isinstance(error, lost) or getattr(error, "errno", None) in (errno.EIO, errno.EBUSY, errno.EREMOTEIO)
+    lost = (exceptions.ConnectionError, exceptions.HTTPClientError, ClientError, ConnectionError, TimeoutError)
+    status, code = _reply(error)
+    is_busy = status in (408, 429) or code == "OperationAborted"
+    is_failing = status >= 500 and status != 501  # 501 is "not implemented"
+    return isinstance(error, lost) or is_busy or is_failing
+
+
+def on_s3(action: Callable[[Any], T], address: str) -> T:
+    """What `action` gives for the address's file system.
+
+    Raises FileNotFoundError if S3 says so, Forbidden at once on a refusal, and otherwise PoetError.
+    """
+    from aiohttp import ClientError
+    from botocore.exceptions import BotoCoreError
+    from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
     def say_once(attempt: RetryCallState) -> None:
         if attempt.attempt_number == 2:
@@ -77,17 +149,21 @@ def on_s3(action: Callable[[Any], T], address: str) -> T:
     patiently = Retrying(
         stop=stop_after_delay(SECONDS_OF_PATIENCE),
         wait=wait_exponential(0.2, max=5),
-        retry=retry_if_exception(may_pass),
+        retry=retry_if_exception(_is_outage),
         before_sleep=say_once,
         reraise=True,
     )
     try:
-        return patiently(action, file_system())
+        return patiently(action, file_system(address))
     except FileNotFoundError:
         raise
-    except (exceptions.BotoCoreError, ClientError, OSError) as error:
-        kind = Forbidden if isinstance(error, PermissionError) else PoetError
-        raise kind(f"{address}: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
+    except Exception as error:
+        message = f"{address}: {error}; check AWS_ENDPOINT_URL and the AWS keys"
+        if is_refusal(error):
+            raise Forbidden(message) from None
+        if isinstance(error, BotoCoreError | ClientError | OSError):
+            raise PoetError(message) from None
+        raise
 
 
 def object_digest(listing: dict[str, Any]) -> str:
