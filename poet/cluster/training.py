@@ -16,7 +16,7 @@ from poet.errors import PoetError
 from poet.hardware import best_device
 from poet.parcels import Parcel
 from poet.settings import Cluster
-from poet.storage import Folder, file_system
+from poet.storage import Folder, file_system, on_s3
 from poet.training.checkpoint import Checkpoint, Checkpoints
 from poet.training.events import Listener
 from poet.training.job import Job
@@ -68,9 +68,10 @@ def _run_storage(folder: Folder) -> dict[str, Any]:
         return {"storage_path": str(folder.location)}
     from pyarrow.fs import FSSpecHandler, PyFileSystem
 
+    on_s3(lambda s3: s3.exists(folder.location), folder.location)  # Ray would report refused keys as a traceback
     return {
         "storage_path": folder.location.removeprefix("s3://"),
-        "storage_filesystem": PyFileSystem(FSSpecHandler(file_system())),
+        "storage_filesystem": PyFileSystem(FSSpecHandler(file_system(folder.location))),
     }
 
 

@@ -12,13 +12,15 @@ from mlflow import MlflowClient
 from mlflow.entities import Run
 
 from poet.errors import PoetError
-from poet.storage import shared_storage
+from poet.storage import Forbidden, is_refusal, shared_storage
+from poet.tracking.artifacts import register_s3_artifacts
 from poet.tracking.location import follow_move, is_local, local_store, local_uri
 from poet.workspace.credentials import BUCKET
 from poet.workspace.layout import Workspace
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+register_s3_artifacts()
 
 
 def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
@@ -59,6 +61,8 @@ def reaching_mlflow() -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if is_refusal(error):
+            raise Forbidden(f"MLflow's artefacts: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
         if not type(error).__module__.startswith(("mlflow", "boto")):
             raise
         raise PoetError(f"MLflow: {str(error).splitlines()[0]:.300}") from None
