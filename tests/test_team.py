@@ -1,4 +1,7 @@
-"""A team's week on `poet up --s3`, with the catalogue, media and traffic on S3. Each test builds on the last."""
+"""A team's week on `poet up --s3`, with the catalogue, media and traffic on S3. Each test builds on the last.
+
+The team also has a bucket of its own, and its AWS settings are in the environment of `poet up`.
+"""
 
 import csv
 import html
@@ -6,6 +9,7 @@ import re
 import urllib.error
 import urllib.request
 
+import httpx
 import pytest
 import s3fs
 from mlflow import MlflowClient
@@ -17,9 +21,10 @@ from poet.processes import child, python
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
 from poet.workspace.servers import seaweed_program
+from tests.bucket import Bucket
 from tests.shop import small_workspace
 from tests.support import commit, listening, on_loopback, poet, run, set_params, stages_run, wait_until
-from tests.up import Up
+from tests.up import Ui, Up, exported
 
 pytestmark = [
     pytest.mark.slow,
@@ -38,12 +43,20 @@ def put_traffic(s3, day, pv):
 
 
 @pytest.fixture(scope="module")
-def up(tmp_path_factory, small_shop, tiny_backbone, without_java):
+def own():
+    with Bucket() as bucket:
+        bucket.env["AWS_SESSION_TOKEN"] = "shops-own-token"
+        yield bucket
+
+
+@pytest.fixture(scope="module")
+def up(tmp_path_factory, own, small_shop, tiny_backbone, without_java):
     """The workspace's servers hold the bucket, so it is made from local files and then pointed there."""
     root = small_workspace(tmp_path_factory.mktemp("team"), tiny_backbone, "--catalog", small_shop / "catalog.csv")
-    with Up(root, "--s3", "--refresh", "0 3 1 1 *", **without_java) as services:
-        services.s3_env = {name: value for name, value in services.env.items() if name.startswith("AWS_")}
-        keys = (services.env[f"AWS_{name}"] for name in ("ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
+    run(root, "dvc", "remote", "add", "--default", "store", "s3://poet/dvc")
+    with Up(root, "--s3", "--refresh", "0 3 1 1 *", **without_java, **own.env) as services:
+        services.s3_env = exported(root / ".poet/s3.env")
+        keys = (services.s3_env[f"AWS_{name}"] for name in ("ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
         services.s3 = s3fs.S3FileSystem(False, *keys, use_listings_cache=False)
         services.s3.put(f"{small_shop}/videos", "s3://poet/商店/", recursive=True)
         put_catalog(services.s3, small_shop, 80)
@@ -96,12 +109,26 @@ def test_every_service_is_on_loopback_and_gives_nothing_without_its_password(up)
     addresses = listening(up.process)
     assert on_loopback(addresses)
     assert status_of(f"{up.env['POET_MLFLOW_UI']}/api/2.0/mlflow/experiments/get?experiment_id=0") == 401
-    assert status_of(f"{up.env['AWS_ENDPOINT_URL']}/poet/ready") == 403
+    assert status_of(f"{up.s3_env['AWS_ENDPOINT_URL']}/poet/ready") == 403
     assert 200 not in {
         status_of(f"http://127.0.0.1:{address.port}/buckets/poet/ready")
         for address in addresses
         if address.port != int(re.search(r":(\d+)/", up.env["PREFECT_API_URL"])[1])
     }
+
+
+def test_poet_ui_has_the_same_login_and_leaves_that_of_poet_up_alone(up, own):
+    def statuses(address):
+        url = f"{address}/api/2.0/mlflow/experiments/get?experiment_id=0"
+        return [httpx.get(url, auth=auth, timeout=60).status_code for auth in (None, ("poet", "wrong"), login)]
+
+    login = up.env["MLFLOW_TRACKING_USERNAME"], up.env["MLFLOW_TRACKING_PASSWORD"]
+    with Ui(up.root, **own.env) as ui:
+        assert statuses(ui.address) == [401, 401, 200] and ui.login == login
+        note = f"{ui.address}/api/2.0/mlflow-artifacts/artifacts/0/note.txt"
+        httpx.put(note, content=b"note", auth=login, timeout=60).raise_for_status()
+    assert statuses(up.env["POET_MLFLOW_UI"]) == [401, 401, 200]
+    assert up.s3.cat("poet/mlflow/0/note.txt") == b"note"
 
 
 def test_a_schedule_outlives_the_process_that_serves_it(up, tmp_path):
@@ -171,12 +198,22 @@ def test_the_caption_deployment_reads_s3_and_obeys_its_parameters(up):
     assert all(0 < len(row["caption"]) <= 20 and "连衣裙" not in row["caption"] for row in rows)
 
 
+def test_the_teams_own_bucket_is_still_reached_with_its_own_keys(up, own, small_shop):
+    own.objects["a.mp4"] = (small_shop / "videos/00001.mp4").read_bytes()
+    own.objects["catalog.csv"] = b"id,media\nown,a.mp4\nlocal,s3://poet/%b/videos/00002.mp4\n" % "商店".encode()
+    assert "Wrote 2 captions" in up.summary(up.trigger("caption", catalog="s3://shop/catalog.csv", out="../own.csv"))
+
+    run(up.root, "dvc", "remote", "add", "own", "s3://shop/dvc")
+    run(up.root, "sh", "-ec", ". .poet/env; dvc push --remote own data/raw/shop.dvc; dvc push", **own.env)
+    assert any(key.startswith("dvc/") for key in own.objects) and up.s3.find("poet/dvc")
+    assert {bucket for _, bucket, _ in own.requests} == {"shop"}
+
+
 def test_a_second_clone_pulls_reruns_nothing_and_captions_with_the_champion(up, small_shop, tmp_path, without_java):
-    run(up.root, "dvc", "remote", "add", "--default", "store", "s3://poet/dvc")
     run(up.root, "dvc", "push", **up.s3_env)
     commit(up.root)
     run(tmp_path, "git", "clone", "-q", up.root, "clone")
-    env, before = up.env | without_java | {"MLFLOW_TRACKING_URI": up.env["POET_MLFLOW_UI"]}, champion(up)
+    env, before = up.env | up.s3_env | without_java | {"MLFLOW_TRACKING_URI": up.env["POET_MLFLOW_UI"]}, champion(up)
     run(tmp_path / "clone", "dvc", "pull", **env)
     assert stages_run(run(tmp_path / "clone", "dvc", "repro", **env)) == [] and champion(up) == before
     assert "连衣裙" in run(tmp_path / "clone", "poet", "caption", small_shop / "videos/00003.mp4", **env)

@@ -1,5 +1,6 @@
-"""`poet up`, running."""
+"""`poet up` and `poet ui`, running."""
 
+import re
 import shlex
 import subprocess
 
@@ -9,14 +10,21 @@ from prefect.client.orchestration import SyncPrefectClient
 from tests.support import environment, free_port, wait_until
 
 
-class Up:
-    def __init__(self, root, *options, **env):
-        self.root, ports = root, [f"--{name}-port={free_port()}" for name in ("mlflow", "prefect", "s3")]
-        command = ["poet", "up", *ports, *options]
-        self.process = psutil.Popen(command, cwd=root, env=environment(**env), stdout=subprocess.PIPE, text=True)
-        assert any("Ctrl-C" in line for line in self.process.stdout)
-        self.env = dict(word.split("=", 1) for word in shlex.split((root / ".poet/env").read_text())[1::2])
-        self.client = SyncPrefectClient(self.env["PREFECT_API_URL"], auth_string=self.env["PREFECT_API_AUTH_STRING"])
+def exported(file):
+    lines = (line for line in file.read_text().splitlines() if line.startswith("export "))
+    return dict(shlex.split(line)[1].split("=", 1) for line in lines)
+
+
+class Running:
+    def __init__(self, root, *arguments, **env):
+        self.root, self.printed = root, ""
+        self.process = psutil.Popen(
+            ["poet", *arguments], cwd=root, env=environment(**env), stdout=subprocess.PIPE, text=True
+        )
+        while "Ctrl-C" not in self.printed:
+            line = self.process.stdout.readline()
+            assert line, self.printed
+            self.printed += line
 
     def __enter__(self):
         return self
@@ -26,6 +34,24 @@ class Up:
         self.process.terminate()
         self.process.wait(60)
         assert not psutil.wait_procs(started, 15)[1]
+
+
+class Ui(Running):
+    def __init__(self, root, **env):
+        super().__init__(root, "ui", f"--mlflow-port={(port := free_port())}", **env)
+        self.address = f"http://127.0.0.1:{port}"
+
+    @property
+    def login(self):
+        return re.search(r"user: (\S+)  password: (\S+)", self.printed).groups()
+
+
+class Up(Running):
+    def __init__(self, root, *options, **env):
+        ports = [f"--{name}-port={free_port()}" for name in ("mlflow", "prefect", "s3")]
+        super().__init__(root, "up", *ports, *options, **env)
+        self.env = exported(root / ".poet/env")
+        self.client = SyncPrefectClient(self.env["PREFECT_API_URL"], auth_string=self.env["PREFECT_API_AUTH_STRING"])
 
     def trigger(self, name, **parameters):
         deployment = self.client.read_deployment_by_name(f"poet/{name}")
@@ -38,7 +64,11 @@ class Up:
     def summary(self, run_id):
         """Of a run that must complete."""
         assert self.finish(run_id).is_completed(), self.log()[-4000:]
-        (artifact,) = (found for found in self.client.read_artifacts() if found.flow_run_id == run_id)
+        return self.record(run_id)
+
+    def record(self, run_id):
+        """The summary of a run that has ended."""
+        (artifact,) = (found for found in self.client.read_artifacts() if found.flow_run_id == run_id and found.key)
         return artifact.data
 
     def log(self):

@@ -19,14 +19,21 @@ commands = typer.Typer()
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwise opens on its pages for LLM traces
 
 
-def _start_mlflow(services: "Services", port: int, login: bool) -> dict[str, str]:
+def _start_mlflow(services: "Services", name: str, port: int) -> dict[str, str]:
     from poet.workspace.servers import start_mlflow
 
     if (uri := tracking_uri(services.workspace)).startswith("http"):
         return {"POET_MLFLOW_UI": uri}  # a server that is running already
-    client = start_mlflow(services, uri, port, login, dict(os.environ))
+    client = start_mlflow(services, name, uri, port)
     services.wait_for(f"{client['POET_MLFLOW_UI']}/health")
     return client
+
+
+def _print_mlflow(client: dict[str, str]) -> None:
+    line = f"MLflow   {client['POET_MLFLOW_UI']}{TRAINING_VIEW}"
+    if "MLFLOW_TRACKING_PASSWORD" in client:
+        line += f"  user: {client['MLFLOW_TRACKING_USERNAME']}  password: {client['MLFLOW_TRACKING_PASSWORD']}"
+    print(line)
 
 
 def _keep_running(services: "Services") -> None:
@@ -44,7 +51,7 @@ def ui(mlflow_port: Port = 5000) -> None:
 
     unwind_on_terminate()
     with Services(Workspace.here()) as services:
-        print(f"MLflow   {_start_mlflow(services, mlflow_port, login=False)['POET_MLFLOW_UI']}{TRAINING_VIEW}")
+        _print_mlflow(_start_mlflow(services, "mlflow-ui", mlflow_port))
         _keep_running(services)
 
 
@@ -67,23 +74,20 @@ def up(
     with credentials.only_server(workspace), Services(workspace) as services:
         env = servers.start_prefect(services, prefect_port)
         if s3:
-            env |= servers.start_s3(services, s3_port)
+            local_s3 = servers.start_s3(services, s3_port)
+            env |= credentials.beside_own_settings(local_s3)
             os.environ.update(env)
+            services.enter_context(credentials.local_dvc_remotes(workspace, local_s3))
             servers.make_bucket(services)
-        env |= _start_mlflow(services, mlflow_port, login=True)
+        env |= _start_mlflow(services, "mlflow", mlflow_port)
         services.wait_for(f"{env['PREFECT_API_URL']}/health")
         (ready := workspace.private / "deployments-ready").unlink(missing_ok=True)
         services.start("flows", python("flows", "--ready", str(ready), "--refresh", refresh), env)
         services.wait_for(ready.as_uri())
         credentials.publish_environment(workspace, env)
-        login = (
-            f"  user: {credentials.USER}  password: {password}"
-            if (password := env.get("MLFLOW_TRACKING_PASSWORD"))
-            else ""
-        )
-        print(f"MLflow   {env['POET_MLFLOW_UI']}{TRAINING_VIEW}{login}")
+        _print_mlflow(env)
         print(f"Prefect  {env['PREFECT_API_URL'].removesuffix('/api')}  password: {env['PREFECT_API_AUTH_STRING']}")
         if s3:
-            print(f"S3       {env['AWS_ENDPOINT_URL']}  bucket: {credentials.BUCKET}  keys: in .poet/env")
+            print(f"S3       {local_s3['AWS_ENDPOINT_URL']}  bucket: {credentials.BUCKET}  keys: in .poet/s3.env")
         print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
         _keep_running(services)

@@ -1,42 +1,67 @@
-"""How MLflow, Prefect and SeaweedFS are started. Each function gives the environment of a client."""
+"""How MLflow, Prefect and SeaweedFS are started. Each `start_` function gives the environment of a client."""
 
 import json
 import os
 import shutil
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from poet.errors import PoetError
 from poet.processes import python
-from poet.storage import Folder, is_remote, on_s3
-from poet.workspace.credentials import BUCKET, USER, secret, write_private
+from poet.storage import Folder, endpoint_of, local_client_options, on_s3, provider_config
+from poet.workspace.credentials import BUCKET, USER, in_place_of_own_settings, secret, write_private
 from poet.workspace.services import HOST, Services, free_ports, require_free
 
 
-def start_mlflow(services: Services, store: str, port: int, login: bool, env: dict[str, str]) -> dict[str, str]:
+def start_mlflow(services: Services, name: str, store: str, port: int) -> dict[str, str]:
+    """With a login. `name` names the server's log."""
     require_free(port, "--mlflow-port")
-    workspace, folder = services.workspace, services.workspace.private / "mlflow"
+    workspace = services.workspace
+    folder = workspace.private / "mlflow"
     folder.mkdir(parents=True, exist_ok=True)
-    artifacts = f"{env['POET_STORAGE']}/mlflow" if "POET_STORAGE" in env else str(folder / "artifacts")
+    storage = os.environ.get("POET_STORAGE")
+    artifacts = f"{storage}/mlflow" if storage else str(folder / "artifacts")
+    # Each server has a new list of users: the password is then today's, and no other server's login is disturbed.
+    login = Path(services.enter_context(TemporaryDirectory(prefix="mlflow-login-", dir=workspace.private)))
+    settings = [
+        "[mlflow]",
+        f"database_uri = sqlite:///{login / 'users.db'}",
+        f"admin_username = {USER}",
+        "default_permission = NO_PERMISSIONS",
+        "auth_cache_ttl_seconds = 60",
+    ]
+    (login / "auth.ini").write_text("\n".join(settings).replace("%", "%%"))
+    password = secret(workspace, "mlflow")
+    server = {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_AUTH_CONFIG_PATH": str(login / "auth.ini"),
+        "MLFLOW_AUTH_ADMIN_PASSWORD": password,
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": secret(workspace, "mlflow-session"),
+    }
+    if storage:
+        server |= _mlflow_s3_settings(storage)
     command = python("mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1")
-    command += ["--backend-store-uri", store, "--artifacts-destination", artifacts]
-    server, client = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, {"POET_MLFLOW_UI": f"http://{HOST}:{port}"}
-    if login:
-        (users := workspace.private / "mlflow-users.db").unlink(missing_ok=True)  # so the password is today's
-        settings = f"database_uri = sqlite:///{users}\nadmin_username = {USER}\ndefault_permission = NO_PERMISSIONS"
-        write_private(
-            config := users.with_suffix(".ini"),
-            f"[mlflow]\n{settings}\nauth_cache_ttl_seconds = 60\n".replace("%", "%%"),
-        )
-        command += ["--app-name", "basic-auth"]
-        server |= {
-            "MLFLOW_AUTH_CONFIG_PATH": str(config),
-            "MLFLOW_AUTH_ADMIN_PASSWORD": secret(workspace, "mlflow"),
-            "MLFLOW_FLASK_SERVER_SECRET_KEY": secret(workspace, "mlflow-session"),
+    command += ["--backend-store-uri", store, "--artifacts-destination", artifacts, "--app-name", "basic-auth"]
+    services.start(name, command, server)
+    return {
+        "POET_MLFLOW_UI": f"http://{HOST}:{port}",
+        "MLFLOW_TRACKING_USERNAME": USER,
+        "MLFLOW_TRACKING_PASSWORD": password,
+    }
+
+
+def _mlflow_s3_settings(storage: str) -> dict[str, str]:
+    """The variables with which MLflow's server, which runs none of Poet's code, reaches this storage."""
+    if local_client_options(storage):
+        aws = in_place_of_own_settings(os.environ)
+        return aws | {"MLFLOW_S3_ENDPOINT_URL": aws["AWS_ENDPOINT_URL"]}
+    if required := provider_config(endpoint_of(storage)):
+        return {
+            "MLFLOW_BOTO_CLIENT_ADDRESSING_STYLE": required["s3"]["addressing_style"],
+            "AWS_REQUEST_CHECKSUM_CALCULATION": required["request_checksum_calculation"],
         }
-        client |= {"MLFLOW_TRACKING_USERNAME": USER, "MLFLOW_TRACKING_PASSWORD": secret(workspace, "mlflow")}
-    services.start("mlflow", command, env | server)
-    return client
+    return {}
 
 
 def start_prefect(services: Services, port: int) -> dict[str, str]:
@@ -65,11 +90,6 @@ def seaweed_program() -> str | None:
 
 def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, str]:
     require_free(port, "--s3-port")
-    for dataset in services.workspace.settings.datasets.values():
-        if is_remote(source := dataset.source or "") and not source.startswith(f"s3://{BUCKET}/"):
-            raise PoetError(
-                f"--s3 would replace the S3 that holds {source}; set POET_STORAGE to a folder there instead"
-            )
     if not (program := seaweed_program()):
         raise PoetError("--s3 needs SeaweedFS's `weed` on the PATH; conda-forge has it as `seaweedfs`")
     workspace, folder = services.workspace, services.workspace.private / "s3"
@@ -109,6 +129,7 @@ def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, st
 
 def make_bucket(services: Services) -> None:
     """Once the client's environment is set."""
-    services.wait_for(f"{os.environ['AWS_ENDPOINT_URL']}/healthz")
-    on_s3(lambda s3: s3.makedirs(BUCKET, exist_ok=True), BUCKET)
-    Folder(f"s3://{BUCKET}").write("ready", b"yes" * 1000)  # the first write waits for a volume
+    address = f"s3://{BUCKET}"
+    services.wait_for(f"{endpoint_of(address)}/healthz")
+    on_s3(lambda s3: s3.makedirs(BUCKET, exist_ok=True), address)
+    Folder(address).write("ready", b"yes" * 1000)  # the first write waits for a volume
