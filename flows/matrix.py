@@ -9,7 +9,7 @@ from prefect import flow
 from pydantic import Field
 
 from flows.parameters import Epochs, OtherSettings, overrides
-from flows.runs import in_turn
+from flows.runs import Run, in_turn
 from flows.stages import preparation, reproduce, stop_stages
 from poet.errors import PoetError
 from poet.files import write_text
@@ -41,21 +41,23 @@ def matrix(
                 cells = {
                     cell: pool.submit(copy_context().run, _run, workspace, cell, env) for cell in workspace.cells()
                 }
-                failed = [str(cell) for cell, outcome in cells.items() if not outcome.result()]
+                failed = {str(cell): cause for cell, outcome in cells.items() if (cause := outcome.result())}
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 stop_stages()
-        for folder in ("models", "reports/cells"):  # the report depends on them even if every cell failed
-            (workspace.root / folder).mkdir(parents=True, exist_ok=True)
-        for stage in ("report", "publish"):
-            reproduce(workspace, stage)
-        run.summary.add_data(workspace)
-        run.summary.add_cells(workspace)
+        try:
+            _report(run)
+        except PoetError as error:
+            if not failed:
+                raise
+            run.summary.say(str(error))  # the cells' failure is the likelier cause, and so goes first
         if failed:
-            raise PoetError(f"{len(failed)} of {len(cells)} cells failed: {', '.join(failed)}; see the report")
+            headline = f"{len(failed)} of {len(cells)} cells failed: {', '.join(failed)}"
+            raise PoetError("\n".join([headline, *failed.values()]))
 
 
-def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> bool:
+def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> str:
+    """Gives the cause of the cell's failure, or "" if it finished."""
     failure = workspace.outputs(cell).failure
     failure.unlink(missing_ok=True)
     try:
@@ -63,5 +65,14 @@ def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> bool:
             reproduce(workspace, cell.stage(stage), env)
     except PoetError as error:
         write_text(failure, str(error))
-        return False
-    return True
+        return str(error).splitlines()[0]
+    return ""
+
+
+def _report(run: Run) -> None:
+    for folder in ("models", "reports/cells"):  # the report depends on them even if every cell failed
+        (run.workspace.root / folder).mkdir(parents=True, exist_ok=True)
+    for stage in ("report", "publish"):
+        reproduce(run.workspace, stage)
+    run.summary.add_data(run.workspace)
+    run.summary.add_cells(run.workspace)

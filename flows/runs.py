@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -28,29 +29,31 @@ def recorded(overrides: Mapping[str, Any] = {}) -> Iterator[Run]:
     """A run that changes nothing in the workspace. Its parameters and summary go to MLflow and to Prefect."""
     if "DVC_STAGE" in os.environ:
         raise PoetError("a flow runs DVC stages, so it cannot be started from one")
-    run, status = Run(home := Workspace.here()), "FAILED"
+    home = Workspace.here()
+    run = Run(home)
+    status = "FINISHED"
     try:
         yield run
-        status = "FINISHED"
-    except PoetError as error:
-        run.summary.say(str(error))
+    except Exception as error:
+        status = "FAILED"
+        run.summary.say_first(str(error) if isinstance(error, PoetError) else f"{type(error).__name__}: {error}")
         raise
-    except BaseException:  # a cancellation has no time for records
-        status = ""
+    except BaseException:
+        status = "KILLED"
+        run.summary.say_first("The run was cancelled, or its server was stopped.")
         raise
     finally:
-        if status:
-            _record(home, run.summary, overrides, status)
+        _record(home, run.summary, overrides, status)
 
 
 def _record(workspace: Workspace, summary: Summary, overrides: Mapping[str, Any], status: str) -> None:
-    from poet.tracking.reports import log_flow_run
+    from poet.tracking.reports import end_runs_of_flow, log_flow_run
 
-    kind, given = (
-        deployment.name or "flow",
-        {k: v for k, v in flow_run.parameters.items() if v not in (None, [], {}, "")},
-    )
+    kind = deployment.name or "flow"
+    given = {name: value for name, value in flow_run.parameters.items() if value not in (None, [], {}, "")}
     try:
+        if status != "FINISHED":
+            end_runs_of_flow(workspace, str(flow_run.id), status)
         own = log_flow_run(
             workspace, f"{kind} {flow_run.name}", str(flow_run.id), given | dict(overrides), summary.figures, status
         )
@@ -71,8 +74,14 @@ def in_turn(overrides: Mapping[str, Any] = {}) -> Iterator[Run]:
             get_run_logger().info("Waiting for another run in this workspace")
             stack.enter_context(lock.acquire(poll_interval=0.5))
         if overrides:
-            name = f"{flow_run.name}-{str(flow_run.id)[:4]}"
-            run.workspace, name = stack.enter_context(trial(run.workspace, name, overrides))
-            run.summary.say(f"This is the DVC experiment {name}. To adopt it: dvc exp apply {name} && dvc repro")
             run.summary.table(["Setting", "Value"], list(overrides.items()))
+            name = f"{flow_run.name}-{str(flow_run.id)[:4]}"
+            run.workspace = stack.enter_context(trial(run.workspace, name, overrides, partial(_offer, run.summary)))
         yield run
+
+
+def _offer(summary: Summary, experiment: str) -> None:
+    summary.say_first(
+        f"The stages that finished are saved as the DVC experiment {experiment}. "
+        f"To adopt it: dvc exp apply {experiment} && dvc repro"
+    )

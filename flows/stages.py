@@ -1,18 +1,23 @@
 """One DVC stage as one Prefect task."""
 
+import re
 import subprocess
 from collections import deque
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
 
 from poet.errors import PoetError
-from poet.processes import child, python, stop_group
+from poet.processes import child, exit_reason, python, stop_group
+from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.workspace.layout import Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features")
 LINES_IN_ERROR = 12
+_OWN_ERROR = re.compile(r"error: |[\w.]*(Error|Exception)\b")  # Poet's message, or the last line of a traceback
 
 _running: set["subprocess.Popen[str]"] = set()
 
@@ -35,21 +40,30 @@ def reproduce(workspace: Workspace, stage: str, env: Mapping[str, str] = {}) -> 
 
 
 def run_command(workspace: Workspace, title: str, command: Sequence[str], env: Mapping[str, str] = {}) -> list[str]:
-    """Its output goes to the run's log. Gives the last lines."""
-    log, tail = get_run_logger(), deque[str](maxlen=LINES_IN_ERROR)
+    """Its output goes to the run's log. Gives the last lines, or raises an error whose first line is the cause."""
+    log = get_run_logger()
+    tail = deque[str](maxlen=LINES_IN_ERROR)
+    own_error = dvc_error = ""
+    env = {**env, FLOW_RUN_VARIABLE: str(flow_run.id)}
     with child(command, workspace.root, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         _running.add(process)
         for line in filter(None, map(str.rstrip, process.stdout or ())):
             log.info("%s", line)
             tail.append(line)
+            if _OWN_ERROR.match(line):
+                own_error = line.removeprefix("error: ")
+            elif line.startswith("ERROR: "):
+                dvc_error = line.removeprefix("ERROR: ")
         process.wait()
     _running.discard(process)
     if process.returncode:
-        raise PoetError("\n".join([f"{title} failed:", *tail]))
+        cause = own_error or dvc_error or exit_reason(process.returncode)
+        raise PoetError("\n".join([f"{title} failed: {cause}", *tail]))
     return list(tail)
 
 
 def stop_stages() -> None:
     """Those that other threads are running, which a cancellation does not reach."""
-    for process in list(_running):
-        stop_group(process)
+    processes = list(_running)
+    with ThreadPoolExecutor(len(processes) or 1) as pool:  # together, since Prefect kills a cancelled run after 30 s
+        list(pool.map(stop_group, processes))

@@ -40,6 +40,10 @@ class Summary:
     def say(self, text: str) -> None:
         self.blocks.append(_text(text))
 
+    def say_first(self, text: str) -> None:
+        """Each line as a paragraph, above all that was said before."""
+        self.blocks[:0] = map(_text, text.splitlines())
+
     def link(self, title: str, experiment: str, run: str) -> None:
         self.blocks.append(_link(f"{title}, in MLflow", experiment, run))
 

@@ -17,6 +17,11 @@ def python(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-m", module, *arguments]
 
 
+def exit_reason(code: int) -> str:
+    """A failed process's return code in words."""
+    return f"it was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"its exit status was {code}"
+
+
 @contextmanager
 def child(
     command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, **streams: Any

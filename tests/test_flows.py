@@ -1,6 +1,7 @@
 """The paper's experiment on a made-up release, through `poet up` and its deployments. Each test builds on the last."""
 
 import csv
+import html
 import re
 import sys
 
@@ -85,18 +86,55 @@ def test_prefect_wants_its_password(up):
         SyncPrefectClient(up.env["PREFECT_API_URL"]).read_deployments()
 
 
-def test_a_cancelled_matrix_leaves_no_process(up):
+def record(up, run_id):
+    """A flow run's summary as paragraphs, the status of its own MLflow run, and the runs that have not ended."""
+    client = MlflowClient(local_uri(Workspace(up.root)))
+    runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+    (own,) = (found for found in runs if found.data.tags["poet.key"] == str(run_id))
+    running = [found.info.run_name for found in runs if found.info.status == "RUNNING"]
+    return html.unescape(up.record(run_id)).split("\n\n"), own.info.status, running
+
+
+def test_a_run_with_settings_is_saved_though_later_stages_never_ran(root, up):
+    name = re.search(r"dvc exp apply (\S+)", html.unescape(up.summary(up.trigger("curate", min_pv=5))))[1]
+    assert name in run(root, "dvc", "exp", "list")
+
+
+def test_a_run_with_a_wrong_setting_gives_the_cause_first_and_offers_no_experiment(up):
+    up.finish(run_id := up.trigger("train", model="no-such-model"))
+    paragraphs, status, running = record(up, run_id)
+    assert "no-such-model" in paragraphs[0] and "dvc exp apply" not in "".join(paragraphs)
+    assert (status, running) == ("FAILED", [])
+
+
+def test_a_cancelled_matrix_leaves_its_record_and_no_process_or_open_run(root, up):
+    def training_stages():
+        stages = (process for process in up.process.children(recursive=True) if process not in idle)
+        return [stage for stage in stages if "train" in (stage.as_dict(["cmdline"])["cmdline"] or ())]
+
+    def has_an_open_run():
+        experiment = client.get_experiment_by_name("BFVD")
+        return experiment and client.search_runs([experiment.experiment_id], "status = 'RUNNING'")
+
+    client = MlflowClient(local_uri(Workspace(root)))
     idle, run_id = set(up.process.children(recursive=True)), up.trigger("matrix")
-    wait_until(lambda: "Running stage 'train@" in up.log())
+    wait_until(has_an_open_run)
     started = set(up.process.children(recursive=True)) - idle
+    for stage in training_stages():
+        stage.suspend()  # as if stuck in native code: it is killed, and cannot end its own run
     run(up.root, sys.executable, "-m", "prefect", "flow-run", "cancel", run_id, **up.env)
     assert up.finish(run_id).is_cancelled()
     assert len(started) > 5 and not psutil.wait_procs(started, 30)[1]
+    paragraphs, status, running = record(up, run_id)
+    assert "was cancelled" in paragraphs[0] and (status, running) == ("KILLED", [])
 
 
 def test_a_failed_cell_stops_no_other(root, up):
-    state = up.finish(up.trigger("matrix"))
+    state = up.finish(run_id := up.trigger("matrix"))
     assert state.is_failed() and f"1 of {len(MODELS) + 1} cells failed: BFVD/mine/0" in state.message
+    paragraphs, status, running = record(up, run_id)
+    assert paragraphs[1] == "train@BFVD-mine-0 failed: NameError: name 'MISSPELT' is not defined"
+    assert (status, running) == ("FAILED", [])
     results = {row["model"]: row["metrics"] for row in read_json(root / "reports/results.json")}
     assert list(results) == list(MODELS)
     assert results["nearest"]["processed/CIDEr"] > results["poet-no-kl"]["processed/CIDEr"]

@@ -1,5 +1,6 @@
 """What spans models goes to an experiment of its own, so that a data set's runs stay comparable."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from mlflow import MlflowClient
 
 from poet.files import digest, file_digest
+from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.tracking.store import connect, experiment_id, reaching_mlflow, runs_with_key
 from poet.workspace.layout import Workspace
 from poet.workspace.provenance import git_tags
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from poet.reporting.ratings import Ratings
 
 EXPERIMENT = "Reports and ratings"
+FLOW_RUN_TAG = "poet.flow_run"
 
 
 @contextmanager
@@ -23,10 +26,29 @@ def _run(
 ) -> Iterator[tuple[MlflowClient, str]]:
     client = connect(workspace)
     experiment = experiment_id(client, workspace, place)
-    tags = git_tags(workspace.root) | {"poet.key": key}
+    tags = git_tags(workspace.root) | flow_run_tags() | {"poet.key": key}
     run, *_ = runs_with_key(client, experiment, key) or [client.create_run(experiment, tags=tags, run_name=name)]
-    yield client, run.info.run_id
+    try:
+        yield client, run.info.run_id
+    except Exception:
+        client.set_terminated(run.info.run_id, "FAILED")
+        raise
     client.set_terminated(run.info.run_id, status)
+
+
+def flow_run_tags() -> dict[str, str]:
+    """In a stage that a flow started, the tag by which that flow finds the runs of a stage that was killed."""
+    flow_run = os.environ.get(FLOW_RUN_VARIABLE)
+    return {FLOW_RUN_TAG: flow_run} if flow_run else {}
+
+
+def end_runs_of_flow(workspace: Workspace, flow_run: str, status: str) -> None:
+    """Gives this status to the runs that the flow's stages left running."""
+    with reaching_mlflow():
+        client = connect(workspace)
+        experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+        for run in client.search_runs(experiments, f"tags.`{FLOW_RUN_TAG}` = '{flow_run}' and status = 'RUNNING'"):
+            client.set_terminated(run.info.run_id, status)
 
 
 def log_report(workspace: Workspace) -> tuple[str, str]:

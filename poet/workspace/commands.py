@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from poet.errors import PoetError
-from poet.processes import python
+from poet.processes import exit_reason, python
 
 NO_AUTHOR = {
     f"GIT_{who}_{what}": value
@@ -19,6 +19,7 @@ def run_git(root: Path, *arguments: str) -> str:
 
 
 def run_dvc(root: Path, *arguments: str) -> str:
+    """Do not pass --quiet, with which DVC also hides its errors."""
     return _run(root, *python("dvc", *arguments))
 
 
@@ -27,5 +28,6 @@ def _run(root: Path, *command: str) -> str:
     env = os.environ if has_author else NO_AUTHOR | os.environ
     done = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
     if done.returncode:
-        raise PoetError(f"`{' '.join(command)}` failed: {done.stderr.strip() or done.stdout.strip()}")
+        cause = done.stderr.strip() or done.stdout.strip() or exit_reason(done.returncode)
+        raise PoetError(f"`{' '.join(command)}` failed: {cause}")
     return done.stdout

@@ -2,8 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from poet.errors import PoetError
@@ -12,49 +13,72 @@ from poet.workspace.commands import run_dvc, run_git
 from poet.workspace.layout import Workspace
 
 SHARED = ("mlflow", "features", "checkpoints")
+READ_WHILE_SAVING = ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local")  # so they stay files, even if links
 
 
 @contextmanager
-def trial(home: Workspace, name: str, overrides: Mapping[str, Any]) -> Iterator[tuple[Workspace, str]]:
-    """Gives the copy, and the experiment's name. The caller holds the workspace's lock."""
-    copy, name = Workspace(home.private / "trial"), re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")
+def trial(
+    home: Workspace, name: str, overrides: Mapping[str, Any], on_saved: Callable[[str], None]
+) -> Iterator[Workspace]:
+    """Gives the copy. `on_saved` gets the experiment's name once it exists. The caller holds the workspace's lock."""
+    copy = Workspace(home.private / "trial")
+    name = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")
     shutil.rmtree(copy.root, ignore_errors=True)
     try:
-        _clone(home, copy, overrides)
+        links = _clone(home, copy, overrides)
         copy.trial_mark.write_text(name)
         try:
-            yield copy, name
+            yield copy
         except PoetError:
             with suppress(PoetError):  # the cells that did finish are worth keeping
-                _save(home, copy, name)
+                _save(home, copy, name, links)
+                on_saved(name)
             raise
-        _save(home, copy, name)
+        _save(home, copy, name, links)
+        on_saved(name)
     finally:
         shutil.rmtree(copy.root, ignore_errors=True)
 
 
-def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> None:
+def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> dict[str, Path]:
+    """Gives the targets of the workspace's symbolic links, by name."""
     run_git(home.root, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy.root))
     run_git(copy.root, "reset", "--quiet")
-    shutil.copyfile(home.root / "params.yaml", copy.root / "params.yaml")
+    shutil.copy(home.root / "params.yaml", copy.root / "params.yaml")
     change_settings(copy.root / "params.yaml", overrides)
     if tracked := [str(path.relative_to(home.root)) for path in home.root.glob("data/raw/*.dvc")]:
-        run_dvc(home.root, "--wait-for-lock", "repro", "--quiet", *tracked)  # raw data as it is today
+        run_dvc(home.root, "--wait-for-lock", "repro", *tracked)  # raw data as it is today
     names = run_git(home.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
+    links = {}
     for name in {*names, ".dvc/config.local"} - {"params.yaml"}:
-        if (source := home.root / name).is_file():
+        source = home.root / name
+        if source.is_symlink() and name not in READ_WHILE_SAVING:
+            links[name] = source.readlink()
+        if source.is_file():  # a link's content too, since a relative link would lead elsewhere from the copy
             (copy.root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy.root / name)
+            shutil.copy(source, copy.root / name)
     copy.private.mkdir()
     for name in SHARED:
         (home.private / name).mkdir(exist_ok=True)
         (copy.private / name).symlink_to(home.private / name)
     run_dvc(copy.root, "cache", "dir", "--local", run_dvc(home.root, "cache", "dir").strip())
     run_dvc(copy.root, "config", "--local", "cache.type", "reflink,hardlink,copy")  # raw data can be huge
-    run_dvc(copy.root, "checkout", "--quiet", "--force", "--allow-missing")
+    run_dvc(copy.root, "checkout", "--force", "--allow-missing")
+    return links
 
 
-def _save(home: Workspace, copy: Workspace, name: str) -> None:
+def _save(home: Workspace, copy: Workspace, name: str, links: Mapping[str, Path]) -> None:
+    for link, target in links.items():
+        _put_link(copy.root / link, target)
     run_git(copy.root, "add", "--all")
-    run_dvc(copy.root, "exp", "save", "--quiet", "--name", name)
+    # DVC records its targets as up to date, and by default every stage, even one that failed or did not run.
+    run_dvc(copy.root, "exp", "save", "--name", name, "fingerprint")
     run_git(home.root, "fetch", "--quiet", str(copy.root), "refs/exps/*:refs/exps/*", "^refs/exps/exec/*")
+
+
+def _put_link(path: Path, target: Path) -> None:
+    if path.is_dir():  # a stage has written there
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
