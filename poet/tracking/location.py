@@ -15,6 +15,7 @@ _ADDRESS_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
+FLOW_RUN_VARIABLE = "POET_FLOW_RUN"  # a flow gives its run's id to the stages that it starts
 
 
 def local_store(workspace: Workspace) -> Path:

@@ -14,6 +14,7 @@ from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 from poet.card import WEIGHTS_FILE
 from poet.errors import PoetError
 from poet.files import digest, file_digest, read_json, read_json_lines
+from poet.tracking.reports import flow_run_tags
 from poet.tracking.store import connect, experiment_id, reaching_mlflow, runs_with_key
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.provenance import data_hashes, git_tags
@@ -41,9 +42,11 @@ class CellRun:
         ]
         if found := next(iter(runs), None):
             self.id, self.tags = found.info.run_id, found.data.tags
+            self.tag(flow_run_tags())
             return
         self.tags = git_tags(workspace.root) | {name: str(value) for name, value in vars(cell).items()}
         self.tags |= {"poet.key": key, "poet.cell": identity, "synthetic": str(synthetic).lower()}
+        self.tags |= flow_run_tags()
         name = f"{cell.model} seed {cell.seed}" + " (synthetic)" * synthetic
         self.id = self.client.create_run(experiment, tags=self.tags, run_name=name).info.run_id
         params = {**params, **{f"search.{name}": value for name, value in search.items()}}
