@@ -83,5 +83,5 @@ def in_turn(overrides: Mapping[str, Any] = {}) -> Iterator[Run]:
 def _offer(summary: Summary, experiment: str) -> None:
     summary.say_first(
         f"The stages that finished are saved as the DVC experiment {experiment}. "
-        f"To adopt it: dvc exp apply {experiment} && dvc repro"
+        f"To adopt it, run dvc exp apply {experiment} and then dvc repro."
     )
