@@ -25,6 +25,7 @@ def matrix(
     cells_at_once: Annotated[int | None, Field(ge=1, description="Cells at once: by default, as many as fit")] = None,
 ) -> None:
     """Train and score cells side by side, then report and publish. Values given here apply to this run alone."""
+    from poet.cluster import CELLS_AT_ONCE
     from poet.cluster.connection import ray_cluster
 
     changes = overrides({"matrix.models": models, "matrix.seeds": seeds, "train.epochs": epochs}, settings)
@@ -35,6 +36,8 @@ def matrix(
         slots = cells_at_once or cluster.room_for(
             workspace.settings.train.workers, workspace.settings.cluster.gpu_per_cell
         )
+        slots = min(slots, len(workspace.cells()))
+        env[CELLS_AT_ONCE] = str(slots)
         env["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // slots))  # scoring runs on this machine
         with ThreadPoolExecutor(slots) as pool:
             try:

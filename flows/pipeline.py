@@ -8,7 +8,7 @@ from pydantic import Field
 from flows.parameters import Epochs, LearningRate, OtherSettings, overrides
 from flows.runs import Run, in_turn
 from flows.stages import preparation, reproduce
-from poet.workspace.importing import update_dataset
+from poet.workspace.updating import Update
 
 
 def _everything(run: Run) -> None:
@@ -76,6 +76,7 @@ def refresh() -> None:
         for name, dataset in datasets.items():
             if not (dataset.source or (dataset.traffic and dataset.traffic.source)):
                 run.summary.say(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
-            elif note := update_dataset(run.workspace, name):
+                continue
+            for note in Update(run.workspace, name).take_export():
                 run.summary.say(note)
         _everything(run)

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 # One of each kind. tests/test_models.py covers every model, without a process for each stage.
 MODELS = ["poet", "poet-plus", "poet-pointer", "poet-no-kl", "hrl", "nearest"]
 COLOURS, GARMENTS = ["红色", "蓝色", "绿色"], ["连衣裙", "衬衫"]
-HOSTILE = "=1+1 <script>alert(1)</script>"
+HOSTILE = "=1+1 <script>alert(1)"
 OWN_MODEL = """
 from poet.models.mplstm import MeanPoolLSTM
 
