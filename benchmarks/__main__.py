@@ -20,6 +20,7 @@ QUICK = {
 }
 BENCHMARKS = QUICK | {
     "peers": "peers:peers",
+    "crowded": "model:crowded",
     "frames": "media:frames",
     "extraction": "media:extraction",
     "epoch": "pipeline:epoch",

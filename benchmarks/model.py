@@ -2,9 +2,11 @@
 
 import gc
 import multiprocessing
+import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,11 +23,13 @@ from poet.models.interface import CaptionModel
 from poet.models.kernels.products import repeated_product
 from poet.models.phases import Lesson, cross_entropy
 from poet.models.search import beam_search
+from poet.processes import child
 from poet.training.team import Team
 from poet.training.update import Updater
 
 BEAMS, LR = 5, 4e-4
 DROPOUT, FEATURE_DROPOUT, SMOOTHING, WEIGHT_DECAY = 0.3, 0.2, 0.1, 0.05  # the defaults, which are the costlier
+SECONDS_WHEN_CROWDED = 8
 
 Sample = tuple[Tensor, ...]
 
@@ -130,3 +134,18 @@ def poet_memory(options: Options) -> Iterator[Row]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         ours, baseline = fresh.map(_peak_megabytes, (0, 1), (options, options))
     yield row("poet-memory", ours, baseline, "MB")
+
+
+def crowded(options: Options) -> Iterator[Row]:
+    """A small training step beside busy loops. The baseline is the step's rate alone, times its share of the cores."""
+    job = training_jobs([random_sample(2)], options.precision)[0]
+    job()
+    alone = 1 / seconds_per_call(job, SECONDS_WHEN_CROWDED)
+    threads, cores = torch.get_num_threads(), len(os.sched_getaffinity(0))
+    for loops in (cores // 2, 2 * cores):
+        with ExitStack() as others:
+            for _ in range(loops):
+                others.enter_context(child(["sh", "-c", "while :; do :; done"], Path()))
+            seconds_per_call(job, 1)
+            rate = 1 / seconds_per_call(job, SECONDS_WHEN_CROWDED)
+        yield row(f"crowded: {loops} busy loops", rate, alone * min(1, cores / (threads + loops)), "steps/s")

@@ -2,11 +2,16 @@
 
 import torch
 
+from poet.cores import share_cores
 from poet.errors import PoetError
 
 
 def best_device(wanted: str | torch.device | None = None) -> torch.device:
-    """The device that is asked for, or by default a CUDA GPU if torch can use one."""
+    """The device that is asked for, or by default a CUDA GPU if torch can use one.
+
+    Whoever asks is about to compute, so from here on the process also shares the cores with other programs.
+    """
+    share_cores()
     if wanted is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = str(wanted).partition(":")

@@ -8,7 +8,6 @@ import torch
 
 from poet.captioner import Captioner
 from poet.errors import PoetError
-from poet.files import read_json, write_json
 from poet.hardware import autocast
 from poet.models.batching import make_batch
 from poet.models.registry import MODELS, Recipe
@@ -16,12 +15,10 @@ from poet.models.search import beam_search
 from poet.models.writing import GREEDY, write_captions
 from poet.saving import Card, save_model
 from poet.settings import Search, Variant
-from poet.storage import Folder
 from poet.text.aspects import parse_aspects
 from poet.text.special import EOS, PAD, SOS, UNK
-from poet.training.checkpoint import Checkpoints
 from tests.support import ROOT
-from tests.toy import ROWS, Toy, fit, trained
+from tests.toy import ROWS, Toy, trained
 
 
 @pytest.fixture(scope="module")
@@ -150,28 +147,3 @@ def test_the_manuals_own_model_learns(tmp_path):
     recipe = Recipe.from_settings("mine", Variant(base="my_model.py:Mine", boost=2), tmp_path).completed()
     model = trained(replace(toy.job(epochs=80, patience=80), recipe=recipe))
     assert write_captions(model, toy.codec, toy.features, toy.aspects, Search()) == toy.texts
-
-
-def test_a_model_and_a_checkpoint_of_format_1_open(toy, tmp_path):
-    job, folder = toy.job(epochs=4), tmp_path / "model"
-    expected, model = fit(job, Checkpoints(Folder(tmp_path))), trained(job)
-    stored = torch.load(tmp_path / "checkpoint.pt")
-    first_fields = ("history", "best_epoch", "best_weights", "weights", "optimizer")
-    torch.save({"format": 1} | {name: stored[name] for name in first_fields}, tmp_path / "checkpoint.pt")
-    assert fit(job, Checkpoints(Folder(tmp_path))).history == expected.history
-
-    (tmp_path / "no-extractor").mkdir()
-    save_model(
-        folder,
-        Card(job.recipe, job.sizes, "toy", False, Search()),
-        model.state_dict(),
-        toy.codec,
-        tmp_path / "no-extractor",
-    )
-    card = read_json(folder / "model.json")
-    write_json(
-        folder / "model.json",
-        {"format": 1} | {key: card[key] for key in ("recipe", "sizes", "dataset", "synthetic", "search")},
-    )
-    written = Captioner(folder, "cpu").write(toy.features, [item.aspects for item in toy.items])
-    assert written == write_captions(model, toy.codec, toy.features, toy.aspects, Search())

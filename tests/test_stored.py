@@ -1,7 +1,6 @@
 """What earlier releases stored still opens. Each archive in stored/ is named after the commit that wrote it."""
 
 import json
-import tarfile
 
 import pytest
 import torch
@@ -16,9 +15,9 @@ from poet.storage import Folder
 from poet.tracking.location import local_uri
 from poet.training.checkpoint import Checkpoints
 from poet.training.job import Job
-from poet.workspace.layout import Workspace
 from poet.workspace.records import finished_cells
-from tests.support import ROOT, poet, run
+from tests.stored import unpack
+from tests.support import poet, run
 from tests.toy import fit
 
 CHAMPION = "models:/poet-shop@champion"
@@ -30,13 +29,6 @@ if sys.argv[1] == "today's code":
 rows = pandas.read_json("captions.json")[["media", "aspects"]]
 print(json.dumps(list(mlflow.pyfunc.load_model({CHAMPION!r}).predict(rows).caption)))
 """
-
-
-def unpack(commit, folder):
-    """Somewhere else than where it was made, so each is also a workspace that was moved."""
-    with tarfile.open(ROOT / f"tests/stored/{commit}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return Workspace(folder / "shop")
 
 
 @pytest.fixture(params=["d758295", "8f3dbf8", "dbbcf10"])

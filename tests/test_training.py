@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,9 +13,9 @@ from poet.errors import PoetError
 from poet.settings import Cluster
 from poet.storage import Folder
 from poet.training.checkpoint import Checkpoints
-from poet.training.events import EpochDone
+from poet.training.events import EpochDone, Started
 from poet.training.job import Job
-from tests.support import ROOT
+from tests.support import ROOT, run
 from tests.toy import ROWS, Toy, fit
 
 
@@ -144,3 +145,55 @@ def test_two_ray_train_workers_update_as_one_does_even_when_one_is_killed(tmp_pa
         assert found | {"seconds": 0} == pytest.approx(wanted | {"seconds": 0}, rel=1e-4)
     torch.testing.assert_close(together.best_weights, expected.best_weights, atol=1e-4, rtol=1e-3)
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cells", "threads"),
+    [([(0, 0), (4, 0)], 1, 4), ([(64, 0)], 1, 8), ([(8, 0), (8, 0)], 5, 2), ([(2, 0)], 6, 1), ([(16, 1)], 1, 1)],
+)
+def test_cells_share_out_a_clusters_cpus(nodes, cells, threads):
+    from poet.cluster.connection import Node, RayCluster
+    from poet.cluster.training import threads_for_a_cell
+
+    assert threads_for_a_cell(RayCluster("", [Node(*node) for node in nodes]), cells) == threads
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine whose GPU torch cannot use")
+def test_a_gpu_that_torch_cannot_use_leaves_a_cell_all_cpus(toy, tmp_path, monkeypatch, caplog):
+    from poet.cluster.training import train_on_cluster
+
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2, "GPU": 1}')
+    events = []
+    train_on_cluster(toy.job(epochs=1), Checkpoints(Folder(tmp_path / "checkpoints")), events.append, Cluster())
+    assert events[0] == Started("cpu (threads: 2)", workers=1) and "torch cannot use the GPUs" in caplog.text
+
+
+BESIDE_OTHER_PROGRAMS = """
+import os, subprocess, threading, time
+import psutil, torch
+from poet.hardware import best_device
+
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+best_device()
+others = [subprocess.Popen(["timeout", "60", "sh", "-c", "while :; do :; done"]) for _ in range(2)]
+try:
+    while threading.active_count() < 3 and others[0].poll() is None:
+        time.sleep(0.1)
+    time.sleep(0.5)
+    before, numbers = psutil.Process().num_ctx_switches().voluntary, torch.ones(2**17)
+    for _ in range(500):
+        numbers += 1
+        sum(range(2000))
+    print(psutil.Process().num_ctx_switches().voluntary - before)
+finally:
+    for other in others:
+        other.terminate()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_threads_sleep_between_operations_while_other_programs_run():
+    sleeps = int(run(ROOT, sys.executable, "-c", BESIDE_OTHER_PROGRAMS, OMP_NUM_THREADS="2"))
+    assert sleeps > 400

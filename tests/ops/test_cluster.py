@@ -20,6 +20,13 @@ from tests.support import ROOT, environment, run, set_params, wait_until
 
 pytestmark = pytest.mark.ops
 EPOCHS, TRAIN = 16, "train@shop-poet-0"
+AS_IF_TORCH_HAD_THE_GPUS = """
+from poet.cluster import connection
+from poet.stages.__main__ import main
+
+connection._where_torch_has_cuda = list
+main("train", "shop", "poet", "0")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -129,9 +136,14 @@ def test_one_setting_puts_a_worker_on_every_gpu(lab):
     for number, gpus in ((5, 2), (6, 1)):
         lab.start_node(number, gpus)
     set_params(lab.root, train={"workers": "auto", "epochs": 4})
-    placed = {}
+    command = ["python", "-c", AS_IF_TORCH_HAD_THE_GPUS]
+    with subprocess.Popen(command, cwd=lab.root, env=environment(**lab.env), stdout=subprocess.PIPE, text=True) as job:
+        assert any("epoch 1 " in line for line in job.stdout)
+        placed = {number: len(lab.workers(number, "ray::RayTrainWorker")) for number in (3, 4, 5, 6)}
+        job.communicate()
+    assert job.returncode == 0 and placed == {3: 0, 4: 0, 5: 2, 6: 1}
 
-    def look(_):
-        placed.update({n: len(lab.workers(n, "ray::RayTrainWorker")) for n in (3, 4, 5, 6)})
 
-    assert disturbed(lab, TRAIN, "epoch 1 ", look)[1] and placed == {3: 0, 4: 0, 5: 2, 6: 1}
+def test_gpus_that_torch_cannot_use_count_for_nothing(lab):
+    output = run(lab.root, "dvc", "repro", "--force", "--single-item", TRAIN, **lab.env)
+    assert "torch cannot use the GPUs of 2 of Ray's nodes" in output and "workers: 4" in output

@@ -18,9 +18,14 @@ pytestmark = pytest.mark.ops
 HERE, GATEWAY, IPV4 = "192.0.2.1", "192.0.2.2", 0x0800
 
 
+def command_of(pid):
+    with suppress(psutil.Error):
+        return pid and " ".join(psutil.Process(pid).cmdline())[:200]
+
+
 @pytest.fixture
 def watched():
-    """The destinations of all packets on the default route, and every address listened on."""
+    """The destinations of all packets on the default route, and every address listened on, with its process."""
     run(
         ".",
         "sh",
@@ -29,7 +34,7 @@ def watched():
         ip link add out type veth peer name sink; ip link set out arp off up; ip link set sink up
         ip address add {HERE}/24 dev out; ip route add default via {GATEWAY}""",
     )
-    sent, listeners, stop = [], set(), threading.Event()
+    sent, listeners, stop = [], {}, threading.Event()
     tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(IPV4))
     tap.bind(("sink", IPV4))
     tap.settimeout(0.3)
@@ -39,7 +44,9 @@ def watched():
             with suppress(TimeoutError):
                 packet = tap.recv(2048)
                 sent.append((socket.inet_ntoa(packet[30:34]), packet[54:110]))
-            listeners.update(c.laddr for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN)
+            for connection in psutil.net_connections():
+                if connection.status == psutil.CONN_LISTEN and not listeners.get(connection.laddr):
+                    listeners[connection.laddr] = command_of(connection.pid)
 
     (thread := threading.Thread(target=watch)).start()
     yield sent, listeners
@@ -54,6 +61,7 @@ def test_the_watch_notices_a_packet_and_a_listener(watched):
         sender.sendto(b"", (GATEWAY, 9))
         wait_until(lambda: watched[0] and watched[1], 10)
     assert watched[0][0][0] == GATEWAY and not on_loopback(watched[1])
+    assert "pytest" in next(command for address, command in watched[1].items() if address.ip == HERE)
 
 
 def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
@@ -76,4 +84,6 @@ def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
     sent, listeners = watched
     assert (answer.status_code, rebound.status_code) == (200, 403)
     assert not sent, set(sent)
-    assert on_loopback(listeners) and len(listeners) > 30, listeners
+    exposed = {address: command for address, command in listeners.items() if not on_loopback([address])}
+    assert not exposed, exposed
+    assert len(listeners) > 30

@@ -1,0 +1,83 @@
+"""Keeps torch's threads from spinning while other programs need the cores.
+
+Between operations, OpenMP's threads spin. Alone that is fastest, but beside other programs it makes training tens of
+times slower. OpenMP reads its waiting policy only once, and another number of threads would give other weights.
+GNU's OpenMP does stop spinning while it has more threads than there are CPUs (see GOMP_SPINCOUNT in its manual),
+so idle threads are added while the machine is busy.
+"""
+
+import atexit
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import psutil
+import torch
+
+SECONDS_BETWEEN_LOOKS = 0.25
+SPARE_CORES = 0.3  # what other programs may take from ours before they count
+ELEMENTS_TO_START_THREADS = 2**17  # torch keeps smaller operations on one thread
+
+
+@cache
+def share_cores() -> None:
+    """Watch the machine's load for as long as this process lives."""
+    if not hasattr(os, "sched_getaffinity"):  # torch uses GNU's OpenMP on Linux alone
+        return
+    stop = threading.Event()
+    watcher = threading.Thread(target=_watch, args=[stop], name="poet-cores", daemon=True)
+    watcher.start()
+    atexit.register(watcher.join)
+    atexit.register(stop.set)
+
+
+def _watch(stop: threading.Event) -> None:
+    looks = _is_crowded(stop)
+    for is_crowded in looks:
+        if is_crowded:
+            with without_spinning():
+                while next(looks, False):
+                    pass
+
+
+def _is_crowded(stop: threading.Event) -> Iterator[bool]:
+    """For each interval until `stop`: whether torch's threads and other programs together need more CPUs than exist."""
+    cpus = os.sched_getaffinity(0)
+    time_before, others_before = time.monotonic(), _seconds_of_others(cpus)
+    while not stop.wait(SECONDS_BETWEEN_LOOKS):
+        now, others = time.monotonic(), _seconds_of_others(cpus)
+        taken = (others - others_before) / (now - time_before)
+        threads = torch.get_num_threads()
+        yield threads > 1 and taken + threads > len(cpus) + SPARE_CORES
+        time_before, others_before = now, others
+
+
+def _seconds_of_others(cpus: set[int]) -> float:
+    """The time that these CPUs have given to other processes."""
+    times = (own for number, own in enumerate(psutil.cpu_times(percpu=True)) if number in cpus)
+    return sum(own.user + own.nice + own.system for own in times) - time.process_time()
+
+
+@contextmanager
+def without_spinning() -> Iterator[None]:
+    """Each Python thread that has run a parallel operation holds a team of OpenMP's threads until it ends."""
+    release = threading.Event()
+
+    def hold_team() -> None:
+        torch.ones(ELEMENTS_TO_START_THREADS)
+        release.wait()
+
+    teams = math.ceil(len(os.sched_getaffinity(0)) / max(1, torch.get_num_threads() - 1))
+    holders = [threading.Thread(target=hold_team, daemon=True) for _ in range(teams)]
+    for holder in holders:
+        holder.start()
+    try:
+        yield
+    finally:
+        release.set()
+        for holder in holders:
+            holder.join()
