@@ -46,8 +46,8 @@ def root(tmp_path, monkeypatch):
     return root
 
 
-def reproduce(root, models, **sections):
-    set_params(root, matrix={"models": models}, **sections)
+def reproduce(root, cells, **sections):
+    set_params(root, matrix={"models": cells}, **sections)
     workspace = Workspace(root)
     fingerprint.run(workspace)
     curate.run(workspace, "shop")

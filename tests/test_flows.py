@@ -159,7 +159,8 @@ def test_the_failed_cell_alone_reruns_in_the_pipeline_flow(root, up):
     assert sorted(found.info.run_name for found in runs) == sorted(f"{name} seed 0" for name in [*MODELS, "mine"])
 
 
-def test_a_users_model_is_saved_with_its_code_and_takes_features_not_media(root, tmp_path):
+def test_a_users_model_is_saved_with_its_code_and_takes_features_not_media(root, tmp_path, monkeypatch):
+    monkeypatch.chdir(root)
     (root / "my_model.py").rename(tmp_path / "moved.py")
     captioner = Captioner.load(root / "models/BFVD/mine/0")
     (tmp_path / "moved.py").rename(root / "my_model.py")

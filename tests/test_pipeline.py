@@ -43,7 +43,7 @@ def root(shop, tiny_backbone):
         split={"val": 0.35, "test": 0.1},
         vision={"backbone": str(tiny_backbone), "frames": 2, "size": 56},
         model={"width": 32},
-        train={"epochs": 1, "batch_size": 8},
+        train={"epochs": 9, "batch_size": 8, "lr": 0.02},
         matrix={"models": ["poet"]},
     )
     return folder
@@ -70,7 +70,7 @@ def test_too_many_unreadable_files_fail_the_stage_and_a_few_are_set_aside(root):
 def test_a_better_training_extracts_nothing_and_takes_the_title(root):
     commit(root)
     author = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-    output = run(root, "dvc", "exp", "run", "-S", "train.epochs=15", "-S", "train.lr=0.02", **author)
+    output = run(root, "dvc", "exp", "run", "-S", "train.epochs=25", **author)
     assert stages_run(output) == [TRAIN, EVALUATE, "report"] and champion(root) == 2
     assert re.search(r"metrics\.json +test\.CIDEr", run(root, "dvc", "metrics", "diff"))
 
@@ -82,7 +82,7 @@ def test_a_new_beam_width_trains_nothing(root):
 
 def test_a_worse_model_is_not_champion_whatever_its_test_score(root):
     before = champion(root)
-    set_params(root, train={"epochs": 1, "lr": 0.0001})
+    set_params(root, train={"epochs": 10})
     run(root, "dvc", "repro", EVALUATE)
     path = root / "reports/cells/shop/poet/0/test/evaluation.json"
     evaluation = read_json(path)

@@ -105,7 +105,7 @@ def test_mlflow_holds_the_run(root):
     table = read_json(root / client.download_artifacts(found.info.run_id, "captions.json"))
     captions = read_json_lines(root / "reports/cells/sample/poet/0/test/captions.jsonl")
     assert [row[:2] for row in table["data"]] == [[row["id"], row["caption"]] for row in captions]
-    best = max(client.search_runs([experiment.experiment_id]), key=lambda run: run.data.metrics["val_beam/CIDEr"])
+    best = max(client.search_runs([experiment.experiment_id]), key=lambda run: run.data.metrics["val_guarded/CIDEr"])
     assert client.get_model_version_by_alias("poet-sample", "champion").run_id == best.info.run_id
 
 

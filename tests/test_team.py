@@ -157,11 +157,11 @@ def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up):
 
     before, start = state(), len(up.log())
     longer, stricter = (
-        up.trigger("train", epochs=12, settings={"search.beams": 2}),
+        up.trigger("train", epochs=25, settings={"search.beams": 2}),
         up.trigger("curate", min_pv=50, min_ctr=0.09),
     )
     cell, _, own = linked_runs(up, summary := up.summary(longer))
-    assert cell.data.params["train.epochs"] == own.data.params["train.epochs"] == "12"
+    assert cell.data.params["train.epochs"] == own.data.params["train.epochs"] == "25"
     assert linked_runs(up, up.summary(stricter))[0].data.params["filter.min_pv"] == "50"
     assert "Waiting for another run" in up.log()[start:] and "Running stage 'features@" not in up.log()[start:]
     assert state() == before and champion(up) == 1

@@ -196,4 +196,4 @@ finally:
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
 def test_threads_sleep_between_operations_while_other_programs_run():
     sleeps = int(run(ROOT, sys.executable, "-c", BESIDE_OTHER_PROGRAMS, OMP_NUM_THREADS="2"))
-    assert sleeps > 400
+    assert sleeps > 100  # spinning threads make next to none

@@ -22,6 +22,12 @@ for module in (workspaces, inspecting, captioning, services, preparing, ratings)
     app.add_typer(module.commands)
 
 
+@app.callback()
+def before_any_command() -> None:
+    if workspace := Workspace.find():
+        follow_move(workspace)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # captions and JSON, whatever the locale
@@ -29,7 +35,5 @@ def main() -> None:
     notes.setFormatter(logging.Formatter("note: %(message)s"))
     logging.getLogger("poet").addHandler(notes)
     with exit_on_error():
-        if workspace := Workspace.find():
-            follow_move(workspace)
-        use_running_s3(workspace)
+        use_running_s3(Workspace.find())
         app()
