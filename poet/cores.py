@@ -14,10 +14,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
-import psutil
 import torch
 
+CPU_TIMES = Path("/proc/stat")
 SECONDS_BETWEEN_LOOKS = 0.25
 SPARE_CORES = 0.3  # what other programs may take from ours before they count
 ELEMENTS_TO_START_THREADS = 2**17  # torch keeps smaller operations on one thread
@@ -26,7 +27,7 @@ ELEMENTS_TO_START_THREADS = 2**17  # torch keeps smaller operations on one threa
 @cache
 def share_cores() -> None:
     """Watch the machine's load for as long as this process lives."""
-    if not hasattr(os, "sched_getaffinity"):  # torch uses GNU's OpenMP on Linux alone
+    if not CPU_TIMES.exists():  # torch uses GNU's OpenMP on Linux alone
         return
     stop = threading.Event()
     watcher = threading.Thread(target=_watch, args=[stop], name="poet-cores", daemon=True)
@@ -58,8 +59,10 @@ def _is_crowded(stop: threading.Event) -> Iterator[bool]:
 
 def _seconds_of_others(cpus: set[int]) -> float:
     """The time that these CPUs have given to other processes."""
-    times = (own for number, own in enumerate(psutil.cpu_times(percpu=True)) if number in cpus)
-    return sum(own.user + own.nice + own.system for own in times) - time.process_time()
+    names = {f"cpu{number}" for number in cpus}
+    lines = (line.split() for line in CPU_TIMES.read_text().splitlines())
+    ticks = sum(int(count) for name, *counts in lines if name in names for count in counts[:3])  # user, nice, system
+    return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()
 
 
 @contextmanager

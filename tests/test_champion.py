@@ -105,7 +105,9 @@ def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_
 
 def test_two_workspaces_on_one_mlflow_keep_their_own_champions(tmp_path, monkeypatch):
     first, second = (unpack(commit, tmp_path / commit).root for commit in ("dbbcf10", "8f3dbf8"))
-    MlflowClient(shared := f"sqlite:///{tmp_path}/shared.db").create_experiment("shop", (tmp_path / "files").as_uri())
+    shared = f"sqlite:///{tmp_path}/shared.db"
+    for experiment in ("shop", "Reports and ratings"):
+        MlflowClient(shared).create_experiment(experiment, (tmp_path / "files").as_uri())
     monkeypatch.setenv("MLFLOW_TRACKING_URI", shared)
     catalog = second / "data/raw/shop/catalog.csv"
     catalog.write_text(catalog.read_text().replace("连衣裙", "衬衫"))

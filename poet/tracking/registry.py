@@ -32,6 +32,7 @@ SCRIPT = Path(__file__).with_name("pyfunc.py")
 # What captioning imports. Poet's own code travels with the model: on PyPI its name is another project's.
 REQUIREMENTS = (
     "av",
+    "inscriptis",
     "jieba",
     "numba",
     "numpy",
