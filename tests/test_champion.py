@@ -9,6 +9,8 @@ import pytest
 from mlflow import MlflowClient
 
 from poet import Captioner, PoetError
+from poet.catalog.items import load_items
+from poet.features.store import FeatureStore
 from poet.processes import child
 from poet.stages import curate, evaluate, fingerprint, publish, report, text, train
 from poet.tracking.location import local_uri
@@ -72,13 +74,22 @@ def test_a_malformed_model_is_never_champion_and_the_look_up_loses_only_a_tie(ro
     reproduce(root, ["poet", "nearest"])
     last_lines = capsys.readouterr().out.splitlines()[-4:]
     assert "(shop/nearest/0) is the first champion" in last_lines[0]
-    assert "shop/poet/0 cannot be champion: 100% of its validation captions are malformed" in last_lines[1]
+    assert "shop/poet/0 cannot be champion: 100% of its captions are malformed" in last_lines[1]
     assert "12 products to train on are seldom enough" in last_lines[3]
     assert Captioner.load().caption(PHOTO, ASPECTS) == CAPTION
 
     reproduce(root, ["nearest", "poet-plus"], train={"epochs": 30, "lr": 0.03})
     assert "is the new champion: validation ROUGE_L 100.00 against 100.00" in capsys.readouterr().out
     assert champion(root).tags["cell"] == "shop/poet-plus/0"
+
+
+def test_a_few_lucky_validation_captions_do_not_hide_a_stutter(root, monkeypatch):
+    captioner = Captioner.load("models/shop/poet-plus/0")
+    data = Workspace(root).data("shop")
+    store = FeatureStore(data.features)
+    val, train = (store.split(load_items(data.items), split) for split in ("val", "train"))
+    monkeypatch.setattr(captioner, "write", lambda rows, _: ["新款。" if len(rows) == 2 else "新款新款。"] * len(rows))
+    assert evaluate.guarded_scores(captioner, val[:2], train, lambda item: store[item.id])["malformed"] == 100
 
 
 def test_the_look_up_moves_on_to_a_neighbour_whose_description_can_stand(root):

@@ -5,9 +5,12 @@ import re
 import pytest
 
 from poet.catalog.items import load_items
+from poet.catalog.source import open_source
 from poet.errors import PoetError
 from poet.files import folder_digest, read_json_lines
+from poet.settings import Dataset
 from poet.stages import curate
+from poet.workspace.creation import Plan
 from poet.workspace.layout import Workspace
 from tests.support import poet, set_params
 
@@ -153,3 +156,13 @@ def test_check_and_init_say_what_this_much_data_gives(tmp_path):
     for command in (["check", catalog, "--skip-media"], ["init", tmp_path / "w", "--catalog", catalog]):
         assert "products to train on are seldom enough" in poet(*command)
     assert "are enough to learn" in poet("check", write(tmp_path / "large.csv", described(1700)), "--skip-media")
+
+
+@pytest.mark.parametrize(("rows", "shares"), [(600, (0.15, 0.2)), (1400, (0.1, 0.25)), (2600, (0.05, 0.3))])
+def test_a_small_catalogue_validates_on_more_rows_and_trains_on_as_many(rows, shares, tmp_path):
+    text = "".join(f"{name},{name}.mp4,,{description}\n" for name, description in described(rows).items())
+    (tmp_path / "shop.csv").write_text(HEADER + text)
+    plan = Plan()
+    with open_source(tmp_path / "shop.csv", Dataset()) as source:
+        plan.add_catalog(source, Dataset(), None)
+    assert (plan.params["split"]["val"], plan.params["split"]["test"]) == shares

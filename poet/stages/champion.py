@@ -9,10 +9,10 @@ from pathlib import Path
 from poet.captioner import Captioner, export_model
 from poet.card import Usage, model_folder
 from poet.catalog.curation import outlook
-from poet.catalog.items import load_items
+from poet.catalog.items import Item, load_items
 from poet.errors import PoetError
 from poet.evaluation.metrics import ranking_metric
-from poet.features.store import FeatureStore
+from poet.features.store import FeatureStore, Rows
 from poet.files import digest, file_digest, read_json
 from poet.settings import Search
 from poet.stages.evaluate import guarded_scores
@@ -75,7 +75,7 @@ class Contest:
         for done in self.cells:
             if not done.standing.is_sound:
                 share = done.evaluation.guarded_val["malformed"]
-                yield f"{done.cell} cannot be champion: {share:.0f}% of its validation captions are malformed"
+                yield f"{done.cell} cannot be champion: {share:.0f}% of its captions are malformed"
         trained = [done for done in self.cells if done.standing.learns]
         if self.best.standing.learns and self.best.standing.is_sound:
             return
@@ -151,15 +151,20 @@ class Contest:
         """On today's validation rows, less those that any of them was trained on."""
         store = FeatureStore(self.data.features)
         seen = {mark for rival in rivals for mark in read_json(rival.folder / "trained_on.json")}
-        rows = [item for item in store.split(load_items(self.data.items), "val") if seen.isdisjoint(item.marks())]
+        items = load_items(self.data.items)
+        rows = [item for item in store.split(items, "val") if seen.isdisjoint(item.marks())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
         metric = ranking_metric(len(rows))
-        standings = []
-        for rival in rivals:
-            if rival.spec.identity == ExtractorSpec.load(self.data.extractor).identity:
-                features = [store[item.id] for item in rows]
-            else:
-                features = [rival.features(self.data.media(item.media)) for item in rows]
-            standings.append(Standing.of(guarded_scores(rival, features, rows), metric, rival.model.learns))
-        return metric, standings
+        identity = ExtractorSpec.load(self.data.extractor).identity
+
+        def standing(rival: Captioner) -> Standing:
+            def features(item: Item) -> Rows:
+                return (
+                    store[item.id] if rival.spec.identity == identity else rival.features(self.data.media(item.media))
+                )
+
+            scores = guarded_scores(rival, rows, store.split(items, "train"), features)
+            return Standing.of(scores, metric, rival.model.learns)
+
+        return metric, list(map(standing, rivals))

@@ -1,7 +1,7 @@
 """Caption and score one cell's validation and test rows."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from poet.captioner import Captioner
 from poet.card import Usage
@@ -18,6 +18,8 @@ from poet.text.codec import Codec
 from poet.text.flaws import is_malformed
 from poet.workspace.layout import Cell, Workspace
 from poet.workspace.records import Evaluation, Training
+
+ITEMS_TO_TELL_MALFORMED = 64
 
 
 def run(workspace: Workspace, cell: Cell) -> None:
@@ -46,7 +48,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
         test=scores.values | diversity,
         not_computed=scores.not_computed,
         captions_per_second=rate,
-        guarded_val=guarded_scores(captioner, [store[item.id] for item in val], val),
+        guarded_val=guarded_scores(captioner, val, store.split(items, "train"), lambda item: store[item.id]),
     )
     rows = (
         {"id": item.id, "caption": caption, "references": item.descriptions, "aspects": list(map(str, item.aspects))}
@@ -65,24 +67,34 @@ def _load(workspace: Workspace, cell: Cell) -> Captioner:
     return Captioner(workspace.outputs(cell).model, usage=usage)
 
 
-def guarded_scores(captioner: Captioner, features: Sequence[Rows], items: Sequence[Item]) -> dict[str, float]:
-    """The scores of what a user gets by default.
+def guarded_scores(
+    captioner: Captioner, val: Sequence[Item], train: Sequence[Item], features: Callable[[Item], Rows]
+) -> dict[str, float]:
+    """The validation scores of what a user gets by default.
 
-    `malformed` is the percentage of items for which the model's own words are, or of which the guard leaves nothing.
+    `malformed` is the percentage of captions that are so before the guard, or empty after it. A few validation items
+    can hide that by luck, and it takes no reference to tell, so some training items are then tried too.
     """
-    captions, malformed = [], []
+    captions, malformed = _guarded(captioner, val, features)
+    corpus = tokenized(captions, [item.descriptions for item in val], captioner.codec.language)
+    if len(val) < ITEMS_TO_TELL_MALFORMED:
+        malformed = max(malformed, _guarded(captioner, train[:ITEMS_TO_TELL_MALFORMED], features)[1])
+    return score(corpus, with_meteor=False).values | {"malformed": malformed}
+
+
+def _guarded(captioner: Captioner, items: Sequence[Item], features: Callable[[Item], Rows]) -> tuple[list[str], float]:
+    captions = []
+    malformed = 0
     has_full_stops = bool(captioner.lexicon.full_stop) and captioner.codec.keep_stop_words
     for start in range(0, len(items), BATCH_SIZE):
-        some = range(len(items))[start : start + BATCH_SIZE]
-        own_words = captioner.write([features[i] for i in some], [items[i].aspects for i in some])
-        answers = captioner.answer([Order(features[i], items[i].aspects, ONE) for i in some])
+        some = items[start : start + BATCH_SIZE]
+        rows = list(map(features, some))
+        own_words = captioner.write(rows, [item.aspects for item in some])
+        answers = captioner.answer([Order(own, item.aspects, ONE) for own, item in zip(rows, some, strict=True)])
         for own, answer in zip(own_words, answers, strict=True):
             captions.append("".join(answer.captions))
-            malformed.append(is_malformed(own, has_full_stops) or not answer.captions)
-    corpus = tokenized(captions, [item.descriptions for item in items], captioner.codec.language)
-    scores = score(corpus, with_meteor=False)
-    scores.add_ratio("malformed", malformed)
-    return scores.values
+            malformed += is_malformed(own, has_full_stops) or not answer.captions
+    return captions, 100 * malformed / len(items)
 
 
 def _measure(captions: list[str], items: list[Item], codec: Codec) -> tuple[Scores, dict[str, float]]:

@@ -14,6 +14,7 @@ _STUTTER = re.compile(
     rf"|([{HAN}])\2\2"  # 女女女
     rf"|([{HAN}]{{2}})(?:\w{{1,4}}\3){{3}}"  # 男士手表男士潮男士夏季男士
     r"|(?<![a-z-])([a-z]{2,}(?: [a-z]+){0,2}) \4(?![a-z-])"  # soft soft
+    r"|(?<!\d)(\d{4}) ?\5"  # 2018 2018
 )
 _UNIT = re.compile(rf"[{HAN}]|[a-z0-9]+")
 _MARK = re.compile("[,.;!?。、]")
@@ -41,6 +42,11 @@ def stops_mid_phrase(text: str) -> bool:
     return bool(_HANGING_END.search(text))
 
 
+def has_broken_brackets(caption: str) -> bool:
+    """Whether a bracket is empty, or lacks its partner."""
+    return bool(re.search(r"[()【】]", re.sub(r"\([^()]+\)|【[^【】]+】", "", fold(caption))))
+
+
 def is_malformed(caption: str, has_full_stops: bool) -> bool:
     lacks_full_stop = has_full_stops and not fold(caption).endswith((".", "!", "?", "。"))
-    return not caption or repeats(caption) or hangs(caption) or lacks_full_stop
+    return not caption or repeats(caption) or hangs(caption) or has_broken_brackets(caption) or lacks_full_stop

@@ -15,7 +15,8 @@ _JOINERS = {"-", "/", "*", "+", "#", "×"}
 _ARTICLES = {"a", "an", "the"}
 # English catalogues mostly write noun phrases, which can lose a part. After one of these it is a sentence with a verb.
 _VERBS = frozenset("is are was has have can will may you it this comes goes gives makes helps works fits".split())  # noqa: SIM905
-_CONJUNCTIONS = {"and", "but", "so", "which", "while"}
+_CONJUNCTIONS = {"and", "as", "but", "so", "which", "while"}  # after a comma
+_REASONS = {"because", "since", "thanks"}
 # What opens a phrase, and the openers that can follow once that phrase is gone. Others would hang on to what went.
 _RESUMES: dict[str, set[str]] = {
     **{opener: {"with", ";"} for opener in ("in", "made", "containing")},
@@ -36,10 +37,25 @@ def repair(tokens: Sequence[str], rules: Rules) -> Tokens:
     if not any(token in SENTENCE_ENDS or token in _CHINESE_COMMAS or token == "," for token in tokens):
         return _repair_title(tokens, rules)
     kept: Tokens = []
-    for sentence in sentences(tokens):
+    for sentence in sentences(_without_forbidden_asides(tokens, rules)):
         kept, is_full = _add_sentence(kept, sentence, rules)
         if is_full:
             break
+    return kept
+
+
+def _without_forbidden_asides(tokens: Tokens, rules: Rules) -> Tokens:
+    """What stands in brackets can go, and leave its sentence whole."""
+    kept: Tokens = []
+    opened = None
+    for token in tokens:
+        if token in ("(", "（"):
+            opened = len(kept)
+        kept.append(token)
+        if token in (")", "）") and opened is not None:
+            if rules.objections(kept[opened:]):
+                del kept[opened:]
+            opened = None
     return kept
 
 
@@ -95,7 +111,7 @@ def _phrase_starts(words: Tokens) -> Iterator[int]:
     has_verb = False
     for i, (previous, word, following) in enumerate(zip(words, words[1:], words[2:], strict=False), 1):
         has_verb = has_verb or previous in _VERBS
-        if word == ";" or (word == "," and following in _CONJUNCTIONS):
+        if word == ";" or (word == "," and following in _CONJUNCTIONS) or (word in _REASONS and previous != ","):
             yield i
         elif has_verb or previous in (",", "-") or following == "-":
             continue

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -35,8 +36,9 @@ from poet.workspace.layout import Workspace
 TEMPLATES = files("poet.workspace") / "templates"  # none is named dvc.yaml, or DVC would take it for a pipeline
 # The sample's template makes these small; a real catalogue gets the schema's defaults.
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
-VAL_SHARES = (Split().val, 0.1, 0.15, 0.2, 0.3)
-ITEMS_TO_PLAN_SPLITS = 1000
+ITEMS_TO_PLAN_SPLITS = 4000
+# Validation and test shares, with the validation items for which each will do. Only the last takes from training.
+SPLIT_CHOICES = ((0.05, 0.3, 100), (0.1, 0.25, 100), (0.15, 0.2, 2), (0.2, 0.15, 2), (0.3, 0.2, 2))
 
 
 def _template() -> Any:
@@ -133,23 +135,16 @@ class Plan:
             self.params["train"]["workers"] = 1  # whole cells side by side beat sharing one between workers
 
     def _choose_splits(self, items: list[Item]) -> None:
-        """5% of a few dozen rows can be none, and so can any share of a few distinct descriptions."""
-        sample = items[:ITEMS_TO_PLAN_SPLITS]
-
-        def counts(split: Split) -> dict[str, int]:
-            return split_up(deepcopy(sample), [], split).funnel()["items"]
-
-        choices = [Split(val=share, group_descriptions=groups) for groups in (True, False) for share in VAL_SHARES]
-        fitting = (split for split in choices if (found := counts(split))["val"] >= 2 and all(found.values()))
-        chosen = choices[0] if len(items) > len(sample) else next(fitting, choices[0])
+        """A champion that is chosen on a few dozen rows is chosen by chance, so a small catalogue validates on more."""
+        chosen = Split(group_descriptions=True)
+        if len(items) <= ITEMS_TO_PLAN_SPLITS and not all(item.split for item in items):
+            chosen = _splits_for_few(items)
+        self.update({"split": chosen.model_dump()})
         if chosen.val != Split().val:
-            self.params["split"]["val"] = chosen.val
-            self.notes.append(f"The catalogue is small, so split.val is {chosen.val} in params.yaml.")
+            shares = f"split.val is {chosen.val} and split.test {chosen.test}"
+            self.notes.append(f"The catalogue is small, so {shares} in params.yaml.")
         if not chosen.group_descriptions:
-            self.params["split"]["group_descriptions"] = False
-            self.notes.append(
-                "Too few descriptions differ to keep equal ones in one split, so test scores will flatter."
-            )
+            self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
         self.notes.append(outlook(split_up(items, [], chosen).funnel()["items"]["train"]))
 
     def create(self, root: Path) -> Workspace:
@@ -199,6 +194,16 @@ class Plan:
         run_git(root, "add", *ours)
         if is_new_repository:
             run_git(root, "commit", "--quiet", "--message", "Create a Poet workspace")
+
+
+def _splits_for_few(items: list[Item]) -> Split:
+    """The first choice that fills every split, if possible with equal descriptions kept together."""
+    for groups, (val, test, enough) in product((True, False), SPLIT_CHOICES):
+        split = Split(val=val, test=test, group_descriptions=groups)
+        counts = split_up(deepcopy(items), [], split).funnel()["items"]
+        if counts["val"] >= enough and all(counts.values()):
+            return split
+    return Split(group_descriptions=True)
 
 
 def _name_for(catalog: Path) -> str:

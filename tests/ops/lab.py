@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -30,7 +31,8 @@ class Lab(Services):
         """As a power cut would."""
         process = psutil.Process((service := self.running.pop(name)).pid)
         for member in (*process.children(recursive=True), process):
-            member.kill()
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
         service.wait()
 
     def start_all(self, patch):
@@ -46,6 +48,8 @@ class Lab(Services):
         self.callback(Path("/tmp/ray/ray_current_cluster").unlink, missing_ok=True)  # where the head leaves its address
         head = f"ray start --head --block --num-cpus=0 --include-dashboard=false --node-ip-address={HEAD}"
         self.start("head", [*head.split(), "--object-store-memory=200000000"], self.ray | {"HOME": home})
+        # A killed driver leaves Ray Train's PlacementGroupCleaner, which outlives a gentler stop and goes on listening.
+        self.callback(self.stop, "head")
         wait_until(lambda: "Ray runtime started" in self._log("head").read_text() or self.check(), 120)
         for number in (2, 3):
             self.start_node(number)
