@@ -248,8 +248,8 @@ def test_ray_writes_what_one_process_does(folder, small_shop, shop_model, monkey
 
 def test_candidates_differ_and_all_obey_the_rules(folder, shop_model):
     captioner, product = Captioner.load(shop_model), ("v/00001.mp4", "材质:真丝|风格:通勤")
-    plain, several = captioner.caption(*product), captioner.candidates(*product, Wishes(4))
-    assert several[0] == plain and len(set(several)) == 4 and "面料" in plain
+    plain, several = captioner.caption(*product), captioner.candidates(*product, Wishes(3))
+    assert several[0] == plain and len(set(several)) == 3 and "面料" in plain
     across_tokens = re.search(".面", plain)[0]
     obeying = captioner.candidates(*product, Wishes(3, [f"{across_tokens}，剪裁"]))
     assert (

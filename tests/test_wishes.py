@@ -35,9 +35,12 @@ def repaired(caption, **wishes):
     [
         ("Silky top, in jersey. Lined.", {"banned": ["jersey", "silk"]}, "Silky top. Lined."),
         ("Dress in pure silk with long sleeves.", {}, "Dress with long sleeves."),
-        ("Pure silk dress, with long sleeves.", {}, ""),
+        ("Pure silk dress with long sleeves.", {}, "Dress with long sleeves."),
+        ("5-pocket jeans in twill. Lined.", {}, "Jeans in twill. Lined."),
+        ("Made of silk fabric, which is soft.", {}, ""),
         ("Short, fitted dress in a cotton and silk blend.", {}, "Short, fitted dress."),
         ("Top with pockets, a silk trim in the hem and a zip.", {}, "Top with pockets and a zip."),
+        ("Top with long sleeves and silk at the cuffs and hem.", {}, "Top with long sleeves."),
         ("Top with a silk trim and a zip. Lined.", {}, "Top. Lined."),
         ("The cover is made of silk. It folds flat.", {}, "It folds flat."),
         ("It is soft (weight 380 g) and light.", {}, "It is soft and light."),

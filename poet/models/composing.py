@@ -1,13 +1,13 @@
 """Captions that obey a user's rules, and several that differ where that is asked for.
 
-The guard may change what the best caption states. After that its facts are fixed:
-a ban, a limit or another candidate may reword them or leave them out, and nothing else.
+The model's own best caption fixes the facts. The guard may put an aspect in place of one.
+Beyond that, the guard, a ban, a limit or another candidate may reword them or leave them out, and nothing else.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from poet.features.store import Rows
@@ -17,18 +17,20 @@ from poet.models.search import ranked_beams
 from poet.settings import Search
 from poet.text.aspects import Aspect
 from poet.text.codec import Codec
-from poet.text.facts import Facts, count_facts
+from poet.text.facts import Facts, fact_words
 from poet.text.repair import Tokens, repair
 from poet.text.rules import Rules
 from poet.text.special import EOS, PAD
 
 BEAMS_PER_CANDIDATE = 6
+OPENING = 5  # the tokens within which a caption names its product
 NEIGHBOURS = 10  # that a look-up tries when the guard objects
 
 # How many nats of probability a wholly different wording is worth.
 WORTH_OF_VARIETY = 8.0
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
-LOSS_FOR_REWORDING = 0.3
+LOSS_FOR_THE_GUARD = 0.3
+LOSS_FOR_A_WISH = 0.1
 
 Forbid = Callable[[Tokens, bool], bool]  # for a caption, and whether it is finished
 
@@ -69,23 +71,34 @@ class _Composer:
         guards = [brief.rules.guard_alone() for brief in self.briefs]
         own = {number: found[0] for number, found in self._drafts(range(len(guards)), self.search.beams).items()}
         best = {number: Draft(repair(draft.tokens, guards[number]), draft.score) for number, draft in own.items()}
-        forbids = {number: guards[number].forbid for number in own if guards[number].forbid(own[number].tokens)}
-        if recalled := self._recalled(list(forbids)):
+        offenders = [number for number in own if guards[number].forbid(own[number].tokens)]
+        if recalled := self._recalled(offenders):
             return best | {number: _least_cut(found, guards[number]) for number, found in recalled.items()}
-        for number, found in self._drafts(list(forbids), self.search.beams, forbids).items():
+        forbids = {number: self._without_new_words(number, own[number], guards[number]) for number in offenders}
+        for number, found in self._drafts(offenders, self.search.beams, forbids).items():
             cut = best[number]
-            sound = (d for d in found if self._is_plausible(d, cut) and 2 * len(d.tokens) > len(cut.tokens))
-            chosen = next(sound if cut.tokens else iter(found), cut)
+            if cut.tokens and cut.tokens[0] in own[number].tokens[:OPENING]:  # or else it has lost the product's name
+                fuller = (draft for draft in found if 2 * len(draft.tokens) > len(cut.tokens))
+                found = [draft for draft in fuller if self._is_plausible(draft, cut, LOSS_FOR_THE_GUARD)]
+            chosen = next(iter(found), cut)
             best[number] = Draft(repair(chosen.tokens, guards[number]), chosen.score)
         return best
+
+    def _without_new_words(self, number: int, own: Draft, guard: Rules) -> Forbid:
+        """Left to itself, a model that may not say "5-pocket" makes up "ankle-length"."""
+        aspects = self.aspects[number]
+        known = fact_words(
+            [*own.tokens, *self.codec.tokens(chain.from_iterable(aspects.word_forms), aspects.new_words)]
+        )
+        return lambda tokens, finished: not fact_words(tokens[-1:]) <= known or guard.forbid(tokens, finished)
 
     def without_banned_words(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
         """Reworded where that saves a fact that leaving out the phrase would lose."""
         best = dict(drafts)
         offenders = {number: d for number, d in drafts.items() if self.briefs[number].rules.forbid(d.tokens)}
         for number, found in self._rewordings(offenders, self.search.beams, with_bans=True).items():
-            left = count_facts(repair(drafts[number].tokens, self.briefs[number].rules.without_limit()))
-            best[number] = next((draft for draft in found if count_facts(draft.tokens) > left), drafts[number])
+            left = fact_words(repair(drafts[number].tokens, self.briefs[number].rules.without_limit()))
+            best[number] = next((draft for draft in found if fact_words(draft.tokens) > left), drafts[number])
         return best
 
     def other_wordings(self, drafts: Mapping[int, Draft]) -> dict[int, list[Draft]]:
@@ -107,7 +120,10 @@ class _Composer:
 
         forbids = {number: forbid(self.briefs[number], draft) for number, draft in drafts.items()}
         found = self._drafts(list(drafts), beams, forbids)
-        return {number: [d for d in found[number] if self._is_plausible(d, drafts[number])] for number in drafts}
+        return {
+            number: [d for d in found[number] if self._is_plausible(d, drafts[number], LOSS_FOR_A_WISH)]
+            for number in drafts
+        }
 
     def _recalled(self, numbers: Sequence[int]) -> dict[int, list[Tokens]]:
         """The captions of these items' neighbours, if the model looks captions up."""
@@ -120,8 +136,8 @@ class _Composer:
         features = [self.briefs[number].features for number in numbers]
         return make_batch(features, [self.aspects[number] for number in numbers], self.model)
 
-    def _is_plausible(self, rewording: Draft, original: Draft) -> bool:
-        return rewording.score > original.score - LOSS_FOR_REWORDING / self.model.temperature
+    def _is_plausible(self, rewording: Draft, original: Draft, loss: float) -> bool:
+        return rewording.score > original.score - loss / self.model.temperature
 
     def _drafts(self, numbers: Sequence[int], beams: int, forbids: Mapping[int, Forbid] = {}) -> dict[int, list[Draft]]:
         """What beam search finds for these items, the best first."""

@@ -47,8 +47,8 @@ def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:
     yield clause
 
 
-def count_facts(tokens: Sequence[str]) -> int:
-    return len({word for clause in _clauses(tokens) for word in _statement(clause)})
+def fact_words(tokens: Sequence[str]) -> set[str]:
+    return set(_statement(list(map(normalised, tokens))))
 
 
 class Facts:

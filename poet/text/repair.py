@@ -12,15 +12,17 @@ Tokens = list[str]
 
 _CHINESE_COMMAS = {"，", "；"}
 _JOINERS = {"-", "/", "*", "+", "#", "×"}
+_LISTING = (",", "and")
 _ARTICLES = {"a", "an", "the"}
 # English catalogues mostly write noun phrases, which can lose a part. After one of these it is a sentence with a verb.
 _VERBS = frozenset("is are was has have can will may you it this comes goes gives makes helps works fits".split())  # noqa: SIM905
+_SENTENCE_WORDS = _VERBS | {"of", "for", "from", "to", "by", "at", "on", "and"}  # which no plain name has
 _CONJUNCTIONS = {"and", "as", "but", "so", "which", "while"}  # after a comma
 _REASONS = {"because", "since", "thanks"}
 # What opens a phrase, and the openers that can follow once that phrase is gone. Others would hang on to what went.
 _RESUMES: dict[str, set[str]] = {
     **{opener: {"with", ";"} for opener in ("in", "made", "containing")},
-    **{opener: {",", "and", ";"} for opener in (",", "and")},
+    **{opener: {",", "and", ";"} for opener in _LISTING},
     "with": {";"},
     ";": {";"},
 }
@@ -67,7 +69,10 @@ def _add_sentence(earlier: Tokens, sentence: Tokens, rules: Rules) -> tuple[Toke
     kept: Tokens = []
     resumes = None  # after a phrase that went: the openers that may follow
     is_full = False
-    for number, phrase in enumerate(_chinese_clauses(body) if is_chinese else _english_phrases(body)):
+    phrases = _chinese_clauses(body) if is_chinese else _english_phrases(body)
+    if not earlier and not is_chinese and len(phrases) > 1:
+        phrases[0] = _without_forbidden_modifiers(phrases[0], rules)
+    for number, phrase in enumerate(phrases):
         if resumes is not None and _opener(phrase) not in resumes:
             continue
         if is_chinese and number and not kept:
@@ -83,6 +88,18 @@ def _add_sentence(earlier: Tokens, sentence: Tokens, rules: Rules) -> tuple[Toke
         elif not is_chinese:
             resumes = _RESUMES.get(_opener(phrase), set()) if number else set()
     return [*earlier, *_closed(kept, stop, rules)], is_full
+
+
+def _without_forbidden_modifiers(name: Tokens, rules: Rules) -> Tokens:
+    """An English caption opens with the product's name, as in "5-pocket jeans", and its last words can stand alone."""
+    words = [token.lower() for token in name]
+    if not (objections := rules.objections(name)) or not _SENTENCE_WORDS.isdisjoint(words):
+        return name
+    after = max(_span_of(objection, name, rules)[1] for objection in objections)
+    for start in range(after, len(name)):
+        if is_word(name[start]) and name[start - 1] not in _JOINERS and not is_denial(name[start - 1]):
+            return name[start:]
+    return name
 
 
 def _opener(phrase: Tokens) -> str:
@@ -104,7 +121,10 @@ def _chinese_clauses(body: Tokens) -> list[Tokens]:
 
 
 def _english_phrases(body: Tokens) -> list[Tokens]:
-    return _cut(body, list(_phrase_starts([token.lower() for token in body])))
+    starts = list(_phrase_starts([token.lower() for token in body]))
+    # One word goes on the list before it, as in "ribbing at the cuffs and hem".
+    whole = (start for start, end in pairwise([*starts, len(body)]) if end - start > 2 or body[start] not in _LISTING)
+    return _cut(body, list(whole))
 
 
 def _phrase_starts(words: Tokens) -> Iterator[int]:
@@ -115,7 +135,7 @@ def _phrase_starts(words: Tokens) -> Iterator[int]:
             yield i
         elif has_verb or previous in (",", "-") or following == "-":
             continue
-        elif word in (",", "and"):
+        elif word in _LISTING:
             # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
             if previous.endswith("s") or following in _ARTICLES or following in _RESUMES:
                 yield i
