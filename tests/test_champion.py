@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from poet import Captioner, PoetError
 from poet.catalog.items import load_items
 from poet.features.store import FeatureStore
+from poet.files import write_json
 from poet.processes import child
 from poet.stages import curate, evaluate, fingerprint, publish, report, text, train
 from poet.tracking.location import local_uri
@@ -101,6 +102,8 @@ def test_the_look_up_moves_on_to_a_neighbour_whose_description_can_stand(root):
 
 def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_back_to_it(tmp_path, capsys):
     root = unpack("dbbcf10", tmp_path).root
+    with (root / "params.yaml").open("a") as params:
+        params.write("guard: {banned: [面料]}\n")
     reproduce(root, ["nearest"])
     assert "version 1 remains champion, and with today's code is version 3" in capsys.readouterr().out
 
@@ -111,7 +114,24 @@ def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_
 
     client.set_registered_model_alias("poet-shop", "champion", "2")  # a person's choice stands until new results come
     publish.run(Workspace(root))
+    client.delete_registered_model_alias("poet-shop", "champion")
+    publish.run(Workspace(root))
     assert int(champion(root).version) == 2
+
+    set_params(root, guard={"banned": ["面料", "爆款"]})  # the words that a version carries count against no one
+    client.set_registered_model_alias("poet-shop", "champion", "3")
+    publish.run(Workspace(root))
+    assert champion(root).tags["cell"] == "shop/poet-plus/0"
+
+
+def test_an_older_champion_that_is_malformed_loses_though_it_has_seen_every_validation_row(tmp_path, capsys):
+    workspace = unpack("dbbcf10", tmp_path)
+    (stored,) = workspace.private.glob("mlflow/artifacts/models/*/artifacts/artifacts/captioner")
+    (stored / "codec.json").write_text((stored / "codec.json").read_text().replace("连衣裙", "新款新款"))
+    marks = [mark for item in load_items(workspace.data("shop").items) for mark in item.marks()]
+    write_json(stored / "trained_on.json", marks)
+    reproduce(workspace.root, ["nearest"])
+    assert "is the new champion, as the captions of version 1 are mostly malformed" in capsys.readouterr().out
 
 
 def test_two_workspaces_on_one_mlflow_keep_their_own_champions(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ TRAINING = [
     ("type:Dress|name:VELMORA", "Dress with a flared skirt, from VELMORA。"),
     ("type:Skirt|面料功能:透气", "Skirt with only pockets, the one。"),
     ("brand:Only", "Top。"),
+    ("品牌:Gull/海燕表|颜色:黑色", "海燕手表，黑色。"),
 ]
 
 
@@ -41,6 +42,7 @@ NAMES = [
     ("品牌:山岚", "山岚与zorvane联名。", ["zorvane"]),
     ("品牌:Zorvane", "山岚的上衣。", ["山岚"]),
     ("品牌:全棉时代", "全棉时代的上衣，棉质面料。", ["cotton"]),
+    ("品牌:山岚|Color:Black", "海燕手表，黑色。", ["海燕"]),
     ("name:ORSA", "Goes on the VELMORA frame.", ["velmora"]),
     ("型号:GA-700|型号:H14W", "手表GA-700，H14W，P20", ["p20"]),
 ]
@@ -60,6 +62,10 @@ DENIALS = [
     ("材质:羊毛", "不含羊毛。", ["no wool"]),
     ("是否防水:否|waterproof:no", "防水外套。", ["waterproof"]),
     ("care:do not machine wash", "Machine wash.", ["machine wash"]),
+    ("卖点:不含任何美利奴羊毛|note:not made of silk|fill:0% down filled", "Wool and silk.", ["silk", "wool"]),
+    ("note:wool and silk free|洗涤:避免机洗|防水:没有", "羊毛，防水，可机洗。", ["machine wash", "waterproof", "wool"]),
+    ("材质:棉 里料:无|卖点:不起球防水", "棉质，防水。", []),
+    ("material:leather-look|材质:羊绒感", "Leather and cashmere.", ["cashmere", "leather"]),
     ("洗涤:不可机洗", "可机洗。", ["machine wash"]),
 ]
 SHARES = [
@@ -69,6 +75,16 @@ SHARES = [
     ("材质:棉|材质:涤纶", "纯棉面料。", ["100% cotton"]),
     ("材质:棉|材质:涤纶", "纯色棉质面料。", []),
     ("size:100 cm|material:cotton|material:polyester", "In 100% cotton.", ["100% cotton"]),
+    ("材质:非纯棉", "纯棉面料。", ["cotton"]),
+    ("材质:真丝5% 聚酯纤维95%", "真丝面料，涤纶。", ["silk"]),
+    ("材质:真丝5% 聚酯纤维95%", "面料含真丝。", []),
+    ("面料:聚酯纤维|里料材质:真丝", "真丝面料。", ["silk"]),
+    ("面料:聚酯纤维|里料材质:真丝", "真丝里料。", []),
+    ("材质:涤纶", "纯棉衣服，纯棉衣。", ["cotton"]),
+    ("材质:羊绒|材质:棉", "纯山羊绒，百分百精梳棉。", ["100% cashmere", "100% cotton"]),
+    ("size:100 cm|material:cotton|material:wool", "100 percent cotton. All wool.", ["100% cotton", "100% wool"]),
+    ("材质:雪纺|material:lace", "清纯雪纺裙。All-over lace.", []),
+    ("材质:棉|成分含量:100%|容量:1,000 ml", "纯棉，1000 ml。", []),
     ("材质:纯棉", "100%棉，全棉。In pure organic cotton.", ["organic"]),
     ("材质成分:棉95.1% 聚氨酯弹性纤维(氨纶)4.9%", "95.1%的棉，氨纶含量4.9%。", []),
     ("材质成分:棉95% 羊毛5%", "羊毛含量高达95%。", ["95% wool"]),
@@ -92,6 +108,8 @@ CONTRADICTIONS = [
     ("颜色分类:蓝色", "粉色上衣。", ["pink"]),
     ("顏色:藍色|材質:真絲", "蓝色真丝上衣。", []),
     ("颜色分类:浅蓝 玫红", "蓝色，红色，白色。", ["white"]),
+    ("颜色:蓝色|风格:网红", "红色上衣，卡其色。", ["khaki", "red"]),
+    ("颜色分类:图片色|袖长:其他", "红色长袖上衣。", []),
     ("材质:棉", "粉色上衣。", []),
 ]
 
@@ -132,6 +150,7 @@ def test_the_catalogues_full_stop_is_learned(lexicon):
         ("國家級面料，销量No.1", [], ["国家级", "no.1"]),
         ("第一眼就喜欢，最后加上腰带。", [], []),
         ("最爱的款式，最好的面料，极致舒适。", ["最爱，極致"], ["最"]),
+        ("全网销量最多，TOP 1，最多可装三本书。", [], ["最", "top 1"]),
         ("Our No.1 shirt.", [], []),
     ],
 )
@@ -149,6 +168,8 @@ def test_what_the_advertising_law_forbids(caption, allowed, unlawful):
         ("Top with long sleeves", True),
         ("圆领设计，修饰颈部线条，显瘦。", False),
         ("新款新款2018新款新款。", True),
+        ("T恤T恤。", True),
+        ("新款 新款。", True),
         ("尖头女女女单鞋。", True),
         ("男士手表男士潮男士夏季男士。", True),
         ("Top in soft soft jersey.", True),

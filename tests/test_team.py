@@ -188,7 +188,7 @@ def test_a_refresh_retrains_only_for_new_rows_and_extracts_only_those(up, small_
     challenger, holder = map(
         float, re.search(r"validation \w+ ([\d.]+) against ([\d.]+)", html.unescape(summary)).groups()
     )
-    assert ("is the new champion" in summary) == (challenger > holder)
+    assert ("is the new champion" in summary) == (challenger >= holder)
 
 
 def test_the_caption_deployment_reads_s3_and_obeys_its_parameters(up):

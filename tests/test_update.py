@@ -84,9 +84,17 @@ def test_a_large_loss_is_refused_and_changes_nothing(rows, root):
     assert f"{120 - rows} removed" in poet("update", short, "--allow-loss")
 
 
-def test_an_export_that_has_lost_its_descriptions_is_a_loss_too(root):
+@pytest.mark.parametrize("column", ["description", "aspects"])
+def test_an_export_that_has_lost_a_column_is_a_loss_too(column, root):
     with pytest.raises(PoetError, match="would lose 120 of 120"):
-        poet("update", write(root.parent / "new.csv", dict.fromkeys(described(120), "")))
+        poet("update", write(root.parent / "new.csv", described(120), HEADER.replace(column, "other")))
+
+
+def test_a_damaged_copy_is_replaced_only_when_told(root):
+    (root / "data/raw/shop/shop.csv").write_text("no header\n")
+    with pytest.raises(PoetError, match="cannot be read to compare"):
+        poet("update", "../shop.csv")
+    assert "120 rows added" in poet("update", "../shop.csv", "--allow-loss")
 
 
 def test_undo_brings_back_the_catalogue_its_edits_its_media_and_its_source(root):
@@ -108,7 +116,9 @@ def test_undo_brings_back_the_catalogue_its_edits_its_media_and_its_source(root)
 def test_merge_corrects_by_id_and_a_later_export_wins_only_where_it_changed(root):
     (root.parent / "fixes.csv").write_text("货号,文案,图片\n001,First fix.,\n002,Second fix.,\nx,A new one.,x.mp4\n")
     (root.parent / "x.mp4").write_text("a new video")
-    assert "1 rows added, 2 changed, 0 removed" in poet("update", "../fixes.csv", "--merge")
+    assert "1 rows added, 2 changed, 0 removed.\n  added: x\n  changed: 001, 002" in poet(
+        "update", "../fixes.csv", "--merge"
+    )
     items = curated(root)
     assert len(items) == 121 and items["x"].digests != [""]
     assert (items["001"].descriptions, items["001"].aspects) == (["First fix."], [("size", "M")])
@@ -123,11 +133,45 @@ def test_merge_corrects_by_id_and_a_later_export_wins_only_where_it_changed(root
     ]
 
 
-def test_a_correction_that_cannot_be_read_changes_nothing(root):
-    (root.parent / "fixes.csv").write_text("id,description\n001,Fixed.\n,No id.\n")
-    with pytest.raises(PoetError, match="row 3: id is empty"):
+@pytest.mark.parametrize(
+    ("sheet", "message"),
+    [
+        ("id,description\n001,Fixed.\n,No id.\n", "row 3: id is empty"),
+        ("id,description\n001,Fixed.\n2,Without its zeros.\n", "no id '2', and as a new row it lacks its media"),
+        ("id,wording\n001,Fixed.\n", "nothing to merge"),
+        ("id,description,caption\n001,Old.,Fixed.\n", "--column description=caption"),
+    ],
+)
+def test_a_correction_that_cannot_be_used_changes_nothing(sheet, message, root):
+    (root.parent / "fixes.csv").write_text(sheet)
+    with pytest.raises(PoetError, match=message):
         poet("update", "../fixes.csv", "--merge")
     assert curated(root)["001"].descriptions == ["Dress number 0."]
+
+
+def test_a_merged_file_replaces_no_other_products_and_outlasts_a_refresh(root):
+    (fixes := root.parent / "fixes").mkdir()
+    (fixes / "f.csv").write_text("id,media,description\nnew,000.mp4,Another dress.\n")
+    (fixes / "000.mp4").write_text("another video")
+    poet("update", fixes / "f.csv", "--merge")
+    poet("update")
+    items = curated(root)
+    contents = [(root / "data/raw/shop" / items[name].media[0]).read_text() for name in ("000", "new")]
+    assert contents == ["video 000", "another video"]
+
+
+def test_new_traffic_moves_no_row(tmp_path, monkeypatch):
+    def export(day, ids):
+        (tmp_path / f"2026-03-0{day}.csv").write_text("id,pv,clicks\n" + "".join(f"{i},200000,20000\n" for i in ids))
+
+    texts = described(120, products_per_text=3)
+    export(1, [name for name in texts if int(name) % 3])
+    poet("init", tmp_path / "w", "--catalog", write(tmp_path / "shop.csv", texts), "--traffic", tmp_path / "2026*.csv")
+    monkeypatch.chdir(tmp_path / "w")
+    before = {name: item.split for name, item in curated(tmp_path / "w").items()}
+    export(2, texts)
+    poet("update")
+    assert before.items() < {name: item.split for name, item in curated(tmp_path / "w").items()}.items()
 
 
 def test_a_catalogue_inside_the_workspace_moves_with_it(tmp_path, monkeypatch):

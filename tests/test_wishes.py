@@ -2,6 +2,7 @@
 
 import csv
 import re
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -53,6 +54,17 @@ def repaired(caption, **wishes):
         ("采用真丝面料，让你更舒适，圆领设计。", {}, "圆领设计。"),
         ("国家级最佳面料，圆领设计，全网第一。", {}, "圆领设计。"),
         ("国家级最佳面料。", {"guard": False}, "国家级最佳面料。"),
+        ("这款连衣裙颜色十分柔和，真丝面料。", {}, "这款连衣裙颜色十分柔和。"),
+        ("圆领设计，传统的衬衫容易起皱，这款不易起皱。", {}, "圆领设计。"),
+        ("圆领设计，不仅显瘦，还防水。", {}, "圆领设计。"),
+        ("圆领设计，领口（V领，真丝）大方。", {}, "圆领设计，领口大方。"),
+        ("Suitable for children, but not under 3 years.", {}, ""),
+        ("Not suitable for use with induction hobs.", {"banned": ["induction"]}, ""),
+        ("The cover in silk is soft.", {}, ""),
+        ("Oak effect table with a drawer.", {}, "Table with a drawer."),
+        ("新款半高领长袖", {"banned": ["半"]}, "新款长袖"),
+        ("【真丝】新款9分裤女", {}, "新款女"),
+        ("短袖T恤潮韩版假两件体恤", {"banned": ["韩版"]}, "短袖T恤潮体恤"),
         ("新款新款真丝衬衫女500g*3长袖", {}, "新款衬衫女长袖"),
         ("衬衫仿真丝长袖", {"banned": ["仿"], "guard": False}, "衬衫长袖"),
         ("Top by H&M. Lined.", {"banned": ["h&m"]}, "Lined."),
@@ -96,7 +108,7 @@ def test_a_repaired_caption_always_obeys_and_adds_no_word(tokens, banned, limit)
 def test_another_wording_may_state_only_the_same(other, is_covered):
     caption = tokenize("这款红色连衣裙，高领优雅，前短后长，不会起球。", "zh")
     aspects = parse_aspects("类型:连衣裙|材质:雪纺|颜色:绿色|领型:高领|领型:方领")
-    facts = Facts(caption, aspects, "zh", Wishes(banned=["不会"]).unwanted)
+    facts = Facts(caption, aspects, "zh")
     assert facts.cover(tokenize(other, "zh")) == is_covered
 
 
@@ -123,6 +135,14 @@ def test_no_ban_limit_or_candidate_changes_a_fact(shop_model, products):
             assert not any(re.search("[色纹点子][，。]", caption) for caption in captions)  # a look without its dress
         counts.append(len(captioner.candidates(*product, Wishes(3))))
     assert max(counts) == 3
+
+
+def test_the_guard_leaves_no_look_without_its_garment(shop_model, products):
+    captioner = Captioner.load(shop_model)
+    captioner.lexicon = replace(captioner.lexicon, rivals={"类型": ["连衣裙"]})
+    for video, _ in products:
+        caption = captioner.caption(video, "类型:衬衫|材质:雪纺")
+        assert "连衣裙" not in caption and not re.search("[色纹点子][，。]", caption)
 
 
 def test_a_limit_below_the_first_clause_is_an_error(shop_model, products):

@@ -1,6 +1,6 @@
 """Cells that `poet update --merge` lays over a catalogue, by id. The catalogue's own file stays as it was exported."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -44,6 +44,22 @@ def products(table: Table, only: Collection[str] | None = None) -> dict[str, Cel
     return found
 
 
+def read_corrections(table: Table, ctr_unit: str) -> dict[str, Cells]:
+    """The filled cells of a sheet, by id. A row that cannot be read is an error."""
+    scale = bare_ctr_scale(table, ctr_unit)
+    found: dict[str, Cells] = {}
+    for number, row in table.rows:
+        try:
+            if "id" not in row:
+                raise PoetError("id is empty")
+            _add(found, identifier(row["id"]), content_of(row) | _traffic_of(row, scale))
+        except PoetError as error:
+            raise PoetError(f"row {number}: {error}") from None
+    if not any(found.values()):
+        raise PoetError("the sheet has nothing to merge; name its columns, as in --column description=YOURS")
+    return {name: cells for name, cells in found.items() if cells}
+
+
 def _add(found: dict[str, Cells], name: str, cells: Cells) -> None:
     """Rows that repeat an id give it more descriptions."""
     known = found.setdefault(name, {})
@@ -61,18 +77,8 @@ class Corrections(Record):
     def stored_in(cls, raw: Path) -> Self:
         return cls.load(raw / CORRECTIONS_FILE) if (raw / CORRECTIONS_FILE).exists() else cls()
 
-    def with_sheet(self, table: Table, ctr_unit: str) -> Self:
-        """These, and over them the filled cells of a sheet. A row that cannot be read is an error."""
-        scale = bare_ctr_scale(table, ctr_unit)
-        found: dict[str, Cells] = {}
-        for number, row in table.rows:
-            try:
-                if "id" not in row:
-                    raise PoetError("id is empty")
-                _add(found, identifier(row["id"]), content_of(row) | _traffic_of(row, scale))
-            except PoetError as error:
-                raise PoetError(f"row {number}: {error}") from None
-        merged = {name: self.by_id.get(name, {}) | cells for name, cells in found.items()}
+    def with_rows(self, rows: Mapping[str, Cells]) -> Self:
+        merged = {name: self.by_id.get(name, {}) | cells for name, cells in rows.items()}
         return replace(self, by_id=self.by_id | merged)
 
     def outliving(self, before: Table, after: Table) -> Self:

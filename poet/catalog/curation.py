@@ -44,6 +44,12 @@ class Curated:
             "items": {split: splits[split] for split in SPLITS},
         }
 
+    def outlook(self) -> str:
+        counts = self.funnel()["items"]
+        if counts["train"] < 2 or not counts["test"] + counts["val"]:
+            return "These products are too few to train on, as some must be held out for validation and test."
+        return outlook(counts["train"])
+
     def summary(self) -> str:
         rows, dropped, items = self.funnel().values()
         reasons = ", ".join(f"{kind} {count:,}" for kind, count in dropped.items())

@@ -20,7 +20,7 @@ Opener = Callable[[], TextIO]
 
 class EncodingError(PoetError):
     def __init__(self, path: Path, given: str | None = None) -> None:
-        cause = f"{path.name} is not {given} text" if given else f"the encoding of {path.name} is not certain"
+        cause = f"{path.name} is not {given} text" if given else f"{path.name} is cut short or its encoding uncertain"
         super().__init__(
             f"{cause}; save it as UTF-8, or name a catalogue's encoding with --encoding (datasets.NAME.encoding), "
             "such as gb18030, big5 or cp1252"

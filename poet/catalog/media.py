@@ -19,6 +19,7 @@ from poet.text.plain import is_null
 
 SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled
 CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
+MERGED_FOLDER = "_merged"  # in a raw folder: the files that came with a sheet of corrections
 VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg .ts .mts .wmv .ogv .gif".split())  # noqa: SIM905
 PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
 MEDIA_SUFFIXES = VIDEO_SUFFIXES | PHOTO_SUFFIXES
@@ -135,12 +136,12 @@ class MediaFinder:
             return name
         if "://" in name:
             raise PoetError(f"media {name} is a URL; only local files and s3:// addresses are read")
-        if isinstance(self.folder, str):
+        if isinstance(self.folder, str) and not name.startswith(f"{MERGED_FOLDER}/"):
             return str(locate(self.folder, name))
         if _ON_WINDOWS.match(name):  # another machine's path: as much of its end as lies beside the catalogue
             parts = posixpath.normpath(name).strip("/").split("/")
             ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
-            return next((end for end in ends if os.path.isfile(self.folder / end)), parts[-1])  # noqa: PTH113
+            return next((end for end in ends if os.path.isfile(self.local_folder / end)), parts[-1])  # noqa: PTH113
         return posixpath.normpath(name)
 
 

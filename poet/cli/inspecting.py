@@ -33,7 +33,6 @@ def check(
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
     from poet.catalog import checking
-    from poet.catalog.curation import outlook
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
 
@@ -64,7 +63,7 @@ def check(
     if len(faults_first) > ROWS_SHOWN:
         print(f"  and {len(faults_first) - ROWS_SHOWN:,} more; --json lists all")
     if any(item.descriptions for item in found.items):
-        print(outlook(found.funnel()["items"]["train"]))
+        print(found.outlook())
 
 
 @commands.command()

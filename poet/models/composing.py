@@ -90,7 +90,13 @@ class _Composer:
         known = fact_words(
             [*own.tokens, *self.codec.tokens(chain.from_iterable(aspects.word_forms), aspects.new_words)]
         )
-        return lambda tokens, finished: not fact_words(tokens[-1:]) <= known or guard.forbid(tokens, finished)
+        facts = Facts(own.tokens, self.briefs[number].aspects, self.codec.language)
+
+        def forbid(tokens: Tokens, finished: bool) -> bool:
+            is_faithful = fact_words(tokens[-1:]) <= known and facts.end_alike(tokens, finished)
+            return not is_faithful or guard.forbid(tokens, finished)
+
+        return forbid
 
     def without_banned_words(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
         """Reworded where that saves a fact that leaving out the phrase would lose."""
@@ -114,7 +120,7 @@ class _Composer:
         """Captions that pass the guard, and make no statement that the draft does not."""
 
         def forbid(brief: Brief, draft: Draft) -> Forbid:
-            facts = Facts(draft.tokens, brief.aspects, self.codec.language, brief.rules.wishes.unwanted)
+            facts = Facts(draft.tokens, brief.aspects, self.codec.language)
             rules = brief.rules if with_bans else brief.rules.guard_alone()
             return lambda tokens, finished: not facts.cover(tokens, finished) or rules.forbid(tokens, finished)
 

@@ -84,7 +84,7 @@ class PretrainedCaptioner(OrderTaker):
                 wishes, spell, self.lexicon.judge(order.aspects), FULL_STOPS[language] if wishes.guard else ""
             )
             if facts is None:
-                facts = Facts(tokens, order.aspects, language, wishes.unwanted)
+                facts = Facts(tokens, order.aspects, language)
             else:
                 tokens = [token for sentence in sentences(tokens) if facts.cover(sentence) for token in sentence]
             if repaired := repair(tokens, rules):

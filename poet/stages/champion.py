@@ -9,12 +9,12 @@ from pathlib import Path
 from poet.captioner import Captioner, export_model
 from poet.card import Usage, model_folder
 from poet.catalog.curation import outlook
-from poet.catalog.items import Item, load_items
+from poet.catalog.items import Item, read_items
 from poet.errors import PoetError
 from poet.evaluation.metrics import ranking_metric
 from poet.features.store import FeatureStore, Rows
 from poet.files import digest, file_digest, read_json
-from poet.settings import Search
+from poet.settings import Guard, Search
 from poet.stages.evaluate import guarded_scores
 from poet.stages.fingerprint import code_digest
 from poet.storage import Forbidden
@@ -38,13 +38,17 @@ class Contest:
 
     def restore_alias(self) -> str:
         """Give the alias back to its last holder, if it was deleted. Says so."""
-        if self.registry.champion() or not (last := self.registry.last_champion()):
+        holder = self.registry.champion()
+        last = self.registry.last_champion()
+        if holder and holder != last:  # a person has moved it
+            self.registry.crown(holder)
+        if holder or not last:
             return ""
         self.registry.crown(last)
         return f"the alias `champion` of {last.name} was missing, and is restored to version {last.version}"
 
     def hold(self, run_ids: dict[Cell, str]) -> str:
-        """Says what happened. A tie leaves the champion in place."""
+        """Says what happened. The challenger wins a tie, as it has the newer data."""
         self.registry.claim()
         holder = self.registry.champion()
         if not self.best.standing.is_sound:
@@ -57,15 +61,16 @@ class Contest:
         if holder.version == challenger.version:
             return f"{name} remains champion"
         try:
+            if not self._is_sound(holder):
+                self.registry.crown(challenger)
+                return f"{name} is the new champion, as the captions of version {holder.version} are mostly malformed"
             metric, (ours, theirs) = self._standings(challenger, holder)
         except Forbidden:
             raise
         except PoetError as error:
             return f"{self._keep(holder)}, as {name} cannot be compared with it: {error}"
         verdict = f"validation {metric} {ours.score:.2f} against {theirs.score:.2f} for version {holder.version}"
-        if not theirs.is_sound:
-            verdict += ", whose captions are mostly malformed"
-        if ours > theirs or (ours == theirs and self._is_stale(holder)) or not theirs.is_sound:
+        if ours >= theirs:
             self.registry.crown(challenger)
             return f"{name} is the new champion: {verdict}"
         return f"{name} is registered but not champion: {verdict}; {self._keep(holder)}"
@@ -76,21 +81,21 @@ class Contest:
             if not done.standing.is_sound:
                 share = done.evaluation.guarded_val["malformed"]
                 yield f"{done.cell} cannot be champion: {share:.0f}% of its captions are malformed"
-        trained = [done for done in self.cells if done.standing.learns]
-        if self.best.standing.learns and self.best.standing.is_sound:
+        best = self.best.standing
+        if best.learns and best.is_sound:
             return
-        if trained and not self.best.standing.learns:
-            rival = max(done.standing.score for done in trained)
-            own = self.best.standing.score
-            metric = self.best.evaluation.selection_metric
-            yield f"validation {metric} is {own:.1f} for the look-up, and {rival:.1f} for the best trained model"
+        if not best.learns and (trained := [done.standing.score for done in self.cells if done.standing.learns]):
+            yield (
+                f"no trained model beats `{self.best.cell.model}`, which writes nothing new: validation "
+                f"{self.best.evaluation.selection_metric} {max(trained):.1f} against {best.score:.1f}"
+            )
         yield outlook(read_json(self.data.funnel)["items"]["train"])
 
     def _without_challenger(self, holder: Version | None) -> str:
         if holder is None:
             return "there is no champion; add `nearest` to matrix.models in params.yaml, or train for longer"
         try:
-            is_sound = not self._is_stale(holder) or self._rescore([self._captioner(holder)])[1][0].is_sound
+            is_sound = self._is_sound(holder)
         except Forbidden:
             raise
         except PoetError as error:
@@ -99,6 +104,12 @@ class Contest:
             return self._keep(holder)
         self.registry.depose()
         return f"there is no champion, as the captions of version {holder.version} are mostly malformed too"
+
+    def _is_sound(self, version: Version) -> bool:
+        """Today's code registers no other. For this, it does not matter which rows a model has seen."""
+        if not self._is_stale(version):
+            return True
+        return self._standing(self._captioner(version), self._split("val"), "ROUGE_L").is_sound
 
     def _is_stale(self, version: Version) -> bool:
         return version.tags.get("package") != self.package
@@ -135,7 +146,7 @@ class Contest:
         if not self._is_stale(holder) and holder.tags.get("validation_rows") == challenger.tags["validation_rows"]:
             theirs = Standing(True, float(holder.tags["val_score"]), holder.tags["learns"] == "true")
             return self.best.evaluation.selection_metric, [self.best.standing, theirs]
-        usage = Usage(search=Search(**self.best.evaluation.search), trust_code=True)
+        usage = Usage(Search(**self.best.evaluation.search), Guard(), trust_code=True)
         ours = Captioner(self.workspace.outputs(self.best.cell).model, usage=usage)
         return self._rescore([ours, self._captioner(holder)])
 
@@ -145,26 +156,26 @@ class Contest:
 
     def _captioner(self, version: Version) -> Captioner:
         folder = self._folder(version)
-        return Captioner(folder, usage=Usage(trust_code=is_local(self.workspace) or self.workspace.has_run(folder)))
+        is_trusted = is_local(self.workspace) or self.workspace.has_run(folder)
+        return Captioner(folder, usage=Usage(guard=Guard(), trust_code=is_trusted))  # no rival has bans to obey
 
     def _rescore(self, rivals: list[Captioner]) -> tuple[str, list[Standing]]:
         """On today's validation rows, less those that any of them was trained on."""
-        store = FeatureStore(self.data.features)
         seen = {mark for rival in rivals for mark in read_json(rival.folder / "trained_on.json")}
-        items = load_items(self.data.items)
-        rows = [item for item in store.split(items, "val") if seen.isdisjoint(item.marks())]
+        rows = [item for item in self._split("val") if seen.isdisjoint(item.marks())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
         metric = ranking_metric(len(rows))
-        identity = ExtractorSpec.load(self.data.extractor).identity
+        return metric, [self._standing(rival, rows, metric) for rival in rivals]
 
-        def standing(rival: Captioner) -> Standing:
-            def features(item: Item) -> Rows:
-                return (
-                    store[item.id] if rival.spec.identity == identity else rival.features(self.data.media(item.media))
-                )
+    def _split(self, name: str) -> list[Item]:
+        return FeatureStore(self.data.features).split(read_items(self.data.items), name)
 
-            scores = guarded_scores(rival, rows, store.split(items, "train"), features)
-            return Standing.of(scores, metric, rival.model.learns)
+    def _standing(self, rival: Captioner, rows: list[Item], metric: str) -> Standing:
+        store = FeatureStore(self.data.features)
+        reads_store = rival.spec.identity == ExtractorSpec.load(self.data.extractor).identity
 
-        return metric, list(map(standing, rivals))
+        def features(item: Item) -> Rows:
+            return store[item.id] if reads_store else rival.features(self.data.media(item.media))
+
+        return Standing.of(guarded_scores(rival, rows, self._split("train"), features), metric, rival.model.learns)

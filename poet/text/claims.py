@@ -4,6 +4,7 @@ A claim is a short string: "silk", "imitation leather", "no wool", "95% cotton",
 """
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,19 +12,36 @@ from functools import cache, lru_cache
 
 from poet.text.terms import HAN, any_of, starts_of, word_list
 
-IMITATION = "仿|人造(?![棉丝毛革])|合成|(?:imitation|faux|vegan|synthetic|fake|pu)[ -]?"
+IMITATION = (
+    "仿|人造(?![棉丝毛革])|合成|超纤|类(?=真丝|羊绒)"
+    "|(?:imitation|faux|vegan|synthetic|fake|artificial|man[ -]made|pu|polyurethane|bonded)[ -]?"
+)
 NUMBER = re.compile(r"(?<![a-z\d.])\d+(?:\.\d+)?")
+NEARBY = 40  # the characters around a name that can deny it or give its share
 
+_LIKENESS = re.compile(r"[ -](?:look|like|effect|feel)(?![a-z])")
 _DENIAL_BEFORE = re.compile(
     r"(?:不含有?|不添加|未添加|未使用|不使用|不是|并非|没有|不可以?|不能|不宜|不支持|不建议|禁止|请?勿|[不无非零]"
-    r"|(?<![a-z])(?:no|not|non|never|without|free of|free from|don['’]t|cannot)[ -](?:(?:be|any|real|contain) )?)$"
+    r"|(?<![a-z])(?:no|not|non|never|without|free of|free from|don['’]t|cannot)[ -](?:(?:be|any|real|contain) )?)"
+    r"(?:[纯全]|pure )?$"
 )
-_DENIAL_AFTER = re.compile(r"[ -]free(?![a-z])|[^|:,]{0,8}: ?(?:[否无不]|(?:no|none|false|0)(?![a-z\d.]))")
+_DENIAL_AFTER = re.compile(
+    r"[ -]free(?![a-z])|(?:[^|:, ]{0,6}| [a-z ]{0,10}): ?(?:[否无不没]|(?:no?|none|false|0)(?![a-z\d./]))"
+)
 _LISTING = re.compile(r" ?(?:[、/和及与或]|, (?:n?or |and )?|n?or |and )")
+# Where aspects are read, a name counts for nothing if its clause may deny it, or say that it only feels so.
+_DOUBT_BEFORE = re.compile(
+    r"(?:不(?!锈)|[无非未没勿]|禁止|避免)[^|,;。: ]*$|(?:(?<![a-z])(?:no|not|never|without|avoid)|n['’]t) [^|,;.]*$"
+)
+_DOUBT_AFTER = re.compile(r"[感般纹]|-? (?:and|or|&) [a-z]+[ -]free")
 
-_SHARE = re.compile(r"(?<![\d.])(\d+(?:\.\d+)?) ?%|[纯全]|百分之?百|(?<![a-z])(?:pure|entirely|all(?=-))(?![a-z])")
+_SHARE = re.compile(
+    r"(?<![\d.])(?P<digits>\d+(?:\.\d+)?) ?(?:%|per ?cent)|百分之(?P<words>(?!百)[一二三四五六七八九十点]+)"
+    r"|(?P<adjacent>(?<![安完齐周])全|(?<![a-z])all[ -])"
+    r"|(?<![清单])纯(?![色白黑手净真朴粹])|百分之?百|(?<![a-z])(?:pure|entirely)(?![a-z])"
+)
 _UP_TO_SHARE = re.compile(r"\)?(?:含量|成分|占比| content)?[ :(]{0,2}(?:量|高达|达到|达|约|为|占)?")
-_FROM_SHARE = re.compile(rf"[ -]?(?:of |的)?(?:[a-z]+ |(?![和及与])[{HAN}]{{2}})?")
+_FROM_SHARE = re.compile(rf",?[ -]?(?:of |的)?(?:[a-z]+ |(?:(?![和及与的])[{HAN}]){{1,3}})?")
 _QUALIFIERS = {"organic", "recycled"}  # a share passes through them to the material
 
 _UNITS = {
@@ -93,46 +111,66 @@ class ClaimReader:
     def __init__(self, more_names: Iterable[str] = ()) -> None:
         self.names = _names_pattern(tuple(more_names))
 
-    def __call__(self, text: str) -> set[str]:
-        mentions = list(self._mentions(text))
-        claims = set(_quantities(text))
-        for mention in mentions:
-            claims |= {f"no {claim}" if mention.is_denied else claim for claim in mention.claims}
+    def __call__(self, text: str, as_evidence: bool = False) -> set[str]:
+        """`as_evidence` leaves out whatever the text may not mean."""
+        mentions = list(self._mentions(text, as_evidence))
+        stated = [mention for mention in mentions if not mention.is_denied]
+        shares = set()
         for share in _SHARE.finditer(text):
-            percent = f"{shortest(share[1] or '100')}%"
-            if owner := _owner(share, mentions, text):
+            amount = shortest(share["digits"] or share["words"] or "100")
+            is_figure = bool(share["digits"] or share["words"])
+            if not (owner := _owner(share, is_figure, stated, text)):
+                shares.update([f"{amount}%"] if is_figure else [])
+            elif amount == "0":
+                owner.is_denied = True
+            else:
                 owner.has_share = True
-                claims.add(f"{percent} {' and '.join(sorted(owner.claims - _QUALIFIERS or owner.claims))}")
-            elif share[1]:
-                claims.add(percent)
-        return claims
+                shares.add(f"{amount}% {' and '.join(sorted(owner.claims - _QUALIFIERS or owner.claims))}")
+        names = {f"no {claim}" if mention.is_denied else claim for mention in mentions for claim in mention.claims}
+        return names | shares | set(_quantities(text))
 
-    def _mentions(self, text: str) -> Iterator[_Mention]:
+    def _mentions(self, text: str, as_evidence: bool) -> Iterator[_Mention]:
         previous = None
         for found in self.names.finditer(text):
-            name = compact(found[2])
-            claims = built_in()[1].get(name, frozenset([name]))
-            if found[1]:
-                claims = frozenset(f"imitation {claim}" for claim in claims)
-            is_denied = bool(_DENIAL_BEFORE.search(text, 0, found.start()) or _DENIAL_AFTER.match(text, found.end()))
-            if previous and previous.is_denied and _LISTING.fullmatch(text, previous.end, found.start()):
+            start, end = found.span()
+            if not (claims := self._claims(found, text)):
+                continue
+            before = max(0, start - NEARBY)
+            is_denied = bool(_DENIAL_BEFORE.search(text, before, start) or _DENIAL_AFTER.match(text, end))
+            if previous and previous.is_denied and _LISTING.fullmatch(text, previous.end, start):
                 is_denied = True
-            if claims:
-                previous = _Mention(found.start(), found.end(), claims, is_denied)
-                yield previous
+            before = max(before, previous.end if previous and not previous.is_denied else 0)  # 不起球 denies no other
+            if (
+                as_evidence
+                and not is_denied
+                and (_DOUBT_BEFORE.search(text, before, start) or _DOUBT_AFTER.match(text, end))
+            ):
+                continue
+            previous = _Mention(start, end, claims, is_denied)
+            yield previous
+
+    def _claims(self, found: re.Match[str], text: str) -> frozenset[str]:
+        name = compact(found[2])
+        claims = built_in()[1].get(name, frozenset([name]))
+        if not claims and text.endswith(("纯", "全", "%"), 0, found.start()):  # 棉衣 is a padded coat, 纯棉衣 is cotton
+            claims = built_in()[1].get(name[:-1], frozenset())
+        is_imitation = found[1] or _LIKENESS.match(text, found.end())
+        return frozenset(f"imitation {claim}" for claim in claims) if is_imitation else claims
 
 
-def _owner(share: re.Match[str], mentions: list[_Mention], text: str) -> _Mention | None:
+def _owner(share: re.Match[str], is_figure: bool, mentions: list[_Mention], text: str) -> _Mention | None:
     """The material that a share belongs to: the one before it, as in 棉95%, or else the one after it."""
-    stated = [mention for mention in mentions if not mention.is_denied]
-    before = [m for m in stated if m.end <= share.start() and _UP_TO_SHARE.fullmatch(text, m.end, share.start())]
-    if share[1] and before and not before[-1].has_share:
-        return before[-1]
-    if share[1] and re.match(f"[{HAN})].*% ", text[max(0, share.start() - 1) : share.end() + 1]):
+    place = bisect(mentions, share.start(), key=lambda mention: mention.start)
+    if is_figure and place:
+        before = mentions[place - 1]
+        if not before.has_share and _UP_TO_SHARE.fullmatch(text, before.end, share.start()):
+            return before
+    if is_figure and re.match(f"[{HAN})].*% ", text[max(0, share.start() - 1) : share.end() + 1]):
         return None  # as in 桑皮30% 棉70%, it follows a material that is not listed
-    after = [m for m in stated if m.start >= share.end() and _FROM_SHARE.fullmatch(text, share.end(), m.start)]
-    if not share[1]:  # 纯色棉布 is no pure cotton
-        after = [m for m in after if text[share.end() : m.start].isascii()]
+    following = mentions[place : place + 2]
+    if share["adjacent"] and not (following and following[0].start == share.end()):  # as in "all-over lace"
+        return None
+    after = [mention for mention in following if _FROM_SHARE.fullmatch(text, share.end(), mention.start)]
     return next((mention for mention in after if mention.claims - _QUALIFIERS), next(iter(after), None))
 
 
@@ -141,7 +179,7 @@ def _quantities(text: str) -> Iterator[str]:
     for number in NUMBER.finditer(text):
         if unit := _UNIT.match(text, number.end()):
             yield f"{shortest(number[0])} {list(_UNITS)[(unit.lastindex or 1) - 1]}"
-        elif not text[number.end() :].lstrip().startswith("%"):
+        elif not _SHARE.match(text, number.start()):
             yield shortest(number[0])
 
 

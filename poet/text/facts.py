@@ -5,7 +5,7 @@ No list can hold every fact that a shop may state, so every word counts as one u
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 from poet.settings import Language
@@ -14,7 +14,7 @@ from poet.text.claims import IMITATION
 from poet.text.terms import key_meaning, normalised, word_list
 from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word, tokenize
 
-_DENIAL = re.compile(f"no|not|non|never|without|mock|[不无非没免假]|不含|不是|没有|不会|不易|无需|仿真|{IMITATION}")
+_DENIAL = re.compile(f"no|not|non|never|without|mock|semi|[不无非没免假半仿].?|{IMITATION}")
 _BOUNDARIES = SENTENCE_ENDS | CLAUSE_ENDS | {"and"}
 _ATTACHING = {"with", "in"}  # an English clause is whole without what these add
 _ON_SALE = ("colour", "size")  # a seller lists all of them, whichever is shown
@@ -23,6 +23,7 @@ Statement = tuple[str, ...]  # a clause's words of fact, in order
 
 
 def is_denial(token: str) -> bool:
+    """Whether the next word would mean something else without it."""
     return bool(_DENIAL.fullmatch(normalised(token)))
 
 
@@ -54,25 +55,22 @@ def fact_words(tokens: Sequence[str]) -> set[str]:
 class Facts:
     """The statements of a caption, and of the aspects that have only one value."""
 
-    def __init__(
-        self, caption: Sequence[str], aspects: Sequence[Aspect], language: Language, is_banned: Callable[[str], object]
-    ) -> None:
+    def __init__(self, caption: Sequence[str], aspects: Sequence[Aspect], language: Language) -> None:
         self.statements: set[Statement] = {()}
         for clause in _clauses(caption):
-            ends = [i for i, word in enumerate(clause) if word in _ATTACHING]
-            for end in (*ends, len(clause)):
-                self._add(_statement(clause[:end]), is_banned)
+            ends = [] if any(map(is_denial, clause)) else [i for i, word in enumerate(clause) if word in _ATTACHING]
+            self.statements.update(_statement(clause[:end]) for end in (*ends, len(clause)))
         keys = Counter(key_meaning(aspect.key) for aspect in aspects)
         for aspect in aspects:
             if keys[key_meaning(aspect.key)] == 1 and key_meaning(aspect.key) not in _ON_SALE:
                 self.statements.add(_statement(list(map(normalised, tokenize(aspect.value, language)))))
+        self.ends = {statement[-1:] for statement in self.statements}
         self.starts = {statement[:end] for statement in self.statements for end in range(len(statement) + 1)}
 
-    def _add(self, statement: Statement, is_banned: Callable[[str], object]) -> None:
-        """It holds without a banned word too, unless that is what it is about, or the rest would turn round."""
-        self.statements.add(statement)
-        if statement and not is_banned(statement[-1]) and not any(map(is_denial, statement)):
-            self.statements.add(tuple(word for word in statement if not is_banned(word)))
+    def end_alike(self, tokens: Sequence[str], finished: bool = True) -> bool:
+        """Whether each whole clause ends on a word that ends one of these statements, and so is no fragment."""
+        *whole, last = map(_statement, _clauses(tokens))
+        return all(statement[-1:] in self.ends for statement in ([*whole, last] if finished else whole))
 
     def cover(self, tokens: Sequence[str], finished: bool = True) -> bool:
         """Whether each of the clauses makes one of these statements, or none."""

@@ -7,10 +7,10 @@ from poet.text.aspects import fold
 from poet.text.terms import HAN
 
 # In lower case only, since a capital A names a size or a shape.
-_HANGING_END = re.compile(r"(?:(?<![\w-])(?:an?|the|and|or|with|of|at|for|from|to|by|that)|[和与及]|[,;、，；:：-])$")
+_HANGING_END = re.compile(r"(?:(?<![\w-])(?:an?|the|and|or|with|of|at|for|from|to|by|that|especially)|[,;、，；:：-])$")
 _HANGING = re.compile(r"(?:(?<![\w-])(?:an?|the|and|or)|(?:^|[.!?] )(?:An?|The|And)) ?[.!?](?!\d)|[,;] ?[.!?。]")
 _STUTTER = re.compile(
-    rf"(?!一)([{HAN}]{{2,6}})\1"  # 新款新款, but not 一颗一颗
+    rf"(?!一)(?=[a-z]?[{HAN}])(\w{{2,8}}) ?\1"  # 新款新款 and T恤T恤, but not 一颗一颗
     rf"|([{HAN}])\2\2"  # 女女女
     rf"|([{HAN}]{{2}})(?:\w{{1,4}}\3){{3}}"  # 男士手表男士潮男士夏季男士
     r"|(?<![a-z-])([a-z]{2,}(?: [a-z]+){0,2}) \4(?![a-z-])"  # soft soft

@@ -17,8 +17,11 @@ from poet.text.tokens import SENTENCE_ENDS
 _MATERIAL_KEY = re.compile("(材质|面料|成分|material|fabric|composition)$")
 _BRAND_KEY = re.compile("(品牌|brand)$")
 _COLOUR_KEY = re.compile("颜色|colou?r")
-_PLACEHOLDERS = {"其他", "其它", "other", "others", "none", "unknown", "n/a"}
+_LINING = re.compile("里料|内里|里衬|内衬|衬里|lin(?:ing|ed)")
+_AS_A_PART = re.compile(f"{_LINING.pattern}|含|混纺|添加|加入|blend|contain|content")
+_PLACEHOLDERS = {"其他", "其它", "other", "others", "none", "unknown", "n/a", "图片色", "如图", "花色", "multi"}
 _DIGITS = str.maketrans("一二三四五六七八九", "123456789")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _MODEL_NUMBER = re.compile(r"(?<![a-z\d])[a-z]+\d[a-z\d]*")
 _LAST_NUMBER = re.compile(r"(\d+(?:\.\d+)?)(?: ?%)?$")
 # Similes, and what to wear with the product, say nothing of it. Each ends at the other garment.
@@ -28,6 +31,7 @@ _ASIDE = re.compile(
     r"|(?:goes|pairs?|wear it)(?: [a-z]+)? with (?:(?!(?:and|in|is|its?|this) )[a-z-]+ ){0,3}?"
     r"(?:jeans|trousers|pants|shorts|leggings|(?:skirt|jacket|coat|shirt|blouse|top|boot|shoe|sandal|bag|belt)s?)\b"
 )
+MAIN_SHARE = 30  # in percent
 # A value contradicts another of its key only if products have one such value, and descriptions name it only then.
 LEAST_MENTIONS = 5
 LEAST_AGREEMENT = 0.85
@@ -62,7 +66,13 @@ class Lexicon(Record):
             for name in listing.get("name", ())
             if name in normalised(" | ".join(texts))
         }
-        brands = _usable({*named.brands, *product_names})
+        short_names = {
+            name[:-1]  # the brand 海鸥表 is written 海鸥手表
+            for listing, (_, texts) in zip(listings, products, strict=True)
+            for name in _brands(listing)
+            if not name.isascii() and name not in (text := normalised(" | ".join(texts))) and name[:-1] in text
+        }
+        brands = _usable({*named.brands, *short_names, *product_names})
         seen = _mentions(any_of([*named.materials, *brands]), products)
 
         def distinctive(names: list[str]) -> list[str]:
@@ -92,13 +102,23 @@ class Judge:
         self.read = lexicon.reader
         self.said = _said(aspects)
         self.own_brands = any_of(_brands(values))
-        self.rivals = [pattern for key, pattern in lexicon.rival_patterns.items() if key in values]
         self.colours = _listed_colours(values)
+        telling = {key for key, own in values.items() if own - _PLACEHOLDERS}
+        self.rivals = [pattern for key, pattern in lexicon.rival_patterns.items() if key in telling]
         # Keys count too, as in 棉含量:95%. But denim blue is no denim, and a brand named 棉立方 is no cotton.
         stating = (a for a in aspects if not any(k.search(key_meaning(a.key)) for k in (_COLOUR_KEY, _BRAND_KEY)))
         facts = " | ".join(normalised(str(aspect)) for aspect in stating)
         apart = re.sub(r"(?<=[a-z])(?=\d)|(?<=\d)(?=[a-z])", " ", facts)
-        self.supported = self.read(facts) | self.read(apart)
+        readings = {facts, apart, _THOUSANDS.sub("", facts)}
+        self.supported = {claim for text in readings for claim in self.read(text, as_evidence=True)}
+        materials = self.supported & {names[0] for names in word_list("materials.txt")[0]}
+        if "100%" in self.supported and len(materials) == 1:  # Taobao lists 材质:棉 and 成分含量:100% apart
+            self.supported.add(f"100% {materials.pop()}")
+        outer = " | ".join(normalised(str(aspect)) for aspect in aspects if not _LINING.search(normalised(aspect.key)))
+        shares = (claim.split("% ") for claim in self.supported if re.match(r"[\d.]+% ", claim))
+        largest = dict(sorted(((name, float(share)) for share, name in shares), key=lambda pair: pair[1]))
+        # 5% of silk, or a silk lining, does not make a silk dress.
+        self.minor = {name for name, share in largest.items() if share < MAIN_SHARE} | (materials - self.read(outer))
         if "waterproof" in self.supported:
             self.supported.add("water resistant")
         spelled_out = set(NUMBER.findall(facts.translate(_DIGITS))) - set(NUMBER.findall(facts))
@@ -107,18 +127,24 @@ class Judge:
 
     def __call__(self, caption: str, finished: bool = True) -> list[str]:
         """A caption that is still being written gets the benefit of the doubt for its last words."""
-        text = self.own_brands.sub(" ", _ASIDE.sub(" ", normalised(caption)))
+        text = self.own_brands.sub(" ", _ASIDE.sub(" ", _THOUSANDS.sub("", normalised(caption))))
         if not finished:
             text = _LAST_NUMBER.sub(lambda last: "" if shortest(last[1]) in self.numbers else last[0], text)
             text = unfinished_names().sub("", text)
         claims = self.read(text)
         lacking = {claim for claim in claims if not self._supports(claim)}
         lacking = {claim for claim in lacking if claim.partition("% ")[2] not in lacking}  # the material is enough
+        if not (_AS_A_PART.search(text) or any("%" in claim for claim in claims)):
+            lacking |= claims & self.minor
         values = {value for pattern in (_MODEL_NUMBER, *self.rivals) for value in pattern.findall(text)}
-        lacking |= {value for value in values if compact(value) not in self.said}
+        lacking |= {value for value in values if compact(value) not in self.said and not self._is_listed_colour(value)}
         if self.colours is not None:
             lacking |= _colours_in(text) - self.colours
         return sorted(lacking)
+
+    def _is_listed_colour(self, value: str) -> bool:
+        """In whichever language the aspects name it."""
+        return bool(self.colours and _colour_names().fullmatch(value) and _colours_in(value) <= self.colours)
 
     def _supports(self, claim: str) -> bool:
         """A number may leave out its unit, on either side, but may not change it."""
@@ -148,12 +174,16 @@ def _colours_in(text: str) -> set[str]:
 
 
 def _listed_colours(values: dict[str, set[str]]) -> set[str] | None:
-    """None if no aspect is about colour."""
-    if not any(map(_COLOUR_KEY.search, values)):
-        return None
-    text = " | ".join(value for own in values.values() for value in own)
+    """None if no aspect is about colour, or one names a colour that could be any, such as 图片色."""
     stems = {names[0]: next(name for name in names if not name.isascii()) for names in word_list("colours.txt")[0]}
-    return _colours_in(text) | {colour for colour, name in stems.items() if name.removesuffix("色") in text}
+    each = [
+        _colours_in(value) | {colour for colour, name in stems.items() if name.removesuffix("色") in value}
+        for key in filter(_COLOUR_KEY.search, values)
+        for value in values[key]
+    ]
+    if not each or not all(each):
+        return None
+    return _colours_in(" | ".join(value for own in values.values() for value in own)).union(*each)
 
 
 def _by_key(aspects: Iterable[Aspect]) -> dict[str, set[str]]:

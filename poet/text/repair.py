@@ -1,5 +1,6 @@
 """Makes a caption obey its rules by leaving out whole phrases, which leaves no fragment and adds no fact."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ from poet.text.tokens import SENTENCE_ENDS, is_word, language_of
 Tokens = list[str]
 
 _CHINESE_COMMAS = {"，", "；"}
-_JOINERS = {"-", "/", "*", "+", "#", "×"}
+_JOINERS = {"-", "/", "*", "+", "#", "×", "|"}
 _LISTING = (",", "and")
 _ARTICLES = {"a", "an", "the"}
 # English catalogues mostly write noun phrases, which can lose a part. After one of these it is a sentence with a verb.
@@ -26,7 +27,15 @@ _RESUMES: dict[str, set[str]] = {
     "with": {";"},
     ";": {";"},
 }
-_DEPENDENT = ("让", "使", "令", "更", "也", "还", "又", "而且", "并", "且", "同时", "再", "但", "却", "从而")
+# A sentence with one of these is true only as a whole.
+_CONDITIONS = {"not", "no", "never", "only", "but", "except", "unless", "if", "when", "available"}
+_DETERMINERS = {"the", "this", "these", "your"}
+_OF_A_MATERIAL = {"effect", "look", "like", "style", "blend", "finish", "veneer"}
+_NEEDS_NEXT = re.compile("虽然|尽管|不仅|不但|如果|无论|不管|即使|就算|只要|因为|由于|除了|传统|普通|一般的")
+_NEEDS_PREVIOUS = ("但", "却", "不过", "可是", "而是")
+_MEASURES = tuple("分双件支片条个寸岁袋只瓶盒款")
+_BRACKETS = {"(": ")", "（": "）", "【": "】", "“": "”"}
+_DEPENDENT = ("让", "使", "令", "更", "也", "还", "又", "而且", "并", "且", "同时", "再", "从而")
 
 
 def repair(tokens: Sequence[str], rules: Rules) -> Tokens:
@@ -97,7 +106,8 @@ def _without_forbidden_modifiers(name: Tokens, rules: Rules) -> Tokens:
         return name
     after = max(_span_of(objection, name, rules)[1] for objection in objections)
     for start in range(after, len(name)):
-        if is_word(name[start]) and name[start - 1] not in _JOINERS and not is_denial(name[start - 1]):
+        is_attached = name[start - 1] in _JOINERS or is_denial(name[start - 1]) or words[start] in _OF_A_MATERIAL
+        if is_word(name[start]) and not is_attached:
             return name[start:]
     return name
 
@@ -116,19 +126,35 @@ def sentences(tokens: Tokens) -> list[Tokens]:
 
 
 def _chinese_clauses(body: Tokens) -> list[Tokens]:
-    """Each but the first starts with its comma."""
-    return _cut(body, [i for i, token in enumerate(body) if token in _CHINESE_COMMAS or token in (",", ";")])
+    """Each but the first starts with its comma. Two that need each other, as with 虽然 and 但, count as one."""
+    commas = []
+    closing = None
+    for i, token in enumerate(body):
+        if closing:
+            closing = None if token == closing else closing
+        elif token in _CHINESE_COMMAS or token in (",", ";"):
+            commas.append(i)
+        else:
+            closing = _BRACKETS.get(token)
+    starts = [
+        comma
+        for previous, comma in pairwise([0, *commas])
+        if not _NEEDS_NEXT.search("".join(body[previous:comma]))
+        and not "".join(body[comma + 1 : comma + 3]).startswith(_NEEDS_PREVIOUS)
+    ]
+    return _cut(body, starts)
 
 
 def _english_phrases(body: Tokens) -> list[Tokens]:
-    starts = list(_phrase_starts([token.lower() for token in body]))
+    words = [token.lower() for token in body]
+    starts = list(_phrase_starts(words)) if _CONDITIONS.isdisjoint(words) else []
     # One word goes on the list before it, as in "ribbing at the cuffs and hem".
     whole = (start for start, end in pairwise([*starts, len(body)]) if end - start > 2 or body[start] not in _LISTING)
     return _cut(body, list(whole))
 
 
 def _phrase_starts(words: Tokens) -> Iterator[int]:
-    has_verb = False
+    has_verb = bool(words) and words[0] in _DETERMINERS
     for i, (previous, word, following) in enumerate(zip(words, words[1:], words[2:], strict=False), 1):
         has_verb = has_verb or previous in _VERBS
         if word == ";" or (word == "," and following in _CONJUNCTIONS) or (word in _REASONS and previous != ","):
@@ -143,8 +169,12 @@ def _phrase_starts(words: Tokens) -> Iterator[int]:
             yield i
 
 
+def _is_unfinished(tokens: Tokens, rules: Rules) -> bool:
+    return tokens[-1] in ("和", "与", "及", "~", "～") or stops_mid_phrase(rules.spell(tokens))
+
+
 def _closed(tokens: Tokens, stop: Tokens, rules: Rules) -> Tokens:
-    while tokens and stops_mid_phrase(rules.spell(tokens)):
+    while tokens and _is_unfinished(tokens, rules):
         tokens = tokens[:-1]
     return [*tokens, *stop] if any(map(is_word, tokens)) else []
 
@@ -152,11 +182,7 @@ def _closed(tokens: Tokens, stop: Tokens, rules: Rules) -> Tokens:
 def _repair_title(tokens: Tokens, rules: Rules) -> Tokens:
     """A title is a run of keywords, so any of them can go."""
     while objections := rules.objections(tokens):
-        start, end = _span_of(objections[0], tokens, rules)
-        if start and (is_denial(tokens[start - 1]) or tokens[start - 1] in _JOINERS):
-            start -= 1
-        if is_denial(tokens[end - 1]):  # or what it denies would be affirmed
-            end += 1
+        start, end = _whole_keyword(*_span_of(objections[0], tokens, rules), tokens)
         tokens = tokens[:start] + tokens[end:]
     kept: Tokens = []
     for token in tokens:
@@ -164,9 +190,24 @@ def _repair_title(tokens: Tokens, rules: Rules) -> Tokens:
             break
         if not rules.forbid([*kept, token], finished=False):
             kept.append(token)
-    while kept and (rules.forbid(kept) or is_denial(kept[-1]) or stops_mid_phrase(rules.spell(kept))):
+    while kept and (rules.forbid(kept) or _is_unfinished(kept, rules) or kept[-1] in _BRACKETS):
         kept.pop()
     return kept if any(map(is_word, kept)) else []
+
+
+def _whole_keyword(start: int, end: int, tokens: Tokens) -> tuple[int, int]:
+    """The span with what cannot stand without it: a denial, what it denies, a measure word, marks and brackets."""
+    following = "".join(tokens[end : end + 1])
+    denies = is_denial(tokens[end - 1]) or is_denial(tokens[end - 1][-1])  # jieba cuts 韩版假 and 两件
+    if denies or (tokens[end - 1].isdecimal() and following.startswith(_MEASURES)):
+        end += 1
+    while end < len(tokens) and tokens[end] in _JOINERS:
+        end += 1
+    if start and (is_denial(tokens[start - 1]) or tokens[start - 1] in _JOINERS):
+        start -= 1
+    if start and end < len(tokens) and _BRACKETS.get(tokens[start - 1]) == tokens[end]:
+        return start - 1, end + 1
+    return start, end
 
 
 def _span_of(objection: str, tokens: Tokens, rules: Rules) -> tuple[int, int]:

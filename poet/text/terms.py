@@ -11,6 +11,7 @@ from opencc import OpenCC
 from poet.text.aspects import fold
 
 HAN = "\u3400-\u9fff"
+LONGEST_START = 16
 _PIECE = re.compile(rf"[{HAN}]|[^\W{HAN}]+|\S")
 _INNER_HYPHEN = re.compile(r"(?<=\w)-(?=\w)")
 
@@ -56,7 +57,7 @@ def _is_latin(piece: str) -> bool:
 
 def starts_of(phrases: Iterable[str]) -> re.Pattern[str]:
     """Matches an ending that may yet become one of the phrases, as "lace" may become "lace-up"."""
-    starts = {phrase[:end].strip() for phrase in phrases for end in range(1, len(phrase))}
+    starts = {phrase[:end].strip() for phrase in phrases for end in range(1, len(phrase[:LONGEST_START]))}
     return re.compile(f"(?:{any_of(starts).pattern})-?$")
 
 

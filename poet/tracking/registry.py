@@ -76,11 +76,15 @@ class Registry:
         self.client = MlflowClient()
         self.owner = workspace_id(workspace)
         self.name = f"poet-{dataset}"
-        if not is_local(workspace) and self._is_taken():
-            self.name += f"-{self.owner[:8]}"
+        own_name = f"{self.name}-{self.owner[:8]}"
+        if not is_local(workspace) and (self._named(own_name) or self._is_taken()):
+            self.name = own_name
 
     def _stored(self) -> RegisteredModel | None:
-        return next(iter(self.client.search_registered_models(f"name = '{self.name}'")), None)
+        return self._named(self.name)
+
+    def _named(self, name: str) -> RegisteredModel | None:
+        return next(iter(self.client.search_registered_models(f"name = '{name}'")), None)
 
     def _is_taken(self) -> bool:
         if (stored := self._stored()) is None:

@@ -16,7 +16,8 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from poet.catalog.curation import outlook, split_up
+from poet.catalog.curation import split_up
+from poet.catalog.digests import fill_digests
 from poet.catalog.exports import TRAFFIC_FOLDER, sum_exports
 from poet.catalog.items import SPLITS, Item
 from poet.catalog.languages import catalog_language, in_language
@@ -104,7 +105,7 @@ class Plan:
         items, foreign = in_language(items, language)
         if foreign:
             self.notes.append(f"Rows in another language than {language} are left out: {len(foreign):,}.")
-        self._choose_splits(items)
+        self._choose_splits(items, source.find_media.local_folder)
         if (source.find_media.local_folder / SYNTHETIC_MARK).exists():
             self.update({"vision": _template()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
@@ -134,10 +135,11 @@ class Plan:
         if models or seeds > 1:
             self.params["train"]["workers"] = 1  # whole cells side by side beat sharing one between workers
 
-    def _choose_splits(self, items: list[Item]) -> None:
+    def _choose_splits(self, items: list[Item], folder: Path) -> None:
         """A champion that is chosen on a few dozen rows is chosen by chance, so a small catalogue validates on more."""
         chosen = Split(group_descriptions=True)
         if len(items) <= ITEMS_TO_PLAN_SPLITS and not all(item.split for item in items):
+            fill_digests(items, folder, [])  # rows that share a picture share a split
             chosen = _splits_for_few(items)
         self.update({"split": chosen.model_dump()})
         if chosen.val != Split().val:
@@ -145,7 +147,10 @@ class Plan:
             self.notes.append(f"The catalogue is small, so {shares} in params.yaml.")
         if not chosen.group_descriptions:
             self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
-        self.notes.append(outlook(split_up(items, [], chosen).funnel()["items"]["train"]))
+        curated = split_up(items, [], chosen)
+        self.notes.append(curated.outlook())
+        if empty := [split for split, count in curated.funnel()["items"].items() if not count]:
+            self.notes.append(f"The {empty[0]} split is empty, so `dvc repro` will stop until you add rows.")
 
     def create(self, root: Path) -> Workspace:
         workspace = Workspace(root.resolve())

@@ -10,9 +10,10 @@ from pathlib import Path, PurePosixPath
 
 from tqdm import tqdm
 
+from poet.catalog.corrections import Cells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
 from poet.catalog.formats import READERS
-from poet.catalog.media import CLIPS_FOLDER, SYNTHETIC_MARK, stored_name
+from poet.catalog.media import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARK, stored_name
 from poet.catalog.source import Source
 from poet.errors import PoetError
 from poet.files import file_digest, readable, replacing, write_text
@@ -56,9 +57,37 @@ def import_media(source: Source, raw: Path, backup: Backup | None = None, is_who
                 if backup:
                     backup.keep(file)
                 file.unlink()
+    _pin_objects(filter(is_remote, names), raw, backup, is_whole)
+
+
+def import_merged_media(rows: Mapping[str, Cells], source: Source, raw: Path, backup: Backup) -> dict[str, Cells]:
+    """The rows, with their new files stored by content: under its own name, one might replace another product's."""
+    finder = source.find_media
+    imported = dict(rows)
+    remote: list[str] = []
+
+    def stored(name: str) -> str:
+        file, there = finder.locate(name), raw / stored_name(name)
+        if isinstance(file, str):
+            remote.append(file)
+            return name
+        if not file.is_file() or (there.is_file() and filecmp.cmp(file, there)):
+            return name
+        place = f"{MERGED_FOLDER}/{file_digest(file)}/{file.name}"
+        _copy(file, raw / place, backup)
+        return place
+
+    for product, cells in rows.items():
+        if "media" in cells and (places := list(map(stored, names := finder(cells)))) != names:
+            imported[product] = cells | {"media": "|".join(places)}
+    _pin_objects(remote, raw, backup, is_whole=False)
+    return imported
+
+
+def _pin_objects(addresses: Iterable[str], raw: Path, backup: Backup | None, is_whole: bool) -> None:
     pinned = list(read_manifest(raw))
     others = [] if is_whole else [entry["uri"] for entry in pinned]
-    if (objects := list(list_objects([*others, *filter(is_remote, names)]))) != pinned:
+    if (objects := list(list_objects([*others, *addresses]))) != pinned:
         if backup:
             backup.keep(raw / MANIFEST_FILE)
         write_manifest(raw, objects)
