@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import re
+import subprocess
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -23,7 +24,6 @@ from poet.models.interface import CaptionModel
 from poet.models.kernels.products import repeated_product
 from poet.models.phases import Lesson, cross_entropy
 from poet.models.search import beam_search
-from poet.processes import child
 from poet.training.team import Team
 from poet.training.update import Updater
 
@@ -145,7 +145,9 @@ def crowded(options: Options) -> Iterator[Row]:
     for loops in (cores // 2, 2 * cores):
         with ExitStack() as others:
             for _ in range(loops):
-                others.enter_context(child(["sh", "-c", "while :; do :; done"], Path()))
+                # In this session, as Linux may otherwise share the cores by session and not by thread.
+                loop = others.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+                others.callback(loop.kill)
             seconds_per_call(job, 1)
             rate = 1 / seconds_per_call(job, SECONDS_WHEN_CROWDED)
         yield row(f"crowded: {loops} busy loops", rate, alone * min(1, cores / (threads + loops)), "steps/s")

@@ -6,7 +6,7 @@ No list can hold every fact that a shop may state, so every word counts as one u
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from poet.settings import Language
 from poet.text.aspects import Aspect
@@ -32,8 +32,13 @@ def _wording() -> frozenset[str]:
     return frozenset(word for line in word_list("wording.txt")[0] for word in line)
 
 
+@lru_cache(2**14)
+def _is_fact(word: str) -> bool:
+    return is_word(word) and word not in _wording()
+
+
 def _statement(clause: Sequence[str]) -> Statement:
-    return tuple(word for word in clause if is_word(word) and word not in _wording())
+    return tuple(filter(_is_fact, clause))
 
 
 def _clauses(tokens: Sequence[str]) -> Iterator[list[str]]:

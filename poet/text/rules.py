@@ -84,15 +84,16 @@ class Rules:
 
     def objections(self, tokens: Sequence[str], finished: bool = True) -> list[str]:
         """The words and claims that may not stand."""
-        text = self.spell(tokens)
+        return self._objections(self.spell(tokens), finished)
+
+    def _objections(self, text: str, finished: bool) -> list[str]:
         unwanted = self.wishes.unwanted(text, finished) if self.has_bans else []
         unsupported = self.claims(text, finished) if self.claims and self.wishes.guard else []
         return [*unwanted, *unsupported]
 
     def forbid(self, tokens: Sequence[str], finished: bool = True) -> bool:
-        if self.wishes.guard and (repeats(text := self.spell(tokens)) or hangs(text)):
-            return True
-        return bool(self.objections(tokens, finished))
+        text = self.spell(tokens)
+        return bool(self._objections(text, finished)) or (self.wishes.guard and (repeats(text) or hangs(text)))
 
     def fits(self, tokens: Sequence[str]) -> bool:
         return self.wishes.max_length is None or len(self.spell(tokens)) <= self.wishes.max_length

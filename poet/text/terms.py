@@ -1,6 +1,7 @@
 """Finding listed terms in text, whatever its letter case, character width, script or spacing."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -34,19 +35,24 @@ def normalised(text: str) -> str:
 
 def any_of(terms: Iterable[str]) -> re.Pattern[str]:
     """For normalised text. Latin terms match whole words, Chinese ones anywhere; the longest term wins."""
-    longest_first = sorted(filter(None, terms), key=len, reverse=True)
-    return re.compile("|".join(map(_pattern, longest_first)) or "(?!)")
+    rests = defaultdict(list)  # by first character, so that the engine tries few terms at each place
+    for term in sorted(filter(None, map(str.strip, terms)), key=len, reverse=True):
+        rests[term[0]].append(_pattern(term).removeprefix(re.escape(term[0])))
+    branches = {first: f"{re.escape(first)}(?:{'|'.join(own)})" for first, own in rests.items()}
+    latin = "|".join(branch for first, branch in branches.items() if _is_latin(first))
+    others = "|".join(branch for first, branch in branches.items() if not _is_latin(first))
+    starts = re.escape("".join(first for first in branches if not _is_latin(first)))
+    kinds = [f"(?<![a-z0-9])(?:{latin})" if latin else "", f"(?=[{starts}])(?:{others})" if others else ""]
+    return re.compile("|".join(filter(None, kinds)) or "(?!)")
 
 
 def _pattern(term: str) -> str:
     pieces = _PIECE.findall(_INNER_HYPHEN.sub(" ", term))
     pattern = re.escape(pieces[0])
-    if _is_latin(pieces[0]):  # looking back after the first piece lets the engine skip by the first letter
-        pattern += f"(?<![a-z0-9]{pattern})"
     for previous, piece in pairwise(pieces):
         gap = "[ -]{0,3}" if previous.isalnum() and piece.isalnum() else " ?"
         pattern += gap + re.escape(piece)
-    if _is_latin(pieces[-1]):
+    if _is_latin(pieces[-1][-1]):
         pattern += "(?![a-z0-9])"
     return pattern
 

@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import pairwise
 from typing import Any, Literal
@@ -77,6 +77,7 @@ def _pair(previous: str, token: str) -> str:
     return f"{previous} {token}".lower()
 
 
+@lru_cache(2**14)
 def _usual_spelling(previous: str, token: str, language: Language) -> str:
     """The token, after a space if it takes one."""
     if language == "zh":
