@@ -9,7 +9,7 @@ import pytest
 from mlflow import MlflowClient
 
 from poet import Captioner, PoetError
-from poet.catalog.items import load_items
+from poet.catalog.items import Item, load_items
 from poet.features.store import FeatureStore
 from poet.files import write_json
 from poet.processes import child
@@ -91,6 +91,14 @@ def test_a_few_lucky_validation_captions_do_not_hide_a_stutter(root, monkeypatch
     val, train = (store.split(load_items(data.items), split) for split in ("val", "train"))
     monkeypatch.setattr(captioner, "write", lambda rows, _: ["新款。" if len(rows) == 2 else "新款新款。"] * len(rows))
     assert evaluate.guarded_scores(captioner, val[:2], train, lambda item: store[item.id])["malformed"] == 100
+
+
+@pytest.mark.parametrize(("new", "deciding"), [(20, 20), (19, 24)])
+def test_near_duplicates_of_training_rows_do_not_choose_the_champion_if_enough_others_can(new, deciding):
+    known = "A long dress in jersey with a round neck, short sleeves, side pockets and a flared hem."
+    texts = [known.replace("A long", "Long")] * 5 + [f"Top number {number}." for number in range(new)]
+    val = [Item(str(number), [], [], [text]) for number, text in enumerate(texts)]
+    assert evaluate.deciding_rows(val, [Item("known", [], [], [known])], "en") == val[-deciding:]
 
 
 def test_the_look_up_moves_on_to_a_neighbour_whose_description_can_stand(root):

@@ -15,7 +15,7 @@ from poet.evaluation.metrics import ranking_metric
 from poet.features.store import FeatureStore, Rows
 from poet.files import digest, file_digest, read_json
 from poet.settings import Guard, Search
-from poet.stages.evaluate import guarded_scores
+from poet.stages.evaluate import deciding_rows, guarded_scores
 from poet.stages.fingerprint import code_digest
 from poet.storage import Forbidden
 from poet.tracking.location import is_local
@@ -165,6 +165,7 @@ class Contest:
         rows = [item for item in self._split("val") if seen.isdisjoint(item.marks())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
+        rows = deciding_rows(rows, self._split("train"), About.load(self.data.about).language)
         metric = ranking_metric(len(rows))
         return metric, [self._standing(rival, rows, metric) for rival in rivals]
 

@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 from poet.captioner import Captioner
 from poet.card import Usage
 from poet.catalog.items import Item, load_items
-from poet.evaluation.content import aspect_mentions, distinct_ngrams
+from poet.evaluation.content import aspect_mentions, distinct_ngrams, novel_rows
 from poet.evaluation.faults import add_faults
-from poet.evaluation.metrics import Scores, ranking_metric, score, tokenized
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Scores, ranking_metric, score, tokenized
 from poet.features.store import FeatureStore, Rows
 from poet.files import digest, write_json, write_json_lines
 from poet.hardware import describe_device
 from poet.models.writing import BATCH_SIZE
 from poet.orders import ONE, Order
+from poet.settings import Language
 from poet.text.codec import Codec
 from poet.text.flaws import is_malformed
 from poet.workspace.layout import Cell, Workspace
@@ -39,16 +41,20 @@ def run(workspace: Workspace, cell: Cell) -> None:
     scores, diversity = _measure(captions, test, Codec.load(data.codec))
     add_faults(scores, captions, test, captioner.lexicon, captioner.codec)
 
+    train = store.split(items, "train")
+    deciding = deciding_rows(val, train, language)
     evaluation = Evaluation(
         identity=Training.load(outputs.training).identity,
         search=captioner.search.model_dump(),
-        validation_rows=digest(language, [(item.id, item.digests, item.aspects, item.descriptions) for item in val]),
+        validation_rows=digest(
+            language, [(item.id, item.digests, item.aspects, item.descriptions) for item in deciding]
+        ),
         selection_metric=ranking_metric(len(val)),
         val=score(val_corpus, with_meteor=False).values,
         test=scores.values | diversity,
         not_computed=scores.not_computed,
         captions_per_second=rate,
-        guarded_val=guarded_scores(captioner, val, store.split(items, "train"), lambda item: store[item.id]),
+        guarded_val=guarded_scores(captioner, deciding, train, lambda item: store[item.id]),
     )
     rows = (
         {"id": item.id, "caption": caption, "references": item.descriptions, "aspects": list(map(str, item.aspects))}
@@ -65,6 +71,18 @@ def run(workspace: Workspace, cell: Cell) -> None:
 def _load(workspace: Workspace, cell: Cell) -> Captioner:
     usage = Usage(search=workspace.settings.search, trust_code=True)  # the workspace has just trained it
     return Captioner(workspace.outputs(cell).model, usage=usage)
+
+
+def deciding_rows(val: list[Item], train: Sequence[Item], language: Language) -> list[Item]:
+    """The validation items that choose the champion: if enough are left, those without a near-duplicate in training.
+
+    CIDEr is ten times its usual size on a near-duplicate, so a few of them would decide for the look-up.
+    """
+    if len(val) < MIN_ITEMS_FOR_CIDER:
+        return val
+    training = [text for item in train for text in item.descriptions]
+    novel = list(compress(val, novel_rows([item.descriptions for item in val], training, language)))
+    return novel if len(novel) >= MIN_ITEMS_FOR_CIDER else val
 
 
 def guarded_scores(
