@@ -87,16 +87,10 @@ class _Composer:
     def _without_new_words(self, number: int, own: Draft, guard: Rules) -> Forbid:
         """Left to itself, a model that may not say "5-pocket" makes up "ankle-length"."""
         aspects = self.aspects[number]
-        known = fact_words(
-            [*own.tokens, *self.codec.tokens(chain.from_iterable(aspects.word_forms), aspects.new_words)]
-        )
+        aspect_words = self.codec.tokens(chain.from_iterable(aspects.word_forms), aspects.new_words)
+        known = fact_words([*own.tokens, *aspect_words])
         facts = Facts(own.tokens, self.briefs[number].aspects, self.codec.language)
-
-        def forbid(tokens: Tokens, finished: bool) -> bool:
-            is_faithful = fact_words(tokens[-1:]) <= known and facts.end_alike(tokens, finished)
-            return not is_faithful or guard.forbid(tokens, finished)
-
-        return forbid
+        return lambda tokens, finished: not facts.add_nothing(tokens, known, finished) or guard.forbid(tokens, finished)
 
     def without_banned_words(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
         """Reworded where that saves a fact that leaving out the phrase would lose."""

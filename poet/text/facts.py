@@ -12,7 +12,7 @@ from poet.settings import Language
 from poet.text.aspects import Aspect
 from poet.text.claims import IMITATION
 from poet.text.terms import key_meaning, normalised, word_list
-from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, is_word, tokenize
+from poet.text.tokens import CLAUSE_ENDS, SENTENCE_ENDS, detokenize, is_word, tokenize
 
 _DENIAL = re.compile(f"no|not|non|never|without|mock|semi|[不无非没免假半仿].?|{IMITATION}")
 _BOUNDARIES = SENTENCE_ENDS | CLAUSE_ENDS | {"and"}
@@ -69,13 +69,23 @@ class Facts:
         for aspect in aspects:
             if keys[key_meaning(aspect.key)] == 1 and key_meaning(aspect.key) not in _ON_SALE:
                 self.statements.add(_statement(list(map(normalised, tokenize(aspect.value, language)))))
+        materials = (normalised(aspect.value) for aspect in aspects if key_meaning(aspect.key) == "material")
+        said = normalised(detokenize(caption, language))
+        self.unsaid_materials = tuple(material for material in materials if material not in said)
         self.ends = {statement[-1:] for statement in self.statements}
         self.starts = {statement[:end] for statement in self.statements for end in range(len(statement) + 1)}
 
-    def end_alike(self, tokens: Sequence[str], finished: bool = True) -> bool:
-        """Whether each whole clause ends on a word that ends one of these statements, and so is no fragment."""
-        *whole, last = map(_statement, _clauses(tokens))
-        return all(statement[-1:] in self.ends for statement in ([*whole, last] if finished else whole))
+    def add_nothing(self, tokens: Sequence[str], known_words: set[str], finished: bool = True) -> bool:
+        """Whether the tokens use only known words of fact, and each whole clause ends on a word that ends a statement.
+
+        A clause about a material that the caption missed is free, since silk is not praised as a knit is.
+        """
+        statements = [() if self._is_about_new_material(s) else s for s in map(_statement, _clauses(tokens))]
+        whole = statements if finished else statements[:-1]
+        return all(map(known_words.issuperset, statements)) and all(statement[-1:] in self.ends for statement in whole)
+
+    def _is_about_new_material(self, statement: Statement) -> bool:
+        return bool(statement) and statement[0].startswith(self.unsaid_materials)  # 真丝面料 is one token
 
     def cover(self, tokens: Sequence[str], finished: bool = True) -> bool:
         """Whether each of the clauses makes one of these statements, or none."""
