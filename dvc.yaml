@@ -84,7 +84,6 @@ stages:
       - data/curated/${item.dataset}/items.jsonl
       - data/curated/${item.dataset}/about.json
       - data/text/${item.dataset}/codec.json
-      - data/text/${item.dataset}/lexicon.json
       - data/extractors/${item.dataset}
       - data/features/${item.dataset}
     params: [model, "models.${item.model}", train]
@@ -98,6 +97,7 @@ stages:
       - .poet/fingerprints/evaluate
       - data/curated/${item.dataset}/items.jsonl
       - data/text/${item.dataset}/codec.json
+      - data/text/${item.dataset}/lexicon.json
       - data/features/${item.dataset}
       - models/${item.dataset}/${item.model}/${item.seed}
     params: [search]

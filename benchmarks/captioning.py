@@ -16,17 +16,17 @@ import psutil
 
 from benchmarks.commands import private_megabytes, run, server
 from benchmarks.timing import Options, Row, median_seconds, row
-from poet.captioner import Captioner
 from poet.catalog.items import read_items
-from poet.catalog.media import list_clips
-from poet.finding import find_model
+from poet.catalog.source import list_clips
+from poet.inference.trained import Captioner
+from poet.tracking.resolve import resolve_model
 from poet.workspace.layout import Workspace
 from poet.workspace.services import free_ports
 
 CLIENTS, SECONDS = 32, 120
 BARE_SCRIPT = """
 import pathlib, sys
-from poet.captioner import Captioner
+from poet.inference.trained import Captioner
 print(Captioner(pathlib.Path(sys.argv[1])).caption(sys.argv[2], sys.argv[3]))
 """
 
@@ -47,7 +47,7 @@ def _champion(options: Options) -> Iterator[tuple[Path, Path, list[Product]]]:
         items = list(islice(read_items(data.items, "test"), 100))
         own = [options.clips.resolve() / name for name in list_clips(options.clips)] if options.clips else []
         clips = cycle(own or [data.raw / item.media[0] for item in items])
-        with chdir(root), find_model(None) as (folder, _):
+        with chdir(root), resolve_model(None) as (folder, _):
             yield root, folder, [Product(next(clips), "|".join(map(str, item.aspects))) for item in items]
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from poet.processes import child, python
+from poet.utils.processes import child_process, python
 
 
 class Cost(NamedTuple):
@@ -30,7 +30,7 @@ def run(folder: Path, module: str, *arguments: object, **env: str) -> Cost:
     start, peak, log = time.perf_counter(), 0.0, folder / f".output-{os.getpid()}.txt"
     with (
         log.open("w") as stream,
-        child(python(module, *map(str, arguments)), folder, env, stdout=stream, stderr=stream) as process,
+        child_process(python(module, *map(str, arguments)), folder, env, stdout=stream, stderr=stream) as process,
     ):
         watched = psutil.Process(process.pid)
         while process.poll() is None:
@@ -47,7 +47,7 @@ def run(folder: Path, module: str, *arguments: object, **env: str) -> Cost:
 
 @contextmanager
 def server(folder: Path, *arguments: object) -> Iterator[psutil.Process]:
-    with child(python("poet", *map(str, arguments)), folder, stdout=subprocess.PIPE) as process:
+    with child_process(python("poet", *map(str, arguments)), folder, stdout=subprocess.PIPE) as process:
         if not any("Ctrl-C" in line for line in process.stdout or ()):
             raise RuntimeError(f"poet {arguments[0]} did not start")
         try:

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from poet.captioner import Captioner
 from poet.catalog.items import read_items
 from poet.evaluation.metrics import cider, tokenized
 from poet.features.store import FeatureStore
-from poet.workspace.layout import Workspace
-from poet.workspace.records import finished_cells
+from poet.inference.trained import Captioner
+from poet.workspace.layout import Workspace, finished_cells
 
 
 def main() -> None:
@@ -20,7 +19,9 @@ def main() -> None:
         in_order, scores = [store[item.id] for item in items], []
         for features in (in_order, [rng.permutation(rows) for rows in in_order]):
             captions = captioner.write(features, [item.aspects for item in items])
-            scores.append(cider(tokenized(captions, [item.descriptions for item in items], captioner.codec.language)))
+            scores.append(
+                cider(tokenized(captions, [item.descriptions for item in items], captioner.tokenizer.language))
+            )
         print(f"{done.cell!s:<32}{scores[0]:10.1f}{scores[1]:10.1f}")
 
 

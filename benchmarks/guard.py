@@ -4,16 +4,16 @@ import sys
 
 import numpy as np
 
-from poet.captioner import Captioner
 from poet.catalog.items import read_items
-from poet.evaluation.content import aspect_mentions
-from poet.evaluation.faults import add_faults
+from poet.evaluation.content import add_faults, aspect_mentions
 from poet.evaluation.metrics import score, tokenized
+from poet.evaluation.records import Cell
 from poet.features.store import FeatureStore
-from poet.files import write_json_lines
-from poet.orders import Order
-from poet.text.rules import Wishes
-from poet.workspace.layout import Cell, Workspace
+from poet.guard.constraints import Wishes
+from poet.inference.captioner import CaptionRequest
+from poet.inference.trained import Captioner
+from poet.utils.files import write_json_lines
+from poet.workspace.layout import Workspace
 
 COLUMNS = ("unfaithful", "malformed", "empty", "characters", "recall", "CIDEr")
 
@@ -21,9 +21,9 @@ COLUMNS = ("unfaithful", "malformed", "empty", "characters", "recall", "CIDEr")
 def measure(workspace: Workspace, cell: Cell, guard: bool) -> list[float]:
     """The captions go to .poet/guard, to be read."""
     data, captioner = workspace.data(cell.dataset), Captioner(workspace.outputs(cell).model)
-    store, lexicon, language = FeatureStore(data.features), captioner.lexicon, captioner.codec.language
+    store, lexicon, language = FeatureStore(data.features), captioner.lexicon, captioner.tokenizer.language
     items = list(store.usable(read_items(data.items, "test")))
-    orders = [Order(store[item.id], item.aspects, Wishes(guard=guard)) for item in items]
+    orders = [CaptionRequest(store[item.id], item.aspects, Wishes(guard=guard)) for item in items]
     captions = ["".join(a.captions) for i in range(0, len(orders), 64) for a in captioner.answer(orders[i : i + 64])]
     rows = (
         {"id": i.id, "aspects": "|".join(map(str, i.aspects)), "caption": c}
@@ -32,7 +32,7 @@ def measure(workspace: Workspace, cell: Cell, guard: bool) -> list[float]:
     write_json_lines(workspace.private / f"guard/{cell}-{'on' if guard else 'off'}.jsonl", rows)
     corpus = tokenized(captions, [item.descriptions for item in items], language)
     named, wanted = np.sum(aspect_mentions(corpus, [item.aspects for item in items], language), 0)
-    add_faults(scores := score(corpus, with_meteor=False), captions, items, lexicon, captioner.codec)
+    add_faults(scores := score(corpus, with_meteor=False), captions, items, lexicon, captioner.tokenizer)
     values, lengths = scores.values, np.array(list(map(len, captions)))
     faults = values.get("unfaithful", 0), values["malformed"], 100 * (lengths == 0).mean()
     return [*faults, lengths.mean(), 100 * named / wanted, values["CIDEr"]]

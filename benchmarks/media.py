@@ -18,16 +18,16 @@ from torch.nn import functional as F
 from transformers import AutoModel
 
 from benchmarks.timing import Options, Row, Unavailable, median_seconds, row, seconds_per_call
-from poet.catalog.media import list_clips
+from poet.catalog.source import list_clips
 from poet.cluster.connection import ray_cluster
-from poet.cluster.extraction import extract_into_cache
-from poet.features.cache import FeatureCache
-from poet.hardware import best_device
+from poet.cluster.tasks import extract_into_cache
+from poet.features.store import FeatureCache
 from poet.settings import Parts, Vision
-from poet.storage import Folder
+from poet.utils.devices import select_device
+from poet.utils.storage import Folder
 from poet.vision.extractor import Extractor, fit_extractor
 from poet.vision.frames import sample_frames
-from poet.vision.hub import locate_backbone
+from poet.vision.spec import locate_backbone
 
 COUNT, SIZE, PATCH, RATE = 30, 224, 14, 30
 Reader = Callable[[Path, tuple[int, int]], Any]
@@ -146,8 +146,8 @@ def _extraction(name: str, vision: Vision, options: Options) -> Row:
     read = _readers()["opencv-grab"]
     with _clips(options, (720,), (10,)) as clips, TemporaryDirectory() as scratch, ray_cluster():
         clips, folder = (clips * 8)[: max(8, len(clips))], Path(scratch)
-        fit_extractor([[clip] for clip in clips], vision, Parts(), folder / "extractor", best_device())
-        extractor, cache = Extractor(folder / "extractor", best_device()), FeatureCache(Folder(folder / "cache"))
+        fit_extractor([[clip] for clip in clips], vision, Parts(), folder / "extractor", select_device())
+        extractor, cache = Extractor(folder / "extractor", select_device()), FeatureCache(Folder(folder / "cache"))
         backbone = extractor.backbone
         shapes = {clip: _shape(clip, backbone.patch) for clip in clips}
         float32 = AutoModel.from_pretrained(locate_backbone(folder / "extractor")).to(backbone.device)

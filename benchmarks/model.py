@@ -19,13 +19,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import plain_poet
 from benchmarks.oracle import as_batch, twin_of
 from benchmarks.timing import Job, Options, Row, race, row, seconds_per_call
-from poet.hardware import autocast, best_device, compute_dtype
 from poet.models.interface import CaptionModel
-from poet.models.kernels.products import repeated_product
-from poet.models.phases import Lesson, cross_entropy
+from poet.models.kernels.linear import repeated_product
 from poet.models.search import beam_search
-from poet.training.team import Team
-from poet.training.update import Updater
+from poet.training.distributed import ProcessGroup
+from poet.training.loop import Updater
+from poet.training.objectives import TrainingBatch, cross_entropy
+from poet.utils.devices import autocast, compute_dtype, select_device
 
 BEAMS, LR = 5, 4e-4
 DROPOUT, FEATURE_DROPOUT, SMOOTHING, WEIGHT_DECAY = 0.3, 0.2, 0.1, 0.05  # the defaults, which are the costlier
@@ -36,22 +36,25 @@ Sample = tuple[Tensor, ...]
 
 def plain_model() -> plain_poet.PlainPoet:
     torch.manual_seed(0)
-    return plain_poet.PlainPoet().to(best_device())
+    return plain_poet.PlainPoet().to(select_device())
 
 
 def random_sample(size: int) -> Sample:
-    return tuple(tensor.to(best_device()) for tensor in plain_poet.random_batch(plain_poet.Sizes(), size))
+    return tuple(tensor.to(select_device()) for tensor in plain_poet.random_batch(plain_poet.Sizes(), size))
 
 
-def our_steps(model: CaptionModel, lessons: Sequence[Lesson], precision: str) -> Job:
+def our_steps(model: CaptionModel, lessons: Sequence[TrainingBatch], precision: str) -> Job:
     """The step that training runs, so it also pays for dropout, label smoothing and clipping."""
-    updater, phase = Updater(model, WEIGHT_DECAY, FEATURE_DROPOUT, precision, Team()), cross_entropy(model, SMOOTHING)
+    updater, phase = (
+        Updater(model, WEIGHT_DECAY, FEATURE_DROPOUT, precision, ProcessGroup()),
+        cross_entropy(model, SMOOTHING),
+    )
     updater.begin(phase)
     return lambda: [updater.step(phase, lesson, LR, lesson.captions.numel()).tolist() for lesson in lessons]
 
 
 def training_jobs(samples: Sequence[Sample], precision: str) -> tuple[Job, Job]:
-    plain, lessons = plain_model(), [Lesson(as_batch(*inputs), captions) for *inputs, captions in samples]
+    plain, lessons = plain_model(), [TrainingBatch(as_batch(*inputs), captions) for *inputs, captions in samples]
     adam = torch.optim.Adam(plain.parameters(), lr=LR)
     ours = our_steps(twin_of(plain, DROPOUT), lessons, precision)
     return ours, lambda: [plain_poet.train_step(plain, adam, sample) for sample in samples]
@@ -61,7 +64,7 @@ def with_ceiling(result: Row, job_for_one_video: Job, precision: str) -> Row:
     """The ceiling is the rate at which the hardware could do the plain model's matrix products and nothing else."""
     with FlopCounterMode(display=False) as counter:
         job_for_one_video()
-    with autocast(device := best_device(), precision):
+    with autocast(device := select_device(), precision):
         side = 8192 if device.type == "cuda" else 2048
         square = torch.randn(side, side, device=device, dtype=compute_dtype(device))
     products = partial(torch.mm, square), repeated_product(square)  # torch's own is not always the fastest

@@ -12,13 +12,13 @@ from torch.nn import functional as F
 from benchmarks.model import BEAMS, DROPOUT, LR, our_steps, random_sample
 from benchmarks.oracle import as_batch
 from benchmarks.timing import Options, Row, Unavailable, race
-from poet.hardware import autocast, best_device
+from poet.models.baselines.lstm import Seq2Seq
+from poet.models.baselines.transformer import UnifiedTransformer
 from poet.models.interface import CaptionModel, Sizes
-from poet.models.phases import Lesson
 from poet.models.search import beam_search
-from poet.models.seq2seq import Seq2Seq
-from poet.models.transformer import UnifiedTransformer
 from poet.text.special import EOS
+from poet.training.objectives import TrainingBatch
+from poet.utils.devices import autocast, select_device
 
 WIDTH, WORDS, STEPS, FEATURES = 512, 5000, 31, 128
 SIZES = Sizes(
@@ -47,12 +47,12 @@ def _peer(kind: Any, **own: int) -> Any:
     shared = dict.fromkeys(("input_encoding_size", "rnn_size", "att_hid_size"), WIDTH)
     shared |= {"fc_feat_size": FEATURES, "att_feat_size": FEATURES, "vocab_size": WORDS - 1, "max_length": STEPS}
     vocabulary = {str(i): f"w{i}" for i in range(1, WORDS)}
-    return kind(SimpleNamespace(**shared, **own, drop_prob_lm=DROPOUT, vocab=vocabulary)).to(best_device())
+    return kind(SimpleNamespace(**shared, **own, drop_prob_lm=DROPOUT, vocab=vocabulary)).to(select_device())
 
 
 def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iterator[Row]:
     """Ours reads 30 frames and 12 aspects, and theirs 42 vectors. Both searches run every step."""
-    size, device = options.batch_size, best_device()
+    size, device = options.batch_size, select_device()
     *inputs, captions = random_sample(size)
     batch, vectors = as_batch(*inputs), torch.randn(size, 42, FEATURES, device=device)
     ours, adam = ours.to(device), torch.optim.Adam(theirs.parameters(), lr=LR)
@@ -77,7 +77,7 @@ def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iter
     ours.eval(), theirs.eval()
     beam = race(f"{name}-beam", our_search, their_search, size)
     theirs.train()
-    yield race(f"{name}-train", our_steps(ours, [Lesson(batch, captions)], options.precision), their_step, size)
+    yield race(f"{name}-train", our_steps(ours, [TrainingBatch(batch, captions)], options.precision), their_step, size)
     yield beam
 
 

@@ -12,8 +12,8 @@ import psutil
 from benchmarks.commands import run, server
 from benchmarks.model import random_sample, training_jobs
 from benchmarks.timing import Options, Row, median_seconds, row
-from poet.files import read_json, write_json
 from poet.settings import change_settings
+from poet.utils.files import read_json, write_json
 from poet.workspace.services import free_ports
 
 TRAINING_VIDEOS, EPOCHS = 768, 3

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from poet.catalog.items import Item
-from poet.hardware import autocast
-from poet.pretrained.model import Request, VisionLanguageModel
-from poet.training.update import learning_rate
+from poet.inference.pretrained import Request, VisionLanguageModel
+from poet.training.loop import learning_rate
+from poet.utils.devices import autocast
 from poet.vision.frames import sample_frames
 from poet.workspace.layout import DatasetPaths
 

@@ -12,15 +12,15 @@ from benchmarks.commands import Cost, run
 from benchmarks.timing import Options, Row, row
 from poet.catalog.digests import write_manifest
 from poet.catalog.items import Item, save_items
-from poet.features.store import Layout, write_store
-from poet.sample.shop import FABRICS, LOOKS, STYLES
+from poet.datasets.sample import FABRICS, LOOKS, STYLES
+from poet.evaluation.records import DatasetInfo
+from poet.features.store import FeatureLayout, write_store
+from poet.guard.lexicon import Lexicon
 from poet.settings import Text, change_settings
 from poet.text.aspects import Aspect
-from poet.text.codec import Codec
-from poet.text.lexicon import Lexicon
+from poet.text.tokenizer import Tokenizer
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Workspace
-from poet.workspace.records import About
 
 ROWS, STORED_VIDEOS = 1_000_000, 430_000
 
@@ -71,14 +71,14 @@ def _train_on(videos: int) -> tuple[Cost, float]:
         )
         items = [Item(name, [], aspects, [text], next(splits), digests=[name]) for name, aspects, text in english]
         save_items(data.items, items)
-        About("en", synthetic=True).save(data.about)
-        Codec.fit(
+        DatasetInfo("en", synthetic=True).save(data.about)
+        Tokenizer.fit(
             [item.descriptions[0] for item in items[:999]], [item.aspects for item in items[:999]], "en", Text()
-        ).save(data.codec)
+        ).save(data.tokenizer)
         Lexicon().save(data.lexicon)
         ExtractorSpec(method="released", dim=64, parts=4, part_dim=16).save(data.extractor)
         rows = np.random.default_rng(0).normal(size=(8, 128)).astype(np.float16)
-        write_store(data.features, Layout(64, 4, 16), [item.id for item in items], lambda _: rows)
+        write_store(data.features, FeatureLayout(64, 4, 16), [item.id for item in items], lambda _: rows)
         run(root, "poet.stages", "fingerprint")
         return run(
             root, "poet.stages", "train", "sample", "aa-mplstm", 0, OMP_NUM_THREADS="1"

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from flows.runs import recorded
 from flows.stages import run_command
-from poet.processes import python
-from poet.text.rules import MAX_CANDIDATES
+from poet.guard.constraints import MAX_CANDIDATES
+from poet.utils.processes import python
 
 
 @flow(name="poet")

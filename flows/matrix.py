@@ -12,8 +12,9 @@ from flows.parameters import Epochs, OtherSettings, overrides
 from flows.runs import Run, in_turn
 from flows.stages import preparation, reproduce, stop_stages
 from poet.errors import PoetError
-from poet.files import write_text
-from poet.workspace.layout import Cell, Workspace
+from poet.evaluation.records import Cell
+from poet.utils.files import write_text
+from poet.workspace.layout import Workspace
 
 
 @flow(name="poet")

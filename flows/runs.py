@@ -15,7 +15,7 @@ from prefect.runtime import deployment, flow_run
 from flows.summary import Summary
 from poet.errors import PoetError
 from poet.workspace.layout import Workspace
-from poet.workspace.trials import trial
+from poet.workspace.trials import trial_workspace
 
 
 @dataclass
@@ -47,7 +47,7 @@ def recorded(overrides: Mapping[str, Any] = {}) -> Iterator[Run]:
 
 
 def _record(workspace: Workspace, summary: Summary, overrides: Mapping[str, Any], status: str) -> None:
-    from poet.tracking.reports import end_runs_of_flow, log_flow_run
+    from poet.tracking.runs import end_runs_of_flow, log_flow_run
 
     kind = deployment.name or "flow"
     given = {name: value for name, value in flow_run.parameters.items() if value not in (None, [], {}, "")}
@@ -76,7 +76,9 @@ def in_turn(overrides: Mapping[str, Any] = {}) -> Iterator[Run]:
         if overrides:
             run.summary.table(["Setting", "Value"], list(overrides.items()))
             name = f"{flow_run.name}-{str(flow_run.id)[:4]}"
-            run.workspace = stack.enter_context(trial(run.workspace, name, overrides, partial(_offer, run.summary)))
+            run.workspace = stack.enter_context(
+                trial_workspace(run.workspace, name, overrides, partial(_offer, run.summary))
+            )
         yield run
 
 

@@ -11,8 +11,8 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 
 from poet.errors import PoetError
-from poet.processes import child, exit_reason, python, stop_group
 from poet.tracking.location import FLOW_RUN_VARIABLE
+from poet.utils.processes import child_process, exit_reason, python, stop_group
 from poet.workspace.layout import Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features")
@@ -45,7 +45,7 @@ def run_command(workspace: Workspace, title: str, command: Sequence[str], env: M
     tail = deque[str](maxlen=LINES_IN_ERROR)
     own_error = dvc_error = ""
     env = {**env, FLOW_RUN_VARIABLE: str(flow_run.id)}
-    with child(command, workspace.root, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with child_process(command, workspace.root, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         _running.add(process)
         for line in filter(None, map(str.rstrip, process.stdout or ())):
             log.info("%s", line)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from poet.files import read_json, read_json_lines
-from poet.stages.publish import Receipt
-from poet.workspace.layout import Workspace
-from poet.workspace.records import About, finished_cells
+from poet.evaluation.records import DatasetInfo
+from poet.stages.publish import PublishRecord
+from poet.utils.files import read_json, read_json_lines
+from poet.workspace.layout import Workspace, finished_cells
 
 
 class Link(str):
@@ -66,9 +66,12 @@ class Summary:
         self.table(["Data set", "Rows"], rows)
 
     def add_cells(self, workspace: Workspace) -> None:
-        receipt, rows = Receipt.load(Receipt.path(workspace)), []
+        receipt, rows = PublishRecord.load(PublishRecord.path(workspace)), []
         for done in finished_cells(workspace):
-            title = str(done.cell) + " (synthetic data)" * About.load(workspace.data(done.cell.dataset).about).synthetic
+            title = (
+                str(done.cell)
+                + " (synthetic data)" * DatasetInfo.load(workspace.data(done.cell.dataset).about).synthetic
+            )
             scores = (f"{s['CIDEr']:.1f}" if "CIDEr" in s else "-" for s in (done.evaluation.val, done.evaluation.test))
             rows.append([_link(title, *receipt.runs[str(done.cell)]), *scores])
         self.table(["MLflow run", "Validation CIDEr", "Test CIDEr"], rows)

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from poet.errors import PoetError
-from poet.privacy import silence_telemetry
+from poet.utils.environment import silence_telemetry
 
 __all__ = ["Captioner", "PoetError", "Wishes"]
 
@@ -16,7 +16,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 def __getattr__(name: str) -> Any:
     if name == "Captioner":  # on demand, so that a command which needs no torch starts at once
-        return import_module("poet.api").Captioner
+        return import_module("poet.inference.captioner").Captioner
     if name == "Wishes":
-        return import_module("poet.text.rules").Wishes
+        return import_module("poet.guard.constraints").Wishes
     raise AttributeError(f"module 'poet' has no attribute {name!r}")

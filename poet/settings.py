@@ -128,6 +128,8 @@ class Variant(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
     base: str | None = None
     self_critical: bool = False
+    train: dict[str, Any] = {}  # overrides of the section `train`
+    model: dict[str, Any] = {}  # and of `model`
 
 
 class Train(Section):
@@ -188,6 +190,24 @@ class Settings(Section):
                     raise ValueError(f"matrix.{section}: {name!r} has no entry under `{section}`")
         return self
 
+    @model_validator(mode="after")
+    def _overrides_are_valid(self) -> Self:
+        for name in self.models:
+            for section, overridden in (("train", self.train_for), ("model", self.model_for)):
+                try:
+                    overridden(name)
+                except ValidationError as error:
+                    raise ValueError(describe_errors(error, f"models.{name}.{section}")) from None
+        return self
+
+    def train_for(self, name: str) -> Train:
+        """Return the section `train` with the overrides of one entry under `models`."""
+        return Train.model_validate(self.train.model_dump() | self.models[name].train)
+
+    def model_for(self, name: str) -> Model:
+        """Return the section `model` with the overrides of one entry under `models`."""
+        return Model.model_validate(self.model.model_dump() | self.models[name].model)
+
 
 def load_settings(path: Path) -> Settings:
     try:
@@ -200,7 +220,7 @@ def _validated(params: Any, path: Path) -> Settings:
     try:
         return Settings.model_validate(params)
     except ValidationError as error:
-        raise PoetError(f"{path.name}: {describe(error)}") from None
+        raise PoetError(f"{path.name}: {describe_errors(error)}") from None
 
 
 def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
@@ -218,7 +238,7 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
     yaml.dump(params, path)
 
 
-def describe(error: ValidationError, prefix: str = "") -> str:
+def describe_errors(error: ValidationError, prefix: str = "") -> str:
     """Each fault behind its dotted key."""
     lines = []
     for fault in error.errors():

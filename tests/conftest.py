@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from poet.sample.shop import render_shop
+from poet.datasets.sample import render_shop
 from poet.workspace.creation import TEMPLATES
 from tests.shop import train_model
 from tests.support import SHARED, environment

@@ -4,20 +4,19 @@ from pathlib import Path
 
 import torch
 
-from poet.card import LEXICON_FILE
 from poet.catalog.curation import curate
 from poet.catalog.items import save_items
-from poet.features.store import FeatureStore, Layout, write_store
-from poet.models.registry import Recipe
-from poet.parcels import Parcel
-from poet.saving import Card, save_model
-from poet.settings import Dataset, Filter, Model, Parts, Search, Split, Text, Train, Variant, Vision
-from poet.text.codec import Codec
-from poet.text.lexicon import Lexicon
-from poet.training.job import Job, sizes_for
+from poet.features.store import FeatureLayout, write_store
+from poet.guard.lexicon import Lexicon
+from poet.models.config import LEXICON_FILE
+from poet.models.registry import ModelSpec
+from poet.settings import Dataset, Filter, Model, Parts, Split, Text, Train, Variant, Vision
+from poet.text.tokenizer import Tokenizer
+from poet.training.job import TrainingJob
+from poet.utils.storage import StagedPath
 from poet.vision.extractor import Extractor, fit_extractor
 from tests.support import poet, set_params
-from tests.toy import fit
+from tests.toy import fit, save_trained
 
 
 def small_workspace(folder, backbone, *options, **train):
@@ -43,13 +42,14 @@ def train_model(shop, backbone, folder, name, epochs):
     )
     extractor = Extractor(folder / "e", torch.device("cpu"))
     rows = dict(zip((item.id for item in items), extractor.encode(list(map(extractor.read, media))), strict=True))
-    write_store(folder, Layout.of(extractor.spec), list(rows), rows.get)
+    write_store(folder, FeatureLayout.of(extractor.spec), list(rows), rows.get)
     save_items(folder / "items.jsonl", items)
-    codec = Codec.fit([item.descriptions[0] for item in items], [item.aspects for item in items], "zh", Text())
-    recipe = Recipe.from_settings(name, Variant(), Path()).completed()
-    sizes = sizes_for(items, FeatureStore(folder), codec, Model(width=48, dropout=0))
+    tokenizer = Tokenizer.fit([item.descriptions[0] for item in items], [item.aspects for item in items], "zh", Text())
+    spec = ModelSpec.from_settings(name, Variant(), Path()).completed()
     settings = Train(epochs=epochs, batch_size=16, lr=0.02, patience=epochs, label_smoothing=0.02, precision="float32")
-    weights = fit(Job(recipe, sizes, codec, settings, 0, Parcel(folder / "items.jsonl"), Parcel(folder))).best_weights
-    save_model(folder / "model", Card(recipe, sizes, "shop", True, Search()), weights, codec, folder / "e")
+    job = TrainingJob(
+        spec, tokenizer, StagedPath(folder / "items.jsonl"), StagedPath(folder), settings, Model(width=48, dropout=0)
+    )
+    save_trained(job, fit(job), folder / "model", folder / "e", synthetic=True)
     Lexicon.fit([(item.aspects, item.descriptions) for item in items]).save(folder / "model" / LEXICON_FILE)
     return folder / "model"

@@ -1,5 +1,6 @@
 """A handful of items with random features, for tests of models and training."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,16 +8,17 @@ import numpy as np
 import torch
 
 from poet.catalog.items import Item, save_items
-from poet.features.store import FeatureStore, Layout, write_store
-from poet.models.registry import Recipe
-from poet.parcels import Parcel
+from poet.features.store import FeatureLayout, FeatureStore, write_store
+from poet.models.config import EXTRACTOR_FOLDER, TOKENIZER_FILE, ModelConfig
+from poet.models.registry import ModelSpec
 from poet.settings import Model, Text, Train, Variant
 from poet.text.aspects import parse_aspects
-from poet.text.codec import Codec
-from poet.training.examples import Examples
-from poet.training.job import Job, sizes_for
+from poet.text.tokenizer import Tokenizer
+from poet.training.data import CaptionDataset
+from poet.training.job import TrainingJob
+from poet.utils.storage import StagedPath
 
-LAYOUT = Layout(frame_dim=12, parts=2, part_dim=6)
+LAYOUT = FeatureLayout(frame_dim=12, parts=2, part_dim=6)
 ROWS = [  # frames, aspects, description
     (10, "colour:red|type:dress", "Red dress with long sleeves."),
     (1, "colour:blue|type:top|fabric:soft cotton", "Blue top."),
@@ -52,22 +54,26 @@ class Toy:
             for split in ("train", "val")
         )
         self.texts = [text for *_, text in self.rows]
-        self.codec = Codec.fit(self.texts, [i.aspects for i in self.items], "en", Text(min_count=self.min_count))
-        self.aspects = [self.codec.encode_aspects(item.aspects) for item in self.items]
+        self.tokenizer = Tokenizer.fit(
+            self.texts, [i.aspects for i in self.items], "en", Text(min_count=self.min_count)
+        )
+        self.aspects = [self.tokenizer.encode_aspects(item.aspects) for item in self.items]
         both = self.items + self.val
         save_items(self.folder / "items.jsonl", both)
         write_store(self.folder, LAYOUT, [item.id for item in both], lambda name: self.features[int(name[-3:])])
 
     def job(self, name="poet", dropout=0.0, **train):
-        sizes = sizes_for(self.items, FeatureStore(self.folder), self.codec, Model(width=32, dropout=dropout))
         settings = Train(
             **{"precision": "float32", "feature_dropout": 0, "label_smoothing": 0, "lr": 0.02, "rl_epochs": 1} | train
         )
-        recipe = Recipe.from_settings(name, Variant(), self.folder).completed()
-        return Job(recipe, sizes, self.codec, settings, 0, Parcel(self.folder / "items.jsonl"), Parcel(self.folder))
+        spec = ModelSpec.from_settings(name, Variant(), self.folder).completed()
+        items = StagedPath(self.folder / "items.jsonl")
+        return TrainingJob(
+            spec, self.tokenizer, items, StagedPath(self.folder), settings, Model(width=32, dropout=dropout)
+        )
 
     def examples(self, model):
-        return Examples(self.items, FeatureStore(self.folder), self.codec, model.copies)
+        return CaptionDataset(self.items, FeatureStore(self.folder), self.tokenizer, model.copies)
 
 
 def fit(job, checkpoints=None, listener=lambda event: None):
@@ -75,6 +81,15 @@ def fit(job, checkpoints=None, listener=lambda event: None):
 
 
 def trained(job):
-    model = job.recipe.build(job.sizes)
+    model = job.make_trainer().build_model()
     model.load_state_dict(fit(job).best_weights)
     return model.eval()
+
+
+def save_trained(job, result, folder, extractor, synthetic=False):
+    """A model's folder, as the train stage writes it."""
+    trainer = job.make_trainer()
+    shutil.copytree(extractor, folder / EXTRACTOR_FOLDER)
+    trainer.tokenizer.save(folder / TOKENIZER_FILE)
+    trainer.save(result, folder)
+    ModelConfig(job.spec, "shop", synthetic, details=result.details).save(folder)

@@ -7,12 +7,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
-from poet.catalog.counts import bare_ctr_scale, clicks_of, parse_count
-from poet.catalog.sheet import Rows, require_values
+from poet.catalog.cells import Rows, require_values
+from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.table import Table, cell_text, identifier
-from poet.catalog.texts import read_aspects, read_descriptions
+from poet.catalog.traffic import bare_ctr_scale, clicks_of, parse_count
 from poet.errors import PoetError
-from poet.files import Record
+from poet.utils.files import Record
 
 CORRECTIONS_FILE = "corrections.json"  # in a raw folder
 CONTENT_COLUMNS = ("media", "aspects", "description", "split", "product_id")

@@ -1,24 +1,87 @@
 """From a catalogue file to the items worth learning from."""
 
+import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tqdm import tqdm
+
 from poet.catalog.corrections import Corrections
-from poet.catalog.digests import fill_digests, read_manifest
-from poet.catalog.exports import TRAFFIC_FOLDER, Totals, sum_exports
-from poet.catalog.items import SPLITS, Dropped, Item
-from poet.catalog.languages import catalog_language, in_language
-from poet.catalog.media import CLIPS_FOLDER, MediaFinder, stored_name
-from poet.catalog.release import read_release
+from poet.catalog.digests import fill_digests, list_objects, read_manifest
+from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.rows import gather_items
-from poet.catalog.source import read_catalog
+from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
 from poet.catalog.splits import assign_splits, earlier_splits
-from poet.catalog.traffic import TrafficFilter
-from poet.errors import PoetError
+from poet.catalog.table import Table
+from poet.catalog.traffic import TRAFFIC_FOLDER, Totals, TrafficFilter, sum_exports
+from poet.errors import MediaError, PoetError
 from poet.settings import Dataset, Filter, Language, Split
-from poet.storage import is_remote, parent
+from poet.text.segmentation import has_chinese, language_of
+from poet.utils.storage import is_remote, parent
+
+# A data set has one language, as a model and its scores have one way to cut text into words.
+
+LEAST_SHARE_OF_A_MIX = 0.1  # fewer are strays, such as a title that is only a brand and a model
+NAMES: dict[Language, str] = {"zh": "Chinese", "en": "English"}
+
+
+def _languages(text: str) -> tuple[Language, ...]:
+    """Latin words with a few Chinese characters fit both: they may be a model's name, or name a Chinese brand."""
+    if language_of(text) == "zh":
+        return ("zh",)
+    return ("zh", "en") if has_chinese(text) else ("en",)
+
+
+def _counts(items: Sequence[Item]) -> Counter[Language]:
+    texts = (text for item in items for text in item.descriptions)
+    return Counter(fitting[0] for fitting in map(_languages, texts) if len(fitting) == 1)
+
+
+def _is_mix(counts: Counter[Language]) -> bool:
+    return len(counts) > 1 and min(counts.values()) >= max(2, LEAST_SHARE_OF_A_MIX * counts.total())
+
+
+def _remark(counts: Counter[Language]) -> str:
+    if _is_mix(counts):
+        return (
+            f"{counts['zh'] / counts.total():.0%} of the descriptions are Chinese and "
+            f"{counts['en'] / counts.total():.0%} English, and a model learns one language. Pick it with "
+            "--language zh or --language en (datasets.NAME.language); rows in the other are then left out"
+        )
+    stray: Language = "en" if counts["zh"] > counts["en"] else "zh"
+    return f"training will leave out the descriptions in {NAMES[stray]}: {counts[stray]:,}" if counts[stray] else ""
+
+
+def language_remark(items: Sequence[Item]) -> str:
+    """What a user should know if the descriptions are not all in one language."""
+    return _remark(_counts(items))
+
+
+def catalog_language(items: Sequence[Item]) -> Language:
+    """That of nearly all descriptions. Raises PoetError for a mix."""
+    if _is_mix(counts := _counts(items)):
+        raise PoetError(_remark(counts))
+    return "zh" if counts["zh"] > counts["en"] else "en"
+
+
+def in_language(items: Sequence[Item], language: Language) -> tuple[list[Item], list[DroppedRow]]:
+    """The items with their descriptions in that language, and the rows of those that have only others."""
+    kept: list[Item] = []
+    dropped: list[DroppedRow] = []
+    for item in items:
+        wanted = [i for i, text in enumerate(item.descriptions) if language in _languages(text)]
+        if item.descriptions and not wanted:
+            dropped += item.drop("language", f"the description is not in {NAMES[language]}")
+            continue
+        if len(wanted) < len(item.descriptions):
+            item.descriptions = [item.descriptions[i] for i in wanted]
+            item.seg_labels = [item.seg_labels[i] for i in wanted] if item.seg_labels else ()
+        kept.append(item)
+    return kept, dropped
+
 
 PRODUCTS_TO_LEARN_FROM = 1000
 
@@ -26,7 +89,7 @@ PRODUCTS_TO_LEARN_FROM = 1000
 @dataclass(frozen=True)
 class Curated:
     items: list[Item]
-    dropped: list[Dropped]  # in the file's order
+    dropped: list[DroppedRow]  # in the file's order
     traffic: Totals | None = None
     language: Language = "zh"  # as `curate` settles it
 
@@ -58,13 +121,20 @@ class Curated:
         return f"{kept}; dropped: {reasons}" if reasons else kept
 
 
-def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split, memory: Path | None = None) -> Curated:
+def curate(
+    raw: Path,
+    dataset: Dataset,
+    traffic: Filter,
+    shares: Split,
+    memory: Path | None = None,
+    release: Table | None = None,
+) -> Curated:
     """For a data set's raw folder, which holds the catalogue and its media, or their manifest if they are on S3."""
     totals = (
         sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic) if dataset.traffic and traffic.enabled else None
     )
-    if dataset.release:
-        items, dropped = gather_items(read_release(raw, dataset, dataset.release), None, need_description=True)
+    if release:
+        items, dropped = gather_items(release, None, need_description=True)
     else:
         table = Corrections.stored_in(raw).over(read_catalog(raw / dataset.catalog, dataset))
         source = dataset.source or ""
@@ -85,7 +155,7 @@ def curate(raw: Path, dataset: Dataset, traffic: Filter, shares: Split, memory: 
     return replace(curated, traffic=totals, language=language)
 
 
-def split_up(items: list[Item], dropped: list[Dropped], shares: Split, earlier: Mapping[str, str] = {}) -> Curated:
+def split_up(items: list[Item], dropped: list[DroppedRow], shares: Split, earlier: Mapping[str, str] = {}) -> Curated:
     items, twins = assign_splits(items, shares, earlier)
     return Curated(items, sorted(dropped + twins, key=lambda row: row.row))
 
@@ -108,3 +178,48 @@ def outlook(training_items: int) -> str:
 def require_every_split(items: list[Item], advice: str) -> None:
     if empty := [split for split in SPLITS if not any(item.split == split for item in items)]:
         raise PoetError(f"the {empty[0]} split is empty; {advice}")
+
+
+# What curating and extraction would keep of a catalogue, without a workspace.
+
+log = logging.getLogger("poet")
+
+
+def check(
+    source: CatalogSource, dataset: Dataset, traffic: TrafficFilter | None, shares: Split, open_media: bool
+) -> Curated:
+    """With `open_media`, a frame of every file is decoded too, and the unread files of kept rows are logged."""
+    table, finder = source.table, source.find_media
+    items, dropped = gather_items(table, traffic, "description" in table.columns, finder)
+    if dataset.language != "auto":
+        items, foreign = in_language(items, dataset.language)
+        dropped += foreign
+    elif remark := language_remark(items):
+        log.warning(remark)
+    if not open_media:
+        return split_up(items, dropped, shares)
+    from poet.vision.frames import sample_frames
+
+    def open_files(item: Item) -> tuple[str, list[str]]:
+        """Why none of its files can be read, or else those that are left out."""
+        try:
+            frames = sample_frames([finder.locate(name) for name in item.media], len(item.media), size=32)
+        except MediaError as error:
+            return str(error), []
+        return "", list(map(str, frames.unread))
+
+    fill_digests(items, finder.local_folder, list_objects(n for item in items for n in item.media if is_remote(n)))
+    curated = split_up(items, dropped, shares)
+    with ThreadPoolExecutor() as pool:
+        opening = pool.map(open_files, curated.items)
+        opened = list(tqdm(opening, "opening media", len(curated.items), disable=None, leave=False))
+    kept = []
+    dropped = list(curated.dropped)
+    for item, (fault, unread) in zip(curated.items, opened, strict=True):
+        if fault:
+            dropped += item.drop("media", fault)
+            continue
+        kept.append(item)
+        if unread:
+            log.warning("row %d, id %r is kept without %s", item.rows[0], item.id, " | ".join(unread))
+    return Curated(kept, sorted(dropped, key=lambda row: row.row))

@@ -11,8 +11,8 @@ from typing import Any
 
 from poet.catalog.items import Item
 from poet.errors import PoetError
-from poet.files import checked, file_digest, read_json_lines, write_json_lines
-from poet.storage import Location, is_remote, object_digest, on_s3
+from poet.utils.files import check_format, file_digest, read_json_lines, write_json_lines
+from poet.utils.storage import Location, is_remote, object_digest, on_s3
 
 FORMAT = 1
 MANIFEST_FILE = "s3-media.jsonl"
@@ -44,7 +44,7 @@ def write_manifest(folder: Path, objects: Iterable[dict[str, Any]]) -> None:
 def read_manifest(folder: Path) -> Iterator[dict[str, Any]]:
     if (path := folder / MANIFEST_FILE).exists():
         lines = read_json_lines(path)
-        checked(next(lines), FORMAT, path)
+        check_format(next(lines), FORMAT, path)
         yield from lines
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from poet.catalog.sheet import SheetRow
-from poet.files import digest, read_json_lines, write_json_lines
+from poet.catalog.cells import SheetRow
 from poet.text.aspects import Aspect
+from poet.utils.files import digest, read_json_lines, write_json_lines
 
 SPLITS = ("train", "val", "test")
 
@@ -28,11 +28,11 @@ class Item:
         """Short hashes of its id and its files, by which a model remembers what it was trained on."""
         return [mark[:16] for mark in (digest(self.id), *filter(None, self.digests))]
 
-    def drop(self, kind: str, reason: str) -> "list[Dropped]":
-        return [Dropped(self.id, row, kind, reason) for row in self.rows]
+    def drop(self, kind: str, reason: str) -> "list[DroppedRow]":
+        return [DroppedRow(self.id, row, kind, reason) for row in self.rows]
 
 
-class Dropped(NamedTuple):
+class DroppedRow(NamedTuple):
     id: str
     row: int
     kind: str  # invalid, unmatched, pv, ctr, repeat, language, twin or media

@@ -1,16 +1,61 @@
-"""Rows to items: each is checked and filtered, and those that share an id are joined."""
+"""A row's descriptions and aspects as plain text, within the limits on their size."""
 
 import re
+from itertools import chain
 from typing import Any
 
-from poet.catalog.items import Dropped, Item
-from poet.catalog.media import MediaFinder
-from poet.catalog.sheet import require_values
+from poet.catalog.cells import require_values
+from poet.catalog.items import DroppedRow, Item
+from poet.catalog.source import MediaFinder
 from poet.catalog.table import CONTENT, TOTALS, Table, cell_text, identifier
-from poet.catalog.texts import read_aspects, read_descriptions
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
-from poet.text.tokens import is_word
+from poet.text.aspects import Aspect, is_null, parse_aspects, plain_text
+from poet.text.segmentation import is_word
+
+MAX_WRITTEN = 200_000  # characters before markup is removed, so that a huge cell is refused without being parsed
+MAX_DESCRIPTION = 5_000
+MAX_ASPECTS = 1_000
+MAX_ASPECT_TEXT = 20_000  # of all of a row's aspects together
+
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")  # a model would learn these as words
+
+
+def read_descriptions(row: dict[str, Any]) -> list[str]:
+    """One for each entry of the cell, and "" for a missing one. Raises PoetError for one that is too long."""
+    cell = row.get("description")
+    return list(map(_description, cell if isinstance(cell, list) else [cell]))
+
+
+def _description(cell: Any) -> str:
+    if is_null(cell):
+        return ""
+    text = cell_text(cell)
+    if len(text) <= MAX_WRITTEN:
+        text = " ".join(_CONTROL.sub(" ", plain_text(text)).split())
+    if len(text) > MAX_DESCRIPTION:
+        raise PoetError(f"description has {len(text):,} characters; the limit is {MAX_DESCRIPTION:,}")
+    return text
+
+
+def read_aspects(row: dict[str, Any]) -> list[Aspect]:
+    """Raises PoetError if there are too many, or they are too long."""
+    cell = row.get("aspects")
+    if cell is None:
+        return []
+    written = cell if isinstance(cell, list | dict) else cell_text(cell)
+    if len(str(written)) > MAX_WRITTEN:
+        raise PoetError(f"the aspects have {len(str(written)):,} characters; the limit is {MAX_ASPECT_TEXT:,}")
+    aspects = parse_aspects(written)
+    if len(aspects) > MAX_ASPECTS:
+        raise PoetError(f"there are {len(aspects):,} aspects; the limit is {MAX_ASPECTS:,}")
+    length = len("".join(chain.from_iterable(aspects)))
+    if length > MAX_ASPECT_TEXT:
+        raise PoetError(f"the aspects have {length:,} characters; the limit is {MAX_ASPECT_TEXT:,}")
+    return aspects
+
+
+# Rows to items: each is checked and filtered, and those that share an id are joined.
 
 _ITEM_COLUMNS = ("id", *CONTENT, "split", "product_id", "seg_labels")
 _SPLIT_NAMES = {
@@ -23,7 +68,7 @@ _SPLIT_NAMES = {
 
 def gather_items(
     table: Table, traffic: TrafficFilter | None, need_description: bool, find_media: MediaFinder | None = None
-) -> tuple[list[Item], list[Dropped]]:
+) -> tuple[list[Item], list[DroppedRow]]:
     if need_description and "description" not in table.columns:
         raise PoetError("the catalogue has no `description` column to learn from")
     items: dict[str, Item] = {}
@@ -35,7 +80,7 @@ def gather_items(
             item = _parse_row(row, number, need_description, find_media)
             objection = traffic.objection(item.id, row, number) if traffic else None
         except PoetError as error:
-            dropped.append(Dropped(cell_text(row.get("id", "")), number, "invalid", str(error)))
+            dropped.append(DroppedRow(cell_text(row.get("id", "")), number, "invalid", str(error)))
             continue
         if objection:
             dropped += item.drop(*objection)
@@ -88,7 +133,7 @@ def _segment_labels(cell: Any, descriptions: int) -> list[list[int]]:
     return [[int(mark) for mark in marks if mark in "01"] for marks in lists]
 
 
-def _join(first: Item, later: Item) -> list[Dropped]:
+def _join(first: Item, later: Item) -> list[DroppedRow]:
     """Rows that repeat an id give it more references. What they both state must agree."""
     for name in ("media", "aspects", "split", "product_id"):
         mine, theirs = getattr(first, name), getattr(later, name)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.items import Dropped, Item
-from poet.files import Record, digest
+from poet.catalog.items import DroppedRow, Item
 from poet.settings import Split
+from poet.utils.files import Record, digest
 
 EARLIER_SPLITS_FILE = ".splits.json"  # in a raw folder
 _CLAIM_ORDER = {"test": 0, "val": 1, "train": 2, "": 3}
@@ -35,7 +35,7 @@ def hashed_split(key: str, shares: Split) -> str:
 
 def assign_splits(
     items: Sequence[Item], shares: Split, earlier: Mapping[str, str] = {}
-) -> tuple[list[Item], list[Dropped]]:
+) -> tuple[list[Item], list[DroppedRow]]:
     """An item without a split keeps its earlier one, or follows a twin, or else goes by a hash.
 
     One that shares a file or a product with another split is dropped. One that shares only a description stays.
@@ -43,7 +43,7 @@ def assign_splits(
     files: dict[str, Item] = {}
     products: dict[str, Item] = {}
     split_of_text: dict[str, str] = {}
-    dropped: list[Dropped] = []
+    dropped: list[DroppedRow] = []
     for item in sorted(items, key=lambda item: (_CLAIM_ORDER[item.split], item.id not in earlier)):
         contents = item.digests or [""] * len(item.media)
         links = [("file", files, content or name) for content, name in zip(contents, item.media, strict=True)]

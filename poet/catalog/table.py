@@ -11,14 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.encoding import EncodingError
-from poet.catalog.formats import READERS, ReadOptions
-from poet.catalog.sheet import MAX_TITLE_ROWS, Reading, Rows, Sheet, SheetRow
+from poet.catalog.cells import MAX_TITLE_ROWS, FormattedDate, FormattedNumber, Reading, Rows, Sheet, SheetRow
+from poet.catalog.readers import READERS, EncodingError, ReadOptions
 from poet.errors import PoetError
-from poet.number_formats import FormattedDate, FormattedNumber
 from poet.settings import Column
-from poet.text.aspects import fold
-from poet.text.plain import NULLS
+from poet.text.aspects import NULLS, fold
 
 HEADERS: dict[Column, tuple[str, ...]] = {
     "id": ("id", "编号", "视频id", "视频编号"),

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from poet.cli import captioning, inspecting, preparing, ratings, services, workspaces
+from poet.cli import captioning, datasets, inspecting, ratings, services, workspaces
 from poet.errors import exit_on_error
 from poet.tracking.location import follow_move
 from poet.workspace.credentials import use_running_s3
@@ -18,7 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (workspaces, inspecting, captioning, services, preparing, ratings):
+for module in (workspaces, inspecting, captioning, services, datasets, ratings):
     app.add_typer(module.commands)
 
 

@@ -3,19 +3,20 @@
 import os
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from
 from poet.errors import PoetError
-from poet.storage import as_location, is_remote
+from poet.utils.storage import as_location, is_remote
 
 commands = typer.Typer()
 
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
-Model = Annotated[str | None, typer.Option(help="A folder or an MLflow URI. Default: the champion.")]
+Model = Annotated[str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")]
 Guard = Annotated[bool, typer.Option(help="Keep out claims that the aspects lack, and unlawful wording.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 
@@ -33,9 +34,7 @@ def caption(
         typer.Argument(metavar="MEDIA|CATALOG", help="One product's media, a catalogue, or a folder of clips."),
     ],
     aspects: Aspects = None,
-    model: Annotated[
-        str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")
-    ] = None,
+    model: Model = None,
     out: Annotated[Path | None, typer.Option(help="For many: a new .xlsx, .csv, .jsonl or .parquet file.")] = None,
     media: Clips = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
@@ -50,8 +49,8 @@ def caption(
     trust_code: TrustCode = False,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
-    from poet.catalog.formats import READERS
-    from poet.text.rules import Wishes
+    from poet.catalog.readers import READERS
+    from poet.guard.constraints import Wishes
 
     _require_files(inputs)
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
@@ -62,27 +61,28 @@ def caption(
     if not sheets and not folders:
         if out or media:
             raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
-        from poet.api import Captioner
+        from poet.tracking.resolve import open_captioner
 
-        print(*Captioner.load(model, trust_code=trust_code).candidates(inputs, aspects, wishes), sep="\n")
+        print(*open_captioner(model, trust_code=trust_code).candidates(inputs, aspects, wishes), sep="\n")
         return
     if len(sheets) == len(folders) == 1 and len(inputs) == 2 and not media:
         inputs, media = sheets, Path(folders[0])
     if len(inputs) > 1 or aspects or not out:
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
-    from poet.batch.output import require_new
     from poet.catalog.source import open_source
-    from poet.catalog_job import caption_catalog
-    from poet.finding import find_model
-    from poet.processes import unwind_on_terminate
+    from poet.cluster.captioning import run_where_fastest
+    from poet.inference.catalog_files import require_new
+    from poet.inference.catalog_job import caption_catalog
+    from poet.tracking.resolve import resolve_model
+    from poet.utils.processes import unwind_on_terminate
 
     unwind_on_terminate()
     require_new(out)
     with (
         open_source(as_location(inputs[0]), dataset_from(column, clips=media, encoding=encoding)) as source,
-        find_model(model, or_pretrained=True, trust_code=trust_code) as (folder, usage),
+        resolve_model(model, trust_code=trust_code) as (folder, options),
     ):
-        rows, failed = caption_catalog(source, folder, usage, wishes, out)
+        rows, failed = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
     print(f"Wrote {rows - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
     raise typer.Exit(int(failed == rows))
 
@@ -101,17 +101,16 @@ def explain(
     _require_files(media)
     if out.exists() or out.suffix.lower() not in (".html", ".htm"):
         raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
-    from poet.captioner import Captioner
-    from poet.explaining.trace import trace
-    from poet.explaining.view import render_view
-    from poet.files import write_text
-    from poet.finding import find_model
-    from poet.text.rules import Wishes
+    from poet.guard.constraints import Wishes
+    from poet.inference.view import render_view
+    from poet.text.segmentation import language_of
+    from poet.tracking.resolve import open_captioner
+    from poet.utils.files import write_text
 
-    with find_model(model, trust_code=trust_code) as (folder, usage):
-        captioner = Captioner(folder, usage=usage)
-        found = trace(captioner, *captioner.answered(media, aspects, Wishes(guard=guard)))
-    write_text(out, render_view(found, language or captioner.codec.language, whole_page=True))
+    captioner = open_captioner(model, trust_code=trust_code)
+    request = captioner.make_request(media, aspects, Wishes(guard=guard))
+    found = captioner.explain(request, captioner.generate_one(request))
+    write_text(out, render_view(found, language or language_of(found.caption), whole_page=True))
     print(found.caption)
     for goal in found.goals:
         if goal.frames is not None:
@@ -134,9 +133,9 @@ def serve(
 
     if not all(map(find_spec, ("nicegui", "aiohttp_cors"))):
         raise PoetError("serving is an extra; in a clone of Poet, run: pip install '.[serve]'")
-    from poet.finding import find_model
-    from poet.processes import unwind_on_terminate
-    from poet.serving.limits import Limits, is_loopback
+    from poet.tracking.resolve import resolve_model
+    from poet.utils.processes import unwind_on_terminate
+    from poet.web.service import Limits, is_loopback
     from poet.workspace.services import require_free
 
     if len(token := os.environ.get("POET_TOKEN", "")) < 16 and (token or not is_loopback(host)):
@@ -144,10 +143,11 @@ def serve(
     require_free(port, "--port", host)
     unwind_on_terminate()
     os.environ["RAY_ADDRESS"] = "local"  # a team's cluster has a Serve of its own, which this must not replace
-    with find_model(model, trust_code=trust_code) as (folder, usage), suppress(KeyboardInterrupt):
+    with resolve_model(model, trust_code=trust_code) as (folder, options), suppress(KeyboardInterrupt):
         from poet.cluster.serving import serving
 
-        with serving(folder, usage, host, port, Limits(int(max_upload * 10**6), max_queue, token)):
+        limits = Limits(int(max_upload * 10**6), max_queue, token)
+        with serving(folder, options, partial(_make_site, limits=limits), host, port, max_queue):
             address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
             print(
                 f"Page  {address}\nAPI   POST {address}/captions, described at /openapi.json\nStop with Ctrl-C.",
@@ -155,3 +155,9 @@ def serve(
             )
             while True:
                 time.sleep(1)
+
+
+def _make_site(model: Any, limits: Any) -> Any:
+    from poet.web.page import make_site  # only the replica needs the page's libraries
+
+    return make_site(model, limits)

@@ -9,10 +9,10 @@ import typer
 
 from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from
 from poet.errors import PoetError
-from poet.files import read_json_lines, readable
 from poet.models.registry import MODELS
 from poet.settings import Filter, Split
-from poet.storage import as_location
+from poet.utils.files import decode_filename, read_json_lines
+from poet.utils.storage import as_location
 from poet.workspace.layout import Workspace
 
 commands = typer.Typer()
@@ -32,7 +32,7 @@ def check(
     language: LanguageChoice = "auto",
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
-    from poet.catalog import checking
+    from poet.catalog import curation
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
 
@@ -44,7 +44,7 @@ def check(
         if not (is_counted := has_traffic(source.table)):
             typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
         traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit) if is_counted and not no_filter else None
-        found = checking.check(source, dataset, traffic, shares, open_media=not skip_media)
+        found = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
         if note := source.unmatched_note():
             typer.echo(f"note: {note}", err=True)
     if as_json:
@@ -53,7 +53,7 @@ def check(
             for item in found.items
         ]
         dropped = [{key: value for key, value in row.record().items() if key != "kind"} for row in found.dropped]
-        clips = {"unmatched_clips": list(map(readable, source.find_media.unmatched()))} if media else {}
+        clips = {"unmatched_clips": list(map(decode_filename, source.find_media.unmatched()))} if media else {}
         print(json.dumps({"kept": kept, "dropped": dropped} | clips, ensure_ascii=False))
         return
     print(found.summary())
@@ -121,14 +121,15 @@ def models() -> None:
 @commands.command()
 def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show for each data set.")] = 3) -> None:
     """Print the workspace's test scores and some captions."""
-    from poet.workspace.records import About, by_dataset, finished_cells
+    from poet.evaluation.records import DatasetInfo, by_dataset
+    from poet.workspace.layout import finished_cells
 
     workspace = Workspace.here()
     if not (finished := finished_cells(workspace)):
         raise PoetError("there are no results yet; run `dvc repro`")
     columns = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
     for dataset, cells in by_dataset(finished).items():
-        synthetic = About.load(workspace.data(dataset).about).synthetic
+        synthetic = DatasetInfo.load(workspace.data(dataset).about).synthetic
         print(f"\nTest scores on {dataset}" + " (synthetic data: they say nothing about real products)" * synthetic)
         print(f"{'model':<21}seed", *(f"{name:>8}" for name in columns))
         for done in cells:
@@ -136,7 +137,7 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
             print(f"{done.cell.model:<21}{done.cell.seed:>4}", *values)
         for name, reason in cells[0].evaluation.not_computed.items():
             print(f"{name} is not computed: {reason}")
-        best = max(cells, key=lambda done: done.standing).cell
+        best = max(cells, key=lambda done: done.ranking).cell
         print(f"Best on validation rows: {best.model}. The scores and captions here are without the guard.")
         for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
             print(f"\n{row['id']}  {' | '.join(row['aspects'])}")

@@ -7,7 +7,7 @@ import typer
 from pydantic import ValidationError
 
 from poet.errors import PoetError
-from poet.settings import Dataset, describe
+from poet.settings import Dataset, describe_errors
 from poet.workspace.layout import Workspace
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -48,4 +48,4 @@ def dataset_from(columns: list[str] | None, ctr_unit: str = "auto", clips: Path 
             | more
         )
     except ValidationError as error:
-        raise PoetError(describe(error)) from None
+        raise PoetError(describe_errors(error)) from None

@@ -8,8 +8,8 @@ import typer
 
 from poet.cli.options import DatasetName, chosen_dataset
 from poet.errors import PoetError
-from poet.workspace.layout import Workspace
-from poet.workspace.records import FinishedCell, finished_cells
+from poet.evaluation.records import FinishedCell
+from poet.workspace.layout import Workspace, finished_cells
 
 commands = typer.Typer(name="ratings", help="Have people rate captions blind.", no_args_is_help=True)
 
@@ -22,7 +22,7 @@ def export(
     items: Annotated[int, typer.Option(min=1, help="Test items to draw.")] = 100,
 ) -> None:
     """Write a shuffled sheet without model names. Give each rater a copy."""
-    from poet.reporting.ratings import export_sheet
+    from poet.evaluation.ratings import export_sheet
 
     if out.suffix.lower() != ".xlsx" or out.exists():
         raise PoetError(f"--out takes a new .xlsx file, not {out}")
@@ -40,8 +40,8 @@ def export(
 @commands.command("import")
 def import_(sheets: Annotated[list[Path], typer.Argument(help="One filled sheet for each rater.")]) -> None:
     """Log the means and the raters' agreement to MLflow. The next `dvc repro` adds them to the report."""
-    from poet.reporting.ratings import CRITERIA, import_sheets
-    from poet.tracking.reports import log_ratings
+    from poet.evaluation.ratings import CRITERIA, import_sheets
+    from poet.tracking.runs import log_ratings
 
     workspace = Workspace.here()
     ratings = import_sheets(workspace, sheets)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from poet.cli.options import Port
-from poet.processes import python, unwind_on_terminate
 from poet.tracking.location import tracking_uri
+from poet.utils.processes import python, unwind_on_terminate
 from poet.workspace.layout import Workspace
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwi
 
 
 def _start_mlflow(services: "Services", name: str, port: int) -> dict[str, str]:
-    from poet.workspace.servers import start_mlflow
+    from poet.workspace.services import start_mlflow
 
     if (uri := tracking_uri(services.workspace)).startswith("http"):
         return {"POET_MLFLOW_UI": uri}  # a server that is running already
@@ -66,19 +66,19 @@ def up(
     s3_port: Port = 8333,
 ) -> None:
     """Start MLflow and Prefect, and serve the deployments."""
-    from poet.workspace import credentials, servers
-    from poet.workspace.services import Services
+    from poet.workspace import credentials
+    from poet.workspace.services import Services, make_bucket, start_prefect, start_s3
 
     unwind_on_terminate()
     workspace = Workspace.here()
     with credentials.only_server(workspace), Services(workspace) as services:
-        env = servers.start_prefect(services, prefect_port)
+        env = start_prefect(services, prefect_port)
         if s3:
-            local_s3 = servers.start_s3(services, s3_port)
+            local_s3 = start_s3(services, s3_port)
             env |= credentials.beside_own_settings(local_s3)
             os.environ.update(env)
             services.enter_context(credentials.local_dvc_remotes(workspace, local_s3))
-            servers.make_bucket(services)
+            make_bucket(services)
         env |= _start_mlflow(services, "mlflow", mlflow_port)
         services.wait_for(f"{env['PREFECT_API_URL']}/health")
         (ready := workspace.private / "deployments-ready").unlink(missing_ok=True)

@@ -21,7 +21,7 @@ from poet.cli.options import (
 )
 from poet.errors import PoetError
 from poet.settings import Filter
-from poet.storage import absolute, as_location
+from poet.utils.storage import absolute, as_location
 from poet.workspace.layout import Workspace
 
 commands = typer.Typer()
@@ -53,13 +53,13 @@ def init(
 ) -> None:
     """Make a workspace in which `dvc repro` works."""
     from poet.catalog.source import open_source
-    from poet.workspace.creation import Plan
+    from poet.workspace.creation import WorkspacePlan
 
     if (media or traffic) and not catalog:
         raise PoetError("--media and --traffic go with --catalog")
     if catalog and Path(catalog).is_dir():
         raise PoetError("--catalog takes a sheet with descriptions; name the folder of clips with --media")
-    plan = Plan()
+    plan = WorkspacePlan()
     plan.update({"filter": {"enabled": not no_filter, "min_pv": min_pv, "min_ctr": min_ctr}})
     with ExitStack() as stack:
         if catalog:
@@ -91,7 +91,7 @@ def update(
     encoding: Encoding = None,
 ) -> None:
     """Take in a newer export of the catalogue, with its media and traffic, or a sheet of corrections."""
-    from poet.workspace.backups import undo_update
+    from poet.workspace.importing import undo_update
     from poet.workspace.updating import Update
 
     workspace = Workspace.here()

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import poet
 from poet.cluster import OWN_CLUSTER, cluster_address
 from poet.errors import PoetError
-from poet.storage import Folder, shared_storage
+from poet.utils.storage import Folder, shared_storage
 
 # Ray Train alone prints several lines an epoch. A worker's failure still arrives, as an exception.
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}

@@ -1,9 +1,9 @@
-"""The endpoint and the page as one Ray Serve deployment, which batches the model's work."""
+"""Hosts a model and a web application as one Ray Serve deployment, which batches the model's work."""
 
 import asyncio
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,13 +11,14 @@ from typing import Any
 
 from ray import serve
 
-from poet.card import Usage
 from poet.cluster.connection import ray_cluster
 from poet.errors import PoetError
-from poet.serving.limits import Limits
+from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
+from poet.inference.explanation import Explanation
+from poet.inference.loading import load_captioner
 
 BATCH_SIZE = 16
-SPARE_CONNECTIONS = 1000  # the gate refuses at the queue's limit, and health checks and pages must still get in
+SPARE_CONNECTIONS = 1000  # the application refuses at the queue's limit, and health checks and pages must still get in
 
 
 def _keep_replica_on_loopback() -> None:
@@ -28,33 +29,41 @@ def _keep_replica_on_loopback() -> None:
     replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
 
 
+AppFactory = Callable[[Any], Any]  # from a handle on the model to an ASGI application
+
+
 @serve.ingress()
 class Replica:
-    def __init__(self, model: Path, usage: Usage, limits: Limits) -> None:
-        from poet.captioner import Captioner
+    """Holds the model, and is the application's handle on it. In one process, no frame is copied between them."""
 
+    def __init__(self, model: Path, options: LoadOptions, make_app: AppFactory) -> None:
         _keep_replica_on_loopback()
+        self.make_app = make_app
         # All of torch's work stays on one thread: a second would get OpenMP threads of its own, and slow both.
-        self.limits, self.thread = limits, ThreadPoolExecutor(1)
-        self.captioner = self.thread.submit(lambda: Captioner(model, usage=usage).warmed()).result()
+        self.thread = ThreadPoolExecutor(1)
+        self.captioner = self.thread.submit(load_captioner, model, options).result()
+        self.thread.submit(self.captioner.warm_up).result()
+        self.note = self.captioner.note
+        self.make_request = self.captioner.make_request
+        self.unused_aspects = self.captioner.unused_aspects
 
     def __serve_build_asgi_app__(self) -> Any:
-        from poet.serving.desk import Desk
-        from poet.serving.endpoint import make_app
-        from poet.serving.page import add_page
-
-        app = make_app(desk := Desk(self.captioner, self.answer, self.limits, self.thread))
-        add_page(app, desk)
+        app = self.make_app(self)
         gc.freeze()  # a full collection would go through all of torch and transformers in the middle of a request
         return app
 
     @serve.batch(max_batch_size=BATCH_SIZE, batch_wait_timeout_s=0)  # whatever has arrived meanwhile; none waits
-    async def answer(self, orders: list[Any]) -> list[Any]:
-        return await asyncio.wrap_future(self.thread.submit(self.captioner.answer, orders))
+    async def generate(self, requests: list[CaptionRequest]) -> list[CaptionResult]:
+        return await asyncio.wrap_future(self.thread.submit(self.captioner.generate, requests))
+
+    async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
+        return await asyncio.wrap_future(self.thread.submit(self.captioner.explain, request, result))
 
 
 @contextmanager
-def serving(model: Path, usage: Usage, host: str, port: int, limits: Limits) -> Iterator[None]:
+def serving(
+    model: Path, options: LoadOptions, make_app: AppFactory, host: str, port: int, max_queue: int
+) -> Iterator[None]:
     """On a Ray of its own, which ends with the block."""
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
@@ -63,12 +72,12 @@ def serving(model: Path, usage: Usage, host: str, port: int, limits: Limits) -> 
         deployment = serve.deployment(
             Replica,
             ray_actor_options={"num_cpus": cluster.cpus, "num_gpus": min(1, cluster.gpus)},
-            max_ongoing_requests=limits.queue + SPARE_CONNECTIONS,
-            max_queued_requests=limits.queue,
+            max_ongoing_requests=max_queue + SPARE_CONNECTIONS,
+            max_queued_requests=max_queue,
             max_constructor_retry_count=1,
         )
         try:
-            serve.run(deployment.bind(model, usage, limits))
+            serve.run(deployment.bind(model, options, make_app))
         except RuntimeError as error:
             raise PoetError(f"the model could not be served: {str(error).strip().splitlines()[-1]}") from None
         yield

@@ -1,25 +1,72 @@
 """A training job on Ray: several workers under Ray Train, or one as a plain task, which starts far sooner."""
 
 import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ray
 import torch
+from ray.util.queue import Empty, Queue
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from poet.cluster import CELLS_AT_ONCE
 from poet.cluster.connection import RayCluster, ray_cluster
-from poet.cluster.relay import relay
 from poet.cluster.tasks import result_of
 from poet.errors import PoetError
-from poet.hardware import best_device
-from poet.parcels import Parcel
 from poet.settings import Cluster
-from poet.storage import Folder, file_system, on_s3
-from poet.training.checkpoint import Checkpoint, Checkpoints
-from poet.training.events import Listener
-from poet.training.job import Job
+from poet.training.checkpoint import CheckpointStore
+from poet.training.events import Event, Listener, StepsDone, print_above_bar
+from poet.training.job import TrainingJob, TrainingResult
+from poet.utils.devices import select_device
+from poet.utils.storage import Folder, StagedPath, file_system, on_s3
+
+# A worker's events, carried to the driver. It shows and logs them, so workers need no terminal or MLflow.
+
+SECONDS_BETWEEN_STEP_EVENTS = 0.5
+SECONDS_OF_SILENCE = 300
+
+
+class _Sender:
+    def __init__(self, queue: Queue) -> None:
+        self.queue, self.quiet_until = queue, 0.0
+
+    def __call__(self, event: Event) -> None:
+        if not isinstance(event, StepsDone) or time.time() >= self.quiet_until:
+            self.queue.put(event)
+            self.quiet_until = time.time() + SECONDS_BETWEEN_STEP_EVENTS
+
+
+@contextmanager
+def relay(listener: Listener) -> Iterator[Listener]:
+    here = NodeAffinitySchedulingStrategy(
+        ray.get_runtime_context().get_node_id(), soft=False
+    )  # no other's loss ends it
+    queue = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
+
+    def pass_on() -> None:
+        while True:
+            try:
+                if (event := queue.get(timeout=SECONDS_OF_SILENCE)) is None:
+                    return
+                listener(event)
+            except Empty:
+                print_above_bar(
+                    f"No step for {SECONDS_OF_SILENCE} s. Has the cluster room for the workers? See `ray status`."
+                )
+
+    thread = threading.Thread(target=pass_on, daemon=True)
+    thread.start()
+    try:
+        yield _Sender(queue)
+    finally:
+        queue.put(None)
+        thread.join()
+
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -28,10 +75,12 @@ RESTARTS = 3
 MOST_THREADS = 8  # for a cell with one worker, which would otherwise wait for a whole large machine
 
 
-def train_on_cluster(job: Job, checkpoints: Checkpoints, listener: Listener, settings: Cluster) -> Checkpoint:
+def train_on_cluster(
+    job: TrainingJob, checkpoints: CheckpointStore, listener: Listener, settings: Cluster
+) -> TrainingResult:
     cells = int(os.environ.get(CELLS_AT_ONCE, 1))
     with ray_cluster() as cluster, relay(listener) as sender:
-        items, features = (Parcel.of(parcel.path, cluster.storage) for parcel in (job.items, job.features))
+        items, features = (StagedPath.of(parcel.path, cluster.storage) for parcel in (job.items, job.features))
         job = replace(job, items=items, features=features)
         if job.settings.workers != 1:
             return _ray_train(job, checkpoints, sender, scaling(job.settings.workers, cluster, cells))
@@ -45,9 +94,9 @@ def threads_for_a_cell(cluster: RayCluster, cells: int) -> int:
     return 1 if cluster.gpus else max(1, min(MOST_THREADS, int(cluster.cpus_each(cells))))
 
 
-def _alone(job: Job, checkpoints: Checkpoints, sender: Listener, threads: int) -> Checkpoint:
+def _alone(job: TrainingJob, checkpoints: CheckpointStore, sender: Listener, threads: int) -> TrainingResult:
     torch.set_num_threads(threads)  # the process may have served a task with another share
-    return job.run(best_device(), checkpoints, sender)
+    return job.run(select_device(), checkpoints, sender)
 
 
 def scaling(wanted: int | str, cluster: RayCluster, cells: int = 1) -> "ScalingConfig":
@@ -75,15 +124,17 @@ def _run_storage(folder: Folder) -> dict[str, Any]:
     }
 
 
-def _ray_train(job: Job, checkpoints: Checkpoints, sender: Listener, workers: "ScalingConfig") -> Checkpoint:
+def _ray_train(
+    job: TrainingJob, checkpoints: CheckpointStore, sender: Listener, workers: "ScalingConfig"
+) -> TrainingResult:
     from ray.train import FailureConfig, RunConfig
     from ray.train.torch import TorchTrainer, get_device
 
     from poet.cluster.rendezvous import Rendezvous
 
-    def work() -> Checkpoint | PoetError:
+    def work() -> TrainingResult | PoetError:
         leads = ray.train.get_context().get_world_rank() == 0
-        device = get_device() if torch.cuda.is_available() else best_device()  # Ray's GPUs may be only logical
+        device = get_device() if torch.cuda.is_available() else select_device()  # Ray's GPUs may be only logical
         try:
             return job.run(device, checkpoints, sender if leads else lambda _: None)
         except PoetError as error:  # every worker meets it alike, and a restart would too

@@ -1,5 +1,7 @@
 """METEOR 1.5 from pycocoevalcap's Java program, as counts that add up over items."""
 
+import shutil
+import subprocess
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -7,6 +9,14 @@ from numpy.typing import NDArray
 from pycocoevalcap.meteor.meteor import Meteor
 
 from poet.errors import PoetError
+
+# Whether METEOR's Java is there.
+
+
+def has_java() -> bool:
+    """It is run, since macOS has a `java` that only says to install Java."""
+    return bool(shutil.which("java")) and subprocess.run(["java", "-version"], capture_output=True).returncode == 0
+
 
 # The program's parameters for English, and the weights of exact, stem, synonym and paraphrase matches.
 ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75

@@ -14,13 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from poet.errors import PoetError
-from poet.evaluation.java import has_java
-from poet.evaluation.meteor import meteor, meteor_counts
-from poet.evaluation.ngrams import ORDERS
-from poet.evaluation.overlap import overlap
-from poet.evaluation.rouge import rouge_l
+from poet.evaluation.meteor import has_java, meteor, meteor_counts
+from poet.evaluation.ngrams import ORDERS, overlap, rouge_l
 from poet.settings import Language
-from poet.text.tokens import scoring_tokens
+from poet.text.segmentation import scoring_tokens
 
 Floats = NDArray[np.float64]
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from poet.catalog.formats import read_records
+from poet.catalog.readers import read_records
 from poet.errors import PoetError
 
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from poet.errors import MediaError
-from poet.features.cache import FeatureCache
-from poet.features.store import Layout, Rows
-from poet.storage import Location
+from poet.features.store import FeatureCache, FeatureLayout, Features
+from poet.utils.storage import Location
 from poet.vision.spec import ExtractorSpec
 
 REFUSAL = (
@@ -17,7 +16,7 @@ REFUSAL = (
 )
 
 
-def read_released(paths: Sequence[Location], expected: Layout | None = None) -> tuple[Rows, Layout]:
+def read_released(paths: Sequence[Location], expected: FeatureLayout | None = None) -> tuple[Features, FeatureLayout]:
     if [Path(path).suffix for path in paths] != [".npy", ".npy"]:
         raise MediaError(REFUSAL)
     name = Path(paths[0]).name
@@ -29,7 +28,7 @@ def read_released(paths: Sequence[Location], expected: Layout | None = None) -> 
             rows = np.concatenate([frames, parts.reshape(len(parts), -1)], 1).astype(np.float16)
     except (OSError, ValueError, EOFError) as error:
         raise MediaError(f"{name}: {error}") from None
-    layout = Layout(frames.shape[1], *parts.shape[1:])
+    layout = FeatureLayout(frames.shape[1], *parts.shape[1:])
     if expected not in (None, layout):
         raise MediaError(f"{name}: has {layout}, where {expected} is expected")
     if not np.isfinite(rows).all():
@@ -51,7 +50,7 @@ def describe_release(media: Sequence[Sequence[Location]]) -> ExtractorSpec:
     return ExtractorSpec(method="released", dim=layout.frame_dim, parts=layout.parts, part_dim=layout.part_dim)
 
 
-def copy_into_cache(media: dict[str, list[Location]], layout: Layout, cache: FeatureCache) -> dict[str, str]:
+def copy_into_cache(media: dict[str, list[Location]], layout: FeatureLayout, cache: FeatureCache) -> dict[str, str]:
     """Gives the reason for each key whose files cannot be used."""
     failed = {}
     for key, paths in media.items():

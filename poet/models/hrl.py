@@ -10,19 +10,104 @@ from typing import NamedTuple
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from poet.models import critic
 from poet.models.interface import Batch, CaptionModel, Focus, Sizes, State
-from poet.models.kernels.deferred import StepLinear
 from poet.models.kernels.dispatch import Reader
-from poet.models.kernels.products import Linear
-from poet.models.layers import AdditiveAttention, FramesAndAspects, Masked, WordEmbedding, masked_mean, word_head
-from poet.models.phases import Lesson, Phase, Ratio, mean_reward, parameters_except
-from poet.models.recurrent import LSTM, LSTMStep
-from poet.models.returns import Baseline, discounted
-from poet.models.sampling import roll_out
+from poet.models.kernels.linear import Linear, StepLinear
+from poet.models.layers import (
+    LSTM,
+    AdditiveAttention,
+    FramesAndAspects,
+    LSTMStep,
+    Masked,
+    WordEmbedding,
+    masked_mean,
+    word_head,
+)
 from poet.settings import Train
-from poet.text.special import PAD
+from poet.text.special import EOS, PAD, SOS, UNK
+from poet.training.objectives import (
+    Objective,
+    Ratio,
+    TrainingBatch,
+    mean_of_others,
+    mean_reward,
+    parameters_except,
+    roll_out,
+)
+
+# The internal critic: a small GRU that reads the words so far, and says whether a phrase has ended.
+
+CRITIC_WIDTH = 64
+
+
+class Critic(nn.Module):
+    def __init__(self, words: int) -> None:
+        super().__init__()
+        self.word, self.gru, self.verdict = (
+            nn.Embedding(words, CRITIC_WIDTH),
+            nn.GRU(CRITIC_WIDTH, CRITIC_WIDTH, batch_first=True),
+            nn.Linear(CRITIC_WIDTH, 1),
+        )
+
+    def forward(self, words: Tensor, h: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """For words [N, T]: the logits [N, T] of a phrase ending at each, and the next state [1, N, WIDTH]."""
+        with torch.autocast(words.device.type, enabled=False):  # rounding would move the ends
+            outputs, h = self.gru(self.word(words.where(words < self.word.num_embeddings, UNK)), h)
+            return self.verdict(outputs)[..., 0], h
+
+    @torch.no_grad()
+    def step(self, words: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
+        """For one word [B, K] of each caption: whether a new goal is due [B, K, 1], and the next state."""
+        logits, after = self(words.reshape(-1, 1), h.reshape(1, -1, CRITIC_WIDTH).contiguous())
+        return ((logits.view_as(words) > 0) | (words == SOS))[..., None], after.view_as(h)
+
+    def phase(self) -> Objective:
+        def judged(lesson: TrainingBatch) -> tuple[Tensor, Tensor]:
+            is_word = lesson.captions > EOS
+            return self(lesson.captions)[0][is_word], lesson.phrase_ends()[is_word]
+
+        def teach(lesson: TrainingBatch) -> tuple[Tensor, Ratio]:
+            logits, ends = judged(lesson)
+            loss = F.binary_cross_entropy_with_logits(logits, ends.float(), reduction="sum")
+            return loss, (loss, loss.new_tensor(len(ends)))
+
+        def f1(lesson: TrainingBatch) -> Ratio:
+            logits, ends = judged(lesson)
+            return 200 * (ends & (logits > 0)).sum(), ends.sum() + (logits > 0).sum()
+
+        return Objective("critic_loss", list(self.parameters()), teach, check=("critic_F1", f1))
+
+
+# From each word's gain to its discounted return and its advantage.
+
+
+def discounted(gains: Tensor, clock: Tensor, discount: float) -> Tensor:
+    """For gains [..., T]: the sum of those from each word's tick of the clock on, discounted by the ticks between.
+
+    The worker's clock ticks at every word, and the manager's at every goal.
+    """
+    ahead = clock[..., None, :] - clock[..., None]
+    return (discount ** ahead.clamp(min=0) * (ahead >= 0) * gains[..., None, :]).sum(-1)
+
+
+class Baseline(nn.Linear):
+    """The return to expect: that of the item's other samples, corrected by a regression on the state.
+
+    The state alone cannot know the references, and with one reference an item's returns depend mostly on it.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1)
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def loss(self, returns: Tensor, states: Tensor, log_probabilities: Tensor, real: Tensor) -> Tensor:
+        """REINFORCE for samples [B, K, T], and this regression's own error, which reaches no state."""
+        with torch.autocast(states.device.type, enabled=False):
+            advantages = (returns - mean_of_others(returns) - self(states.detach())[..., 0]) * real
+        return (advantages.square() / 100 - advantages.detach() * log_probabilities).mean(1).sum()
 
 
 class Plan(NamedTuple):
@@ -55,7 +140,7 @@ class Manager(nn.Module):
         width = sizes.width
         self.encoder, self.attention = LSTM(width, width), AdditiveAttention(width)
         self.lstm, self.goal = LSTM(width, width, context_width=2 * width), Linear(width, goal_size, bias=False)
-        self.baseline, self.critic = Baseline(width), critic.Critic(sizes.words)
+        self.baseline, self.critic = Baseline(width), Critic(sizes.words)
 
     def over(self, video: Masked, aspects: Masked, noise: float) -> tuple[Reader, Planner, Plan]:
         frames, frame_mask = video
@@ -76,7 +161,7 @@ class Manager(nn.Module):
         def zeros(width: int) -> Tensor:
             return summary.new_zeros(len(summary), 1, width)
 
-        first = Plan(summary, zeros(self.lstm.width), zeros(self.goal.out_features), zeros(1) > 0, zeros(critic.WIDTH))
+        first = Plan(summary, zeros(self.lstm.width), zeros(self.goal.out_features), zeros(1) > 0, zeros(CRITIC_WIDTH))
         return read, step, first
 
 
@@ -149,23 +234,23 @@ class Hierarchical(CaptionModel):
         planned = memory.manager[0](Plan(*before[2:]).h)[1]
         return focus._replace(new_goal=Plan(*after[2:]).is_new, goal_frames=planned[..., : memory.frames])
 
-    def pretraining(self) -> list[Phase]:
+    def pretraining(self) -> list[Objective]:
         return [self.manager.critic.phase()] if self.manager else []
 
-    def reinforcement(self, settings: Train) -> list[Phase]:
+    def reinforcement(self, settings: Train) -> list[Objective]:
         if not self.reinforce:
             return []
         workers = parameters_except(self, self.manager.parameters() if self.manager else ())
-        phases = [Phase("worker_reward", workers, partial(self._teach, settings, None), is_rewarded=True)]
+        phases = [Objective("worker_reward", workers, partial(self._teach, settings, None), is_rewarded=True)]
         if self.manager:
             # Greedy captions under slightly different goals are mostly alike, so fewer tell as much.
             fewer = settings.model_copy(update={"rl_samples": max(2, settings.rl_samples // 3)})
             own = parameters_except(self.manager, self.manager.critic.parameters())
             phases *= self.worker_turns
-            phases.append(Phase("manager_reward", own, partial(self._teach, fewer, self.manager), is_rewarded=True))
+            phases.append(Objective("manager_reward", own, partial(self._teach, fewer, self.manager), is_rewarded=True))
         return phases
 
-    def _teach(self, settings: Train, manager: Manager | None, lesson: Lesson) -> tuple[Tensor, Ratio]:
+    def _teach(self, settings: Train, manager: Manager | None, lesson: TrainingBatch) -> tuple[Tensor, Ratio]:
         """The worker explores by sampling words. The manager does by noisy goals, under which words are greedy."""
         encoded = self.encode(lesson.batch, self.goal_noise if manager else 0)
         drawn = roll_out(self, *encoded, settings, lesson.useful_words, greedy=bool(manager))

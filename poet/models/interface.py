@@ -1,18 +1,48 @@
-"""What a model is: an encoder and a decoder step. Training and search are written once over this."""
+"""The `CaptionModel` interface: an encoder and a decoder step. Training and search are written once over it."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from poet.features.store import Features
 from poet.models.kernels.word_loss import word_loss
-from poet.models.scaler import Scaler
+
+# Standardises features. A backbone's vectors share a large mean that hides what tells products apart.
+
+ITEMS_SAMPLED, FRAMES_SAMPLED = 2000, 4
+
+
+class Scaler(nn.Module):
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, features: Callable[[int], Features], count: int) -> None:
+        items = map(features, range(0, count, math.ceil(count / ITEMS_SAMPLED)))
+        sample = np.concatenate([rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items], dtype=np.float32)
+        spread = sample.std(0)
+        self.mean.copy_(torch.from_numpy(sample.mean(0)))
+        # A dimension that hardly varies in training must not explode when it does later.
+        self.scale.copy_(torch.from_numpy(1 / np.maximum(spread, 0.1 * spread.mean() or 1)))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean).mul_(self.scale)
+
+
+# What a model is: an encoder and a decoder step. Training and search are written once over this.
 
 if TYPE_CHECKING:
-    from poet.models.phases import Phase
     from poet.settings import Train
+    from poet.training.objectives import Objective
 
 State = tuple[Tensor, ...]
 
@@ -116,11 +146,11 @@ class CaptionModel(nn.Module):
         """For a model that looks captions up: those [B, count, T] of the items most alike, the best first."""
         return None
 
-    def pretraining(self) -> "list[Phase]":
+    def pretraining(self) -> "list[Objective]":
         """What must be learned before cross-entropy, and then stays frozen."""
         return []
 
-    def reinforcement(self, settings: "Train") -> "list[Phase]":
+    def reinforcement(self, settings: "Train") -> "list[Objective]":
         """The model's own phases after cross-entropy, which take turns."""
         return []
 

@@ -1,68 +1,104 @@
-"""Every model by name. Classes are imported on demand, so listing them needs no torch."""
+"""Every model by name, and the family that trains, saves and loads it.
 
-from __future__ import annotations
+Classes are given by name and imported on demand, so listing the models needs no torch.
+"""
 
 import inspect
+import pkgutil
 import sys
 from dataclasses import dataclass, field, replace
-from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Self
 
-from pydantic import ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from poet.errors import PoetError
-from poet.files import digest
-from poet.settings import Variant, describe
-
-if TYPE_CHECKING:
-    from poet.models.interface import CaptionModel, Sizes
+from poet.settings import Model, Train, Variant, describe_errors
+from poet.utils.files import digest
 
 
-class Entry(NamedTuple):
-    where: str  # file and class under poet/models
+@dataclass(frozen=True)
+class ModelFamily:
+    """How a kind of model is trained, saved and loaded. Each field is a class, or its "module:Class" name."""
+
+    trainer: str | type  # a poet.training.job.ModelTrainer, which trains and saves
+    captioner: str | type  # a poet.inference.trained.TrainedCaptioner, which loads and captions
+
+    def trainer_class(self) -> Any:
+        return _import_class(self.trainer)
+
+    def captioner_class(self) -> Any:
+        return _import_class(self.captioner)
+
+
+CAPTION_MODELS = ModelFamily(
+    trainer="poet.training.caption_model:CaptionModelTrainer",
+    captioner="poet.inference.caption_model:CaptionModelCaptioner",
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A built-in model."""
+
+    network: str | None  # its CaptionModel as "module:Class", or None in a family that has none
     summary: str
-    options: dict[str, Any] = {}  # noqa: RUF012
+    options: dict[str, Any] = field(default_factory=dict)
+    family: ModelFamily = CAPTION_MODELS
 
+
+_POET = "poet.models.poet:Poet"
+_SEQ2SEQ = "poet.models.baselines.lstm:Seq2Seq"
+_HRL = "poet.models.hrl:Hierarchical"
 
 MODELS = {
-    "poet": Entry("poet:Poet", "The paper's model: a graph of parts and frames that reads filtered aspects"),
-    "poet-plus": Entry("plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"),
-    "poet-pointer": Entry("poet:Poet", "Poet that also copies aspect words", {"pointer": True}),
-    "poet-pointer-no-kl": Entry(
-        "poet:Poet", "Poet that copies in place of knowledge leveraging", {"pointer": True, "knowledge": False}
+    "poet": Entry(_POET, "The paper's model: a graph of parts and frames that reads filtered aspects"),
+    "poet-plus": Entry(
+        "poet.models.plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"
     ),
-    "poet-no-kl": Entry("poet:Poet", "Poet without aspects", {"knowledge": False}),
-    "poet-gcn": Entry("poet:Poet", "Poet with graph convolutions as its inference", {"inference": "gcn"}),
-    "aa-mplstm": Entry("mplstm:MeanPoolLSTM", "An LSTM on the mean frame and the mean aspect"),
-    "aa-seq2seq": Entry("seq2seq:Seq2Seq", "Two stacked LSTMs that read frames and then write"),
-    "aa-salstm": Entry("seq2seq:Seq2Seq", "aa-seq2seq with attention over frames", {"attention": True}),
-    "aa-hrne": Entry("hrne:HierarchicalSeq2Seq", "aa-seq2seq with two-level encoders"),
-    "aa-recnet": Entry("recnet:RecNet", "aa-salstm that rebuilds frames and aspects from its states"),
-    "unified-transformer": Entry("transformer:UnifiedTransformer", "A Transformer over frames, aspects and words"),
-    "pointernet": Entry("seq2seq:Seq2Seq", "aa-seq2seq that copies aspect words", {"pointer": True}),
-    "hrl": Entry("hrl:Hierarchical", "A manager sets goals and a worker writes, both trained by reinforcement"),
-    "hrl-xe": Entry("hrl:Hierarchical", "hrl with cross-entropy alone", {"reinforce": False}),
-    "hrl-flat": Entry("hrl:Hierarchical", "hrl's worker with reinforcement, and no manager", {"manager": False}),
-    "nearest": Entry("nearest:Nearest", "No learning: the description of the most similar training item"),
+    "poet-pointer": Entry(_POET, "Poet that also copies aspect words", {"pointer": True}),
+    "poet-pointer-no-kl": Entry(
+        _POET, "Poet that copies in place of knowledge leveraging", {"pointer": True, "knowledge": False}
+    ),
+    "poet-no-kl": Entry(_POET, "Poet without aspects", {"knowledge": False}),
+    "poet-gcn": Entry(_POET, "Poet with graph convolutions as its inference", {"inference": "gcn"}),
+    "aa-mplstm": Entry("poet.models.baselines.lstm:MeanPoolLSTM", "An LSTM on the mean frame and the mean aspect"),
+    "aa-seq2seq": Entry(_SEQ2SEQ, "Two stacked LSTMs that read frames and then write"),
+    "aa-salstm": Entry(_SEQ2SEQ, "aa-seq2seq with attention over frames", {"attention": True}),
+    "aa-hrne": Entry("poet.models.baselines.lstm:HierarchicalSeq2Seq", "aa-seq2seq with two-level encoders"),
+    "aa-recnet": Entry(
+        "poet.models.baselines.lstm:RecNet", "aa-salstm that rebuilds frames and aspects from its states"
+    ),
+    "unified-transformer": Entry(
+        "poet.models.baselines.transformer:UnifiedTransformer", "A Transformer over frames, aspects and words"
+    ),
+    "pointernet": Entry(_SEQ2SEQ, "aa-seq2seq that copies aspect words", {"pointer": True}),
+    "hrl": Entry(_HRL, "A manager sets goals and a worker writes, both trained by reinforcement"),
+    "hrl-xe": Entry(_HRL, "hrl with cross-entropy alone", {"reinforce": False}),
+    "hrl-flat": Entry(_HRL, "hrl's worker with reinforcement, and no manager", {"manager": False}),
+    "nearest": Entry(
+        "poet.models.baselines.nearest:Nearest", "No learning: the description of the most similar training item"
+    ),
 }
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How to make one model. It holds a user's class as source, so it works on any worker or machine."""
+class ModelSpec:
+    """One entry under `models` in params.yaml. It holds a user's file as source, so it works on any machine."""
 
     name: str
-    base: str
+    base: str  # a built-in model's name, or FILE.py:NAME
     options: dict[str, Any] = field(default_factory=dict)
     source: str | None = None
 
     @classmethod
-    def from_settings(cls, name: str, variant: Variant, root: Path) -> Recipe:
-        base, options = variant.base or name, variant.model_extra or {}
+    def from_settings(cls, name: str, variant: Variant, root: Path) -> Self:
+        base = variant.base or name
+        options = variant.model_extra or {}
         if base in MODELS:
             return cls(name, base, MODELS[base].options | options)
+
         file = root / base.rpartition(":")[0]
         if file.suffix != ".py":
             raise PoetError(f"models.{name}.base: {base!r} is neither FILE.py:Class nor one of {', '.join(MODELS)}")
@@ -70,36 +106,75 @@ class Recipe:
             raise PoetError(f"models.{name}.base: there is no file {file.name}")
         return cls(name, base, options, file.read_text(encoding="utf-8"))
 
-    def model_class(self) -> type[CaptionModel]:
-        from poet.models.interface import CaptionModel
+    def family(self) -> ModelFamily:
+        """Return the model's family. For a user's model, this runs its source."""
+        if self.source is None:
+            return MODELS[self.base].family
+        defined = self._defined_by_user()
+        return defined if isinstance(defined, ModelFamily) else CAPTION_MODELS
 
-        file, _, class_name = (MODELS[self.base].where if self.source is None else self.base).rpartition(":")
-        module = import_module(f"poet.models.{file}") if self.source is None else _run_source(self.source, file)
-        found = getattr(module, class_name, None)
-        if not (isinstance(found, type) and issubclass(found, CaptionModel)):
-            raise PoetError(f"models.{self.name}.base: {file} has no subclass of CaptionModel named {class_name}")
-        return found
+    def network_class(self) -> Any:
+        """Return the model's subclass of CaptionModel, or None if its family has none."""
+        if self.source is None:
+            network = MODELS[self.base].network
+            return _import_class(network) if network else None
+        defined = self._defined_by_user()
+        return None if isinstance(defined, ModelFamily) else defined
 
-    def completed(self) -> Recipe:
-        """With its options checked and the defaults written out, so a later default changes no saved model."""
-        _, *parameters = inspect.signature(self.model_class(), eval_str=True).parameters.values()
-        fields: dict[str, Any] = {
-            p.name: (Any if p.annotation is p.empty else p.annotation, ... if p.default is p.empty else p.default)
-            for p in parameters
-            if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        }
-        open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-        schema = create_model("Options", __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
+    def build(self, sizes: Any) -> Any:
+        """Return a new, untrained CaptionModel of these `Sizes`."""
+        return self.network_class()(sizes, **self.options)
+
+    def completed(self) -> Self:
+        """Check the options, and write out their defaults so that a later default changes no saved model."""
+        schema = _options_schema(self.network_class() or self.family().trainer_class())
         try:
             return replace(self, options=schema(**self.options).model_dump())
         except ValidationError as error:
-            raise PoetError(describe(error, f"models.{self.name}")) from None
+            raise PoetError(describe_errors(error, f"models.{self.name}") + self._hint(schema)) from None
 
-    def build(self, sizes: Sizes) -> CaptionModel:
-        return self.model_class()(sizes, **self.options)
+    def _hint(self, schema: type[BaseModel]) -> str:
+        """Say where a shared setting goes, if one was written among the model's own."""
+        for section, shared in (("train", Train), ("model", Model)):
+            for key, value in self.options.items():
+                if key in shared.model_fields and key not in schema.model_fields:
+                    return f"; to override {section}.{key} for this model, write {section}: {{{key}: {value}}}"
+        return ""
+
+    def _defined_by_user(self) -> Any:
+        from poet.models.interface import CaptionModel
+
+        file, _, name = self.base.rpartition(":")
+        defined = getattr(_run_source(self.source or "", file), name, None)
+        is_network = isinstance(defined, type) and issubclass(defined, CaptionModel)
+        if not (is_network or isinstance(defined, ModelFamily)):
+            raise PoetError(
+                f"models.{self.name}.base: {file} has no subclass of CaptionModel named {name}, and no such ModelFamily"
+            )
+        return defined
+
+
+def _import_class(class_or_name: str | type) -> Any:
+    return pkgutil.resolve_name(class_or_name) if isinstance(class_or_name, str) else class_or_name
+
+
+def _options_schema(model_class: type) -> type[BaseModel]:
+    """Return a schema of a constructor's parameters, less the first, which Poet passes."""
+    _, *parameters = inspect.signature(model_class, eval_str=True).parameters.values()
+    fields: dict[str, Any] = {}
+    takes_any_keyword = False
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            takes_any_keyword = True
+        elif parameter.kind is not parameter.VAR_POSITIONAL:
+            annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+            default = ... if parameter.default is parameter.empty else parameter.default
+            fields[parameter.name] = (annotation, default)
+    return create_model("Options", __config__=ConfigDict(extra="allow" if takes_any_keyword else "forbid"), **fields)
 
 
 def _run_source(source: str, file: str) -> ModuleType:
+    """Run a user's file as a module, once in each process."""
     name = f"poet_user_model_{digest(source)}"
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)

@@ -4,9 +4,10 @@ import sys
 from importlib import import_module
 
 from poet.errors import exit_on_error
-from poet.processes import unwind_on_terminate
+from poet.evaluation.records import Cell
+from poet.utils.processes import unwind_on_terminate
 from poet.workspace.credentials import use_running_s3
-from poet.workspace.layout import Cell, Workspace
+from poet.workspace.layout import Workspace
 
 
 def main(stage: str, *target: str) -> None:

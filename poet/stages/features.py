@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from poet.catalog.curation import require_every_split
 from poet.catalog.items import Item, load_items
 from poet.errors import PoetError
-from poet.features.cache import FeatureCache, Unread
 from poet.features.released import copy_into_cache
-from poet.features.store import Layout, write_store
-from poet.files import digest, write_json_lines
+from poet.features.store import FeatureCache, FeatureLayout, Unread, write_store
+from poet.utils.files import digest, write_json_lines
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Workspace
 
@@ -38,10 +37,10 @@ def run(workspace: Workspace, dataset: str) -> None:
     unreadable: dict[str, str] = {}
     if spec.method == "released":
         unreadable = copy_into_cache(
-            {key: data.media(item.media) for key, item in todo.items()}, Layout.of(spec), cache
+            {key: data.media(item.media) for key, item in todo.items()}, FeatureLayout.of(spec), cache
         )
     elif todo:
-        from poet.cluster.extraction import extract_into_cache
+        from poet.cluster.tasks import extract_into_cache
 
         files = {
             key: list(zip(data.media(_present(item)), filter(None, item.digests), strict=True))
@@ -52,7 +51,7 @@ def run(workspace: Workspace, dataset: str) -> None:
     report_failures()
     usable = [item for item in items if item.id not in failed]
     require_every_split(usable, "none of its media can be read")
-    write_store(data.features, Layout.of(spec), [item.id for item in usable], lambda name: cache[keys[name]])
+    write_store(data.features, FeatureLayout.of(spec), [item.id for item in usable], lambda name: cache[keys[name]])
     reused = sum(keys[item.id] not in todo for item in usable)
     print(f"{dataset}: extracted {len(todo) - len(unreadable):,}, reused {reused:,}, set aside {len(failed):,}")
     if failed:

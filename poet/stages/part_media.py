@@ -2,7 +2,7 @@
 
 from poet.catalog.items import load_items
 from poet.errors import PoetError
-from poet.files import digest, read_json, write_json
+from poet.utils.files import digest, read_json, write_json
 from poet.workspace.layout import Workspace
 
 ITEMS = 256

@@ -1,8 +1,8 @@
 """Learn the product parts, and fix the feature extractor."""
 
 from poet.features.released import describe_release
-from poet.files import read_json
-from poet.hardware import best_device, describe_device
+from poet.utils.devices import describe_device, select_device
+from poet.utils.files import read_json
 from poet.vision.extractor import fit_extractor
 from poet.workspace.layout import Workspace
 
@@ -13,6 +13,6 @@ def run(workspace: Workspace, dataset: str) -> None:
     if settings.datasets[dataset].release:
         describe_release(media).save(data.extractor)
         return
-    device = best_device()
+    device = select_device()
     fit_extractor(media, settings.vision, settings.parts, data.extractor, device)
     print(f"{dataset}: {settings.vision.backbone} with parts: {settings.parts.method}, on {describe_device(device)}")

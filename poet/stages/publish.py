@@ -9,16 +9,16 @@ from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 from poet.errors import PoetError
-from poet.files import Record, digest, file_digest
+from poet.evaluation.records import Cell, FinishedCell, by_dataset
 from poet.tracking.location import is_local, local_store, store_stamp, tracking_uri
-from poet.workspace.layout import Cell, Workspace
-from poet.workspace.records import FinishedCell, by_dataset, finished_cells
+from poet.utils.files import Record, digest, file_digest
+from poet.workspace.layout import Workspace, finished_cells
 
 UNCHANGED = "Nothing has changed since the last run."
 
 
 @dataclass(frozen=True)
-class Receipt(Record):
+class PublishRecord(Record):
     """Loading MLflow takes seconds, so this says when it has everything already."""
 
     format: ClassVar[int] = 2
@@ -40,14 +40,13 @@ def run(workspace: Workspace, force: bool = False) -> None:
     evaluations = [file_digest(workspace.outputs(done.cell).evaluation) for done in finished]
     settings = workspace.settings.model_dump(include={"workspace_id", "guard"})
     state = digest(tracking_uri(workspace), settings, evaluations, file_digest(workspace.report))
-    path = Receipt.path(workspace)
-    last = Receipt.load(path) if path.exists() and not force else Receipt("", {}, [])
+    path = PublishRecord.path(workspace)
+    last = PublishRecord.load(path) if path.exists() and not force else PublishRecord("", {}, [])
     if last.state == state and is_local(workspace) and last.stamp == store_stamp(workspace):
-        Receipt(state, last.runs, [UNCHANGED], last.stamp).save(path)
+        PublishRecord(state, last.runs, [UNCHANGED], last.stamp).save(path)
         print("MLflow is up to date")
         return
-    from poet.tracking.reports import log_report
-    from poet.tracking.runs import complete_runs
+    from poet.tracking.runs import complete_runs, log_report
     from poet.tracking.store import reaching_mlflow
 
     runs: dict[str, tuple[str, str]] = {}
@@ -62,15 +61,15 @@ def run(workspace: Workspace, force: bool = False) -> None:
                 verdicts += [f"{dataset}: {line}" for line in lines]
         runs["report"] = log_report(workspace)
     print(*verdicts or ["MLflow is up to date"], sep="\n")
-    Receipt(state, runs, verdicts or [UNCHANGED] * (last.state == state), store_stamp(workspace)).save(path)
+    PublishRecord(state, runs, verdicts or [UNCHANGED] * (last.state == state), store_stamp(workspace)).save(path)
 
 
 def _choose_champion(workspace: Workspace, cells: list[FinishedCell], runs: dict[Cell, str], is_new: bool) -> list[str]:
     """Without new results, an alias that a person has moved stays where it is."""
-    from poet.stages.champion import Contest
+    from poet.tracking.champion import ChampionSelection
 
     with TemporaryDirectory() as scratch:
-        contest = Contest(workspace, cells, Path(scratch))
+        contest = ChampionSelection(workspace, cells, Path(scratch))
         lines = [contest.restore_alias()]
         if is_new or not contest.registry.champion():
             lines += [contest.hold(runs), *contest.remarks()]

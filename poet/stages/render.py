@@ -1,7 +1,6 @@
 """Draw the synthetic sample."""
 
-from poet.sample.lookbook import render_lookbook
-from poet.sample.shop import render_shop
+from poet.datasets.sample import render_lookbook, render_shop
 from poet.workspace.layout import Workspace
 
 

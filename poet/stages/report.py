@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
-from poet.files import write_json, write_text
-from poet.reporting.comparison import compare
-from poet.reporting.page import render_page
-from poet.workspace.layout import Workspace
-from poet.workspace.records import About, by_dataset, finished_cells
+from poet.evaluation.comparison import compare
+from poet.evaluation.records import DatasetInfo, by_dataset
+from poet.evaluation.report import render_page
+from poet.utils.files import write_json, write_text
+from poet.workspace.layout import Workspace, finished_cells
 
 
 def run(workspace: Workspace) -> None:
@@ -14,7 +14,7 @@ def run(workspace: Workspace) -> None:
     comparisons = {name: compare(workspace, name, cells) for name, cells in by_dataset(finished).items()}
     results, models = [], []
     for name, found in comparisons.items():
-        label = {"synthetic": About.load(workspace.data(name).about).synthetic}
+        label = {"synthetic": DatasetInfo.load(workspace.data(name).about).synthetic}
         for cell, metrics in found.metrics.items():
             lacking = {measure: reason for measure, reason in found.not_computed.items() if measure not in metrics}
             results.append(vars(cell) | label | {"metrics": metrics, "not_computed": lacking})

@@ -1,75 +1,36 @@
 """Train one cell of the matrix, with its curves going to MLflow as they come."""
 
 import shutil
-from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from poet.card import LEXICON_FILE
-from poet.catalog.items import Item, read_items
 from poet.cluster import cluster_address
-from poet.errors import PoetError
-from poet.features.store import FeatureStore
-from poet.files import digest, file_digest, write_json
-from poet.hardware import best_device
-from poet.parcels import Parcel
-from poet.saving import Card, save_model
-from poet.settings import Search, Settings
-from poet.text.codec import Codec
+from poet.evaluation.records import Cell, DatasetInfo, TrainingRecord
+from poet.models.config import EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.settings import Settings
+from poet.text.tokenizer import Tokenizer
 from poet.tracking.runs import live_run
-from poet.training.checkpoint import Checkpoint, Checkpoints
-from poet.training.courses import plan_courses
+from poet.training.checkpoint import CheckpointStore
 from poet.training.events import EpochDone, Event, Listener, ProgressBar
-from poet.training.job import Job, sizes_for
-from poet.training.validation import selection_metric
+from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
+from poet.utils.devices import select_device
+from poet.utils.files import digest, file_digest, write_json
+from poet.utils.storage import StagedPath
 from poet.vision.spec import ExtractorSpec
-from poet.workspace.layout import Cell, Workspace
-from poet.workspace.records import About, Training
+from poet.workspace.layout import Workspace
 
 
 def run(workspace: Workspace, cell: Cell) -> None:
-    settings, data, outputs = workspace.settings, workspace.data(cell.dataset), workspace.outputs(cell)
-    recipe, about = workspace.recipe(cell.model).completed(), About.load(data.about)
-    store, codec, self_critical = (
-        FeatureStore(data.features),
-        Codec.load(data.codec),
-        settings.models[cell.model].self_critical,
-    )
+    job = make_job(workspace, cell)
+    trainer = job.make_trainer()
+    for remark in trainer.check():
+        print(f"{cell}: {remark}")
 
-    def items(split: str) -> Iterator[Item]:
-        return store.usable(read_items(data.items, split))
-
-    if not (learns := recipe.model_class().learns):
-        if self_critical:
-            raise PoetError(f"models.{cell.model}.self_critical: this model has nothing to train")
-        codec = codec.with_every_word(
-            [text for item in items("train") for text in item.descriptions], [item.aspects for item in items("train")]
-        )
-    sizes = sizes_for(items("train"), store, codec, settings.model)
-    job = Job(recipe, sizes, codec, settings.train, cell.seed, Parcel(data.items), Parcel(data.features), self_critical)
-
-    inputs = (
-        workspace.fingerprint(f"train/{cell.model}"),
-        data.items,
-        data.about,
-        data.codec,
-        data.features / "index.json",
-    )
-    identity = digest(
-        str(cell),
-        vars(sizes),
-        self_critical,
-        settings.train.model_dump(),
-        ExtractorSpec.load(data.extractor).identity,
-        [file_digest(path) for path in inputs],
-    )
-    model, params, selected_on = recipe.build(sizes), _params(settings, cell, job), "nothing"
-    if learns:
-        held_out, courses = sum(1 for _ in items("val")), plan_courses(model, settings.train, self_critical)
-        if (selected_on := selection_metric(held_out, courses[-1].is_rewarded)) != "val/CIDEr":
-            print(f"{cell}: {held_out} validation items are too few for CIDEr, so selection is on {selected_on[4:]}")
-    checkpoints = Checkpoints(workspace.checkpoints / identity)
-    title = f"{cell} (synthetic data)" if about.synthetic else str(cell)
+    identity = _identity(workspace, cell, job)
+    params = _logged_params(workspace.settings, cell, job)
+    checkpoints = CheckpointStore(workspace.checkpoints / identity)
+    is_synthetic = DatasetInfo.load(workspace.data(cell.dataset).about).synthetic
+    title = f"{cell} (synthetic data)" if is_synthetic else str(cell)
     with live_run(workspace, cell, identity, params) as log_epoch, closing(ProgressBar(title)) as bar:
 
         def listen(event: Event) -> None:
@@ -77,29 +38,79 @@ def run(workspace: Workspace, cell: Cell) -> None:
             if isinstance(event, EpochDone):
                 log_epoch(event.epoch, event.metrics)
 
-        result = _fit(job, checkpoints, listen, settings)
+        result = _fit(trainer, checkpoints, listen, workspace.settings)
 
-    workspace.remember_running(recipe)
-    card = Card(recipe, sizes, cell.dataset, about.synthetic, Search(), result.temperature)
-    save_model(outputs.model, card, result.best_weights, codec, data.extractor)
-    shutil.copyfile(data.lexicon, outputs.model / LEXICON_FILE)
-    write_json(outputs.trained_on, sorted({mark for item in items("train") for mark in item.marks()}))
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    Training(identity, params, selected_on, result.best_epoch, result.history, parameters).save(outputs.training)
+    workspace.remember_running(job.spec)
+    _save_model(workspace, cell, trainer, result, is_synthetic)
+    record = TrainingRecord(identity, params, result.selected_on, result.best_epoch, result.history, result.parameters)
+    record.save(workspace.outputs(cell).training)
     checkpoints.folder.remove()
-    print(f"{title}:", f"kept epoch {result.best_epoch} of {len(result.history)}" if learns else "memorised")
+    outcome = f"kept epoch {result.best_epoch} of {len(result.history)}" if result.history else "memorised"
+    print(f"{title}: {outcome}")
 
 
-def _fit(job: Job, checkpoints: Checkpoints, listener: Listener, settings: Settings) -> Checkpoint:
-    if not job.recipe.model_class().learns or (job.settings.workers == 1 and not cluster_address()):
-        return job.run(best_device(), checkpoints, listener)
+def make_job(workspace: Workspace, cell: Cell) -> TrainingJob:
+    settings = workspace.settings
+    data = workspace.data(cell.dataset)
+    return TrainingJob(
+        spec=workspace.spec(cell.model).completed(),
+        tokenizer=Tokenizer.load(data.tokenizer),
+        items=StagedPath(data.items),
+        features=StagedPath(data.features),
+        settings=settings.train_for(cell.model),
+        model_settings=settings.model_for(cell.model),
+        seed=cell.seed,
+        self_critical=settings.models[cell.model].self_critical,
+    )
+
+
+def _fit(trainer: ModelTrainer, checkpoints: CheckpointStore, listener: Listener, settings: Settings) -> TrainingResult:
+    wants_ray = trainer.job.settings.workers != 1 or cluster_address()
+    if not (trainer.is_distributed and wants_ray):
+        return trainer.fit(select_device(), checkpoints, listener)
+
     from poet.cluster.training import train_on_cluster
 
-    return train_on_cluster(job, checkpoints, listener, settings.cluster)
+    return train_on_cluster(trainer.job, checkpoints, listener, settings.cluster)
 
 
-def _params(settings: Settings, cell: Cell, job: Job) -> dict[str, Any]:
-    sections = settings.model_dump(include={"filter", "split", "text", "vision", "parts", "model", "train"})
-    sections["model"] |= job.recipe.options | {"base": job.recipe.base, "self_critical": job.self_critical}
-    flat = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
-    return vars(cell) | flat
+def _save_model(
+    workspace: Workspace, cell: Cell, trainer: ModelTrainer, result: TrainingResult, is_synthetic: bool
+) -> None:
+    data = workspace.data(cell.dataset)
+    outputs = workspace.outputs(cell)
+    folder = outputs.model
+    shutil.copytree(data.extractor, folder / EXTRACTOR_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    # This copy lets the folder caption by itself. Scoring and registering read the data set's own lexicon,
+    # so the stage does not depend on it, and a change to the guard trains nothing again.
+    shutil.copyfile(data.lexicon, folder / LEXICON_FILE)
+    trainer.tokenizer.save(folder / TOKENIZER_FILE)
+    trainer.save(result, folder)
+    write_json(outputs.trained_on, sorted({mark for item in trainer.items("train") for mark in item.marks()}))
+    # model.json makes the folder a model, so it comes last.
+    ModelConfig(trainer.job.spec, cell.dataset, is_synthetic, details=result.details).save(folder)
+
+
+def _identity(workspace: Workspace, cell: Cell, job: TrainingJob) -> str:
+    """Return a hash of all that decides the weights. It names the cell's checkpoints and finds its MLflow run."""
+    data = workspace.data(cell.dataset)
+    fingerprint = workspace.fingerprint(f"train/{cell.model}")
+    inputs = [fingerprint, data.items, data.about, data.tokenizer, data.features / "index.json"]
+    return digest(
+        str(cell),
+        job.self_critical,
+        job.settings.model_dump(),
+        job.model_settings.model_dump(),
+        ExtractorSpec.load(data.extractor).identity,
+        [file_digest(path) for path in inputs],
+    )
+
+
+def _logged_params(settings: Settings, cell: Cell, job: TrainingJob) -> dict[str, Any]:
+    """Return the cell's settings by dotted key, as MLflow shows them."""
+    sections = settings.model_dump(include={"filter", "split", "text", "vision", "parts"})
+    entry = {"base": job.spec.base, "self_critical": job.self_critical}
+    sections["model"] = job.model_settings.model_dump() | job.spec.options | entry
+    sections["train"] = job.settings.model_dump()
+    dotted = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    return vars(cell) | dotted

@@ -68,10 +68,10 @@ def starts_of(phrases: Iterable[str]) -> re.Pattern[str]:
 
 
 @cache
-def word_list(file: str) -> tuple[list[list[str]], list[str]]:
+def word_list(file: str, package: str = "poet.guard") -> tuple[list[list[str]], list[str]]:
     """The terms on each line of a list in this folder, and those on its lines of exceptions, which start with -."""
     lines, exceptions = [], []
-    for line in (files("poet.text") / file).read_text("utf-8").splitlines():
+    for line in (files(package) / file).read_text("utf-8").splitlines():
         if line.startswith("- "):
             exceptions += line.removeprefix("- ").split(", ")
         elif line and not line.startswith("#"):
@@ -81,7 +81,7 @@ def word_list(file: str) -> tuple[list[list[str]], list[str]]:
 
 @cache
 def _key_meanings() -> dict[str, str]:
-    return {name: names[0] for names in word_list("keys.txt")[0] for name in names}
+    return {name: names[0] for names in word_list("keys.txt", "poet.text")[0] for name in names}
 
 
 @lru_cache(2**12)

@@ -12,11 +12,9 @@ from mlflow import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
-from poet.captioner import NOTHING_LEFT, Captioner, Order
-from poet.card import Usage
-from poet.orders import Clip
-from poet.text.aspects import parse_aspects
-from poet.text.rules import Wishes
+from poet.guard.constraints import Wishes
+from poet.inference.captioner import NOTHING_LEFT, CaptionRequest, LoadOptions
+from poet.inference.loading import load_captioner
 
 # What MLflow's scoring server and Databricks set in a process that answers requests.
 SERVING_VARIABLES = ("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", "__pyfunc_model_path__", "IS_IN_DB_MODEL_SERVING_ENV")
@@ -30,30 +28,32 @@ def is_served() -> bool:
 class PoetModel(PythonModel):
     def load_context(self, context: Any) -> None:
         # Whoever loads a model through MLflow has run its code already.
-        self.captioner = Captioner(Path(context.artifacts["captioner"]), usage=Usage(trust_code=True))
+        self.captioner = load_captioner(Path(context.artifacts["captioner"]), LoadOptions(trust_code=True))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         wishes = Wishes(guard=(params or {}).get("guard", True))
-        answers = [self._answer(row, wishes) for row in model_input.fillna("").to_dict("records")]
-        return pd.DataFrame(answers, columns=["caption", "note"])
+        rows = model_input.fillna("").to_dict("records")
+        return pd.DataFrame([self._caption_and_note(row, wishes) for row in rows], columns=["caption", "note"])
 
-    def _answer(self, row: dict[str, str], wishes: Wishes) -> tuple[str, str]:
-        order = Order(self._read(row), parse_aspects(row.get("aspects")), wishes)
-        if not (captions := self.captioner.answer([order])[0].captions):
+    def _caption_and_note(self, row: dict[str, str], wishes: Wishes) -> tuple[str, str]:
+        request = self._make_request(row, wishes)
+        (result,) = self.captioner.generate([request])
+        if not result.captions:
             return "", NOTHING_LEFT
-        notes = [self.captioner.note, *(f"Not read: {file}." for file in order.unread_media)]
-        return captions[0], " ".join(filter(None, notes))
+        notes = [self.captioner.note, *(f"Not read: {file}." for file in request.unread_media)]
+        return result.best, " ".join(filter(None, notes))
 
-    def _read(self, row: dict[str, str]) -> Clip:
-        """`content` is the file itself in base64."""
+    def _make_request(self, row: dict[str, str], wishes: Wishes) -> CaptionRequest:
+        """`content` is the file itself in base64. `media` holds paths, joined by bars."""
         if content := base64.b64decode(row.get("content", "")):
             with NamedTemporaryFile() as file:
                 file.write(content)
                 file.flush()
-                return self.captioner.read(file.name)
+                return self.captioner.make_request(file.name, row.get("aspects"), wishes)
         if is_served():
             raise MlflowException.invalid_parameter_value("a served model reads no paths; send the file as `content`")
-        return self.captioner.read([Path(name) for name in row.get("media", "").split("|") if name])
+        paths = [Path(name) for name in row.get("media", "").split("|") if name]
+        return self.captioner.make_request(paths, row.get("aspects"), wishes)
 
 
 set_model(PoetModel())

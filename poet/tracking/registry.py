@@ -22,8 +22,8 @@ import poet
 from poet.errors import PoetError
 from poet.tracking.location import is_local
 from poet.tracking.store import experiment_id, reaching_mlflow, require_reachable
+from poet.workspace.git import has_commit, workspace_id
 from poet.workspace.layout import Workspace
-from poet.workspace.provenance import has_commit, workspace_id
 
 CHAMPION = "champion"
 OWNER_TAG = "poet.workspace"
@@ -123,11 +123,11 @@ class Registry:
         crowned = [version for version in self.versions() if CROWNED_TAG in version.tags]
         return max(crowned, key=lambda version: version.tags[CROWNED_TAG], default=None)
 
-    def crown(self, version: Version) -> None:
+    def promote(self, version: Version) -> None:
         self.client.set_model_version_tag(self.name, version.version, CROWNED_TAG, datetime.now(UTC).isoformat())
         self.client.set_registered_model_alias(self.name, CHAMPION, version.version)
 
-    def depose(self) -> None:
+    def demote(self) -> None:
         for version in self.versions():
             if CROWNED_TAG in version.tags:
                 self.client.delete_model_version_tag(self.name, version.version, CROWNED_TAG)

@@ -1,22 +1,55 @@
-"""Opening the tracking store, and a data set's experiment in it."""
+"""Opens the tracking store, its artefacts on S3, and a data set's experiment."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 from unittest.mock import patch
 
 import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Run
+from mlflow.store.artifact.artifact_repository_registry import _artifact_repository_registry
+from mlflow.store.artifact.s3_artifact_repo import S3ArtifactRepository
 
 from poet.errors import PoetError
-from poet.storage import Forbidden, is_refusal, shared_storage
-from poet.tracking.artifacts import register_s3_artifacts
 from poet.tracking.location import follow_move, is_local, local_store, local_uri
+from poet.utils.storage import AccessDenied, is_refusal, local_client_options, provider_config, shared_storage
 from poet.workspace.credentials import BUCKET
 from poet.workspace.layout import Workspace
+
+# MLflow's artefacts on S3, reached with the same endpoint, keys and provider's rules as Poet's own files.
+
+
+class S3Artifacts(S3ArtifactRepository):
+    """MLflow's own class uses one endpoint and one pair of keys for every bucket."""
+
+    def _get_s3_client(self) -> Any:
+        if local := local_client_options(self.artifact_uri):
+            return _client(**local)
+        usual = super()._get_s3_client()
+        endpoint = usual.meta.endpoint_url
+        return _client(endpoint) if provider_config(endpoint) else usual
+
+
+@cache
+def _client(endpoint_url: str, **keys: str) -> Any:
+    import boto3
+    from botocore.config import Config
+
+    config = Config(**provider_config(endpoint_url))
+    return boto3.Session().client("s3", endpoint_url=endpoint_url, config=config, **keys)
+
+
+def register_s3_artifacts() -> None:
+    """For this process. As an entry point, it would load Poet into every program that imports MLflow."""
+    _artifact_repository_registry.register("s3", S3Artifacts)
+
+
+# Opening the tracking store, and a data set's experiment in it.
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -62,7 +95,7 @@ def reaching_mlflow() -> Iterator[None]:
         yield
     except Exception as error:
         if is_refusal(error):
-            raise Forbidden(f"MLflow's artefacts: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
+            raise AccessDenied(f"MLflow's artefacts: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
         if not type(error).__module__.startswith(("mlflow", "boto")):
             raise
         raise PoetError(f"MLflow: {str(error).splitlines()[0]:.300}") from None

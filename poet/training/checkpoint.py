@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from poet.errors import PoetError
-from poet.files import checked
-from poet.storage import Folder
-from poet.training.team import Team
+from poet.training.distributed import ProcessGroup
+from poet.utils.files import check_format
+from poet.utils.storage import Folder
 
 FORMAT = 2
 FILE_NAME = "checkpoint.pt"
@@ -32,7 +32,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Checkpoints:
+class CheckpointStore:
     """Of one job. Every worker reads them, and the first writes them."""
 
     folder: Folder
@@ -42,17 +42,17 @@ class Checkpoints:
             stored = torch.load(io.BytesIO(self.folder.read(FILE_NAME)), "cpu", weights_only=True)
         except FileNotFoundError:
             return None
-        return Checkpoint(**checked(stored, FORMAT, self.folder.location))
+        return Checkpoint(**check_format(stored, FORMAT, self.folder.location))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        team, faults = Team(), []
-        if team.rank == 0:
+        group, faults = ProcessGroup(), []
+        if group.rank == 0:
             torch.save({"format": FORMAT, **vars(checkpoint)}, content := io.BytesIO())
             try:
                 self.folder.write(FILE_NAME, content.getvalue())
             except (OSError, PoetError) as error:
                 faults.append(getattr(error, "strerror", None) or str(error))
-        for fault in team.join(faults):  # or the others would wait for the first for ever
+        for fault in group.join(faults):  # or the others would wait for the first for ever
             raise PoetError(
                 f"no checkpoint can be saved in {self.folder.location}: {fault}; a rerun carries on from the last"
             )

@@ -1,67 +1,90 @@
-"""One model to train, described so that any process can run it."""
+"""A training job, and the `ModelTrainer` interface through which a model family runs one."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import torch
 
 from poet.catalog.items import Item, read_items
+from poet.errors import PoetError
 from poet.features.store import FeatureStore
-from poet.hardware import describe_device
-from poet.models.interface import Sizes
-from poet.models.registry import Recipe
-from poet.parcels import Parcel
+from poet.models.registry import ModelSpec
 from poet.settings import Model, Train
-from poet.text.codec import Codec
-from poet.training.checkpoint import Checkpoint, Checkpoints
-from poet.training.courses import plan_courses
-from poet.training.events import Listener, Started
-from poet.training.examples import Examples
-from poet.training.lessons import Lessons
-from poet.training.loop import Trainer
-from poet.training.team import Team
-from poet.training.validation import Validator, selection_metric
+from poet.text.tokenizer import Tokenizer
+from poet.training.checkpoint import CheckpointStore
+from poet.training.events import Listener
+from poet.utils.storage import StagedPath
 
 
 @dataclass(frozen=True)
-class Job:
-    recipe: Recipe
-    sizes: Sizes
-    codec: Codec
+class TrainingJob:
+    """One cell to train, described so that any process can run it."""
+
+    spec: ModelSpec
+    tokenizer: Tokenizer
+    items: StagedPath
+    features: StagedPath
     settings: Train
-    seed: int
-    items: Parcel
-    features: Parcel
+    model_settings: Model
+    seed: int = 0
     self_critical: bool = False
 
-    def run(self, device: torch.device, checkpoints: Checkpoints, listener: Listener) -> Checkpoint:
-        """The history and the best weights."""
-        torch.manual_seed(self.seed)  # every worker starts from the same weights
-        model, store, team = self.recipe.build(self.sizes).to(device), FeatureStore(self.features.unpack()), Team()
-        train, val = (
-            Examples(store.usable(read_items(self.items.unpack(), split)), store, self.codec, model.copies)
-            for split in ("train", "val")
-        )
-        model.scaler.fit(train.features, train.items)
-        lessons = Lessons(train, model)
-        if not model.learns:
-            model.memorise((lesson.batch, lesson.captions) for lesson in lessons.in_order(range(len(train))))
-            return Checkpoint(best_weights={name: tensor.cpu() for name, tensor in model.state_dict().items()})
-        listener(Started(describe_device(device), team.size))
-        courses = plan_courses(model, self.settings, self.self_critical)
-        selected_on = selection_metric(val.items, courses[-1].is_rewarded)
-        validator = Validator(Lessons(val, model, lessons), selected_on, self.settings.precision, team)
-        state = Trainer(lessons, validator, self.settings, self.seed, checkpoints, listener, team).fit(courses)
-        return Checkpoint(state.history, state.best_epoch, state.best_weights, temperature=state.temperature)
+    def make_trainer(self) -> "ModelTrainer":
+        """Return the trainer of the model's family. The entry's options go to it, unless a network takes them."""
+        options = {} if self.spec.network_class() else self.spec.options
+        return self.spec.family().trainer_class()(self, **options)
+
+    def run(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> "TrainingResult":
+        return self.make_trainer().fit(device, checkpoints, listener)
 
 
-def sizes_for(train: Iterable[Item], store: FeatureStore, codec: Codec, model: Model) -> Sizes:
-    return Sizes(
-        frames=max(len(store[item.id]) for item in train),
-        **vars(store.layout),
-        words=len(codec.words),
-        aspects=len(codec.aspects),
-        aspect_keys=len(codec.aspect_keys),
-        width=model.width,
-        dropout=model.dropout,
-    )
+@dataclass(frozen=True)
+class TrainingResult:
+    """What training yields. It may come from a worker, so it must hold only tensors and plain values."""
+
+    best_weights: Any  # whatever the trainer's `save` needs
+    history: list[dict[str, float]] = field(default_factory=list)  # each epoch's metrics, with its "seconds"
+    best_epoch: int = 0
+    selected_on: str = "nothing"  # the metric that chose that epoch
+    parameters: int = 0
+    details: dict[str, Any] = field(default_factory=dict)  # for model.json, where the captioner finds them
+
+
+class ModelTrainer(ABC):
+    """Trains and saves the models of one family. A subclass takes the job, and then its settings as keywords."""
+
+    is_distributed = False  # whether several workers can share `fit`; if not, the stage runs it by itself
+
+    def __init__(self, job: TrainingJob) -> None:
+        self.job = job
+
+    @cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.job.features.unpack())
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer that is saved with the model."""
+        return self.job.tokenizer
+
+    def items(self, split: str) -> Iterator[Item]:
+        """Yield the items of "train" or "val" that have features."""
+        return self.store.usable(read_items(self.job.items.unpack(), split))
+
+    def check(self) -> list[str]:
+        """Raise PoetError if the job cannot run. Returns remarks for the user to read before it does."""
+        if self.job.self_critical:
+            raise PoetError(f"models.{self.job.spec.name}.self_critical: this model has nothing to train")
+        return []
+
+    @abstractmethod
+    def fit(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> TrainingResult:
+        """Train the model. `checkpoints.folder` outlives an interruption, and events reach the terminal and MLflow."""
+
+    @abstractmethod
+    def save(self, result: TrainingResult, folder: Path) -> None:
+        """Write the family's own files. The stage adds model.json, the tokenizer, the extractor and the lexicon."""

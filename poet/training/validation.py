@@ -7,14 +7,13 @@ import numpy as np
 import torch
 
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
-from poet.hardware import autocast
-from poet.models.phases import Lesson, Phase, Ratio, mean_reward
+from poet.models.generation import BATCH_SIZE, GREEDY, generate_captions
 from poet.models.search import beam_search
-from poet.models.writing import BATCH_SIZE, GREEDY, write_captions
 from poet.text.special import PAD
-from poet.training.examples import in_batches
-from poet.training.lessons import Lessons
-from poet.training.team import Team
+from poet.training.data import BatchLoader, in_batches
+from poet.training.distributed import ProcessGroup
+from poet.training.objectives import Objective, Ratio, TrainingBatch, mean_reward
+from poet.utils.devices import autocast
 
 Metrics = dict[str, float]
 # Below this, CIDEr comes from a few chance matches, and would pick cross-entropy epochs at random.
@@ -34,22 +33,22 @@ def merit(metrics: Metrics, is_rewarded: bool) -> tuple[float, float]:
 
 @dataclass
 class Validator:
-    lessons: Lessons
+    lessons: BatchLoader
     selected_on: str
     precision: str
-    team: Team
+    group: ProcessGroup
 
     @torch.no_grad()
-    def __call__(self, phase: Phase) -> Metrics:
+    def __call__(self, phase: Objective) -> Metrics:
         model, examples = self.lessons.model.eval(), self.lessons.examples
         by_length = np.argsort(examples.lengths, kind="stable")
         if phase.check:
             return {f"val/{phase.check[0]}": self._ratio(phase.check[1], by_length)}
 
-        def loss(lesson: Lesson) -> Ratio:
+        def loss(lesson: TrainingBatch) -> Ratio:
             return model.loss(lesson.batch, lesson.captions), (lesson.captions[:, 1:] != PAD).sum()
 
-        def reward(lesson: Lesson) -> Ratio:
+        def reward(lesson: TrainingBatch) -> Ratio:
             return mean_reward(lesson.gains(beam_search(model, lesson.batch, lesson.max_words)[:, None]))
 
         metrics = {"val/loss": self._ratio(loss, by_length)}
@@ -59,18 +58,18 @@ class Validator:
             metrics["val/CIDEr"] = self._cider()
         return metrics
 
-    def _ratio(self, measure: Callable[[Lesson], Ratio], indices: Iterable[int]) -> float:
+    def _ratio(self, measure: Callable[[TrainingBatch], Ratio], indices: Iterable[int]) -> float:
         sums = torch.zeros(2, device=self.lessons.model.device)
         with autocast(sums.device, self.precision):
-            for lesson in self.lessons.in_order(self.team.share(list(indices))):
+            for lesson in self.lessons.in_order(self.group.share(list(indices))):
                 sums += torch.stack(measure(lesson))
-        self.team.add_up([sums])
+        self.group.add_up([sums])
         return (sums[0] / sums[1].clamp(min=1)).item()
 
     def _cider(self) -> float:
         model, examples, mine = self.lessons.model, self.lessons.examples, []
-        for items in in_batches(self.team.share(range(examples.items)), BATCH_SIZE):
+        for items in in_batches(self.group.share(range(examples.items)), BATCH_SIZE):
             inputs = list(map(examples.features, items)), list(map(examples.aspects, items))
-            mine += write_captions(model, examples.codec, *inputs, GREEDY, self.precision)
+            mine += generate_captions(model, examples.tokenizer, *inputs, GREEDY, self.precision)
         references = list(map(examples.references, range(examples.items)))
-        return cider(tokenized(self.team.join(mine), references, examples.codec.language))
+        return cider(tokenized(self.group.join(mine), references, examples.tokenizer.language))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from poet.errors import PoetError
-from poet.files import checked, read_json, write_json
+from poet.utils.files import check_format, read_json, write_json
 
 FORMAT = 1
 CARD_FILE, WEIGHTS_FILE = "detector.json", "detector.safetensors"
@@ -84,7 +84,7 @@ class Detector:
 def detector_weights(folder: Path, backbone_digest: str) -> dict[str, Tensor]:
     if not (folder / CARD_FILE).is_file():
         raise PoetError(f"parts.detector: {folder} holds no detector; train one with `poet train-landmarks`")
-    detector = Detector(**checked(read_json(folder / CARD_FILE), FORMAT, folder))
+    detector = Detector(**check_format(read_json(folder / CARD_FILE), FORMAT, folder))
     if detector.backbone_digest != backbone_digest:
         raise PoetError(f"parts.detector: {folder} was trained on {detector.backbone}, not on today's vision.backbone")
     return load_file(folder / WEIGHTS_FILE)

@@ -1,7 +1,7 @@
 """Frames at even times from a video, going by its packets and not by what its header claims."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -175,3 +175,20 @@ def _upright(frame: av.VideoFrame, stretch: float, fit: Fit) -> Picture:
             picture, a, d = picture.swapaxes(0, 1), c, b
         picture = picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
     return np.ascontiguousarray(picture, np.uint8)
+
+
+# How much video a data set holds.
+
+FILES_SAMPLED = 1000
+
+
+def total_hours(folder: Path, names: Sequence[str]) -> float:
+    """By the headers of an even sample of the files. Photos and unreadable files count for nothing."""
+    ticks, sample = 0, names[:: len(names) // FILES_SAMPLED + 1]
+    for name in sample:
+        try:
+            with open_container(folder / name) as container:
+                ticks += container.duration or 0
+        except av.FFmpegError:
+            continue
+    return ticks * len(names) / max(1, len(sample)) / av.time_base / 3600

@@ -16,21 +16,18 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from poet.catalog.curation import split_up
+from poet.catalog.curation import catalog_language, in_language, split_up
 from poet.catalog.digests import fill_digests
-from poet.catalog.exports import TRAFFIC_FOLDER, sum_exports
 from poet.catalog.items import SPLITS, Item
-from poet.catalog.languages import catalog_language, in_language
-from poet.catalog.media import SYNTHETIC_MARK
-from poet.catalog.release import read_release, survey
 from poet.catalog.rows import gather_items
-from poet.catalog.source import Source
-from poet.catalog.traffic import TrafficFilter, has_traffic
+from poet.catalog.source import SYNTHETIC_MARK, CatalogSource
+from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
+from poet.datasets.bfvd import read_release, survey
 from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
-from poet.settings import Dataset, Filter, Settings, Split, describe
-from poet.workspace.commands import run_dvc, run_git
+from poet.settings import Dataset, Filter, Settings, Split, describe_errors
+from poet.workspace.git import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
 from poet.workspace.layout import Workspace
 
@@ -47,7 +44,7 @@ def _template() -> Any:
 
 
 @dataclass
-class Plan:
+class WorkspacePlan:
     """A workspace before anything is written, so that bad input leaves nothing behind."""
 
     params: Any = field(default_factory=_template)
@@ -74,7 +71,7 @@ class Plan:
         self.params["datasets"][name] = entry
         self.imports[name] = fill
 
-    def add_catalog(self, source: Source, dataset: Dataset, name: str | None) -> None:
+    def add_catalog(self, source: CatalogSource, dataset: Dataset, name: str | None) -> None:
         catalog, table, totals = source.file, source.table, None
         exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
         if dataset.traffic:
@@ -158,7 +155,7 @@ class Plan:
         try:
             Settings.model_validate(self.params)
         except ValidationError as error:
-            raise PoetError(describe(error)) from None
+            raise PoetError(describe_errors(error)) from None
         raw_folders = [workspace.data(name).raw for name in self.imports]
         for taken in (root / "params.yaml", root / "dvc.yaml", root / ".dvc", *raw_folders):
             if taken.exists():

@@ -11,8 +11,8 @@ from configobj import ConfigObj
 from filelock import FileLock, Timeout
 
 from poet.errors import PoetError
-from poet.privacy import QUIET
-from poet.storage import LOCAL_BUCKET, LOCAL_PREFIX
+from poet.utils.environment import TELEMETRY_OFF
+from poet.utils.storage import LOCAL_BUCKET, LOCAL_PREFIX
 from poet.workspace.layout import Workspace
 
 USER = "poet"
@@ -82,7 +82,7 @@ def _exports(values: Mapping[str, str]) -> str:
 
 def publish_environment(workspace: Workspace, values: Mapping[str, str]) -> None:
     """Writes .poet/env. With a local S3, it loads .poet/s3.env into shells that have no AWS settings of their own."""
-    script = _exports({name: os.environ[name] for name in QUIET} | dict(values))
+    script = _exports({name: os.environ[name] for name in TELEMETRY_OFF} | dict(values))
     if aws := in_place_of_own_settings(values):
         s3_file = workspace.private / "s3.env"
         write_private(s3_file, _exports(aws))

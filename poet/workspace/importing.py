@@ -1,29 +1,97 @@
-"""Bringing a user's catalogue, media and traffic into a data set's raw folder. The originals are only read."""
+"""Copies a user's catalogue, media and traffic into a raw folder, and keeps what that replaces."""
 
 import filecmp
 import glob
 import os
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from tqdm import tqdm
 
 from poet.catalog.corrections import Cells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
-from poet.catalog.formats import READERS
-from poet.catalog.media import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARK, stored_name
-from poet.catalog.source import Source
+from poet.catalog.readers import READERS
+from poet.catalog.source import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARK, CatalogSource, stored_name
 from poet.errors import PoetError
-from poet.files import file_digest, readable, replacing, write_text
-from poet.storage import Location, as_location, is_remote, local_copy, locate, on_s3
-from poet.workspace.backups import Backup
+from poet.settings import change_settings
+from poet.utils.files import Record, atomic_write, decode_filename, file_digest, write_text
+from poet.utils.storage import Location, as_location, is_remote, local_copy, locate, on_s3
+from poet.workspace.layout import Workspace
+
+# Changes to a data set's raw folder that keep what they replace, so that `poet update --undo` can put it back.
+
+RECORD_FILE = "update.json"
+
+
+@dataclass(frozen=True)
+class Changed(Record):
+    files: list[str] = field(default_factory=list)  # within the raw folder; the backup has those that existed
+    settings: dict[str, Any] = field(default_factory=dict)  # their earlier values, by dotted key
+
+
+@dataclass
+class Backup:
+    raw: Path
+    folder: Path
+    changed: Changed = field(default_factory=Changed)
+
+    def keep(self, file: Path) -> None:
+        """Call this before the file is made, replaced or removed."""
+        name = file.relative_to(self.raw).as_posix()
+        self.changed.files.append(name)
+        if file.exists():
+            copy = self.folder / "files" / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, copy)
+
+
+def _backups(workspace: Workspace, dataset: str) -> Path:
+    return workspace.private / "replaced" / dataset
+
+
+@contextmanager
+def backing_up(workspace: Workspace, dataset: str) -> Iterator[Backup]:
+    """Leaves a folder only if something was changed, even by an update that then failed."""
+    now = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
+    backup = Backup(workspace.data(dataset).raw, _backups(workspace, dataset) / now)
+    try:
+        yield backup
+    finally:
+        if backup.changed != Changed():
+            backup.changed.save(backup.folder / RECORD_FILE)
+
+
+def undo_update(workspace: Workspace, dataset: str) -> Path:
+    """Takes back the last update that is not undone yet. Gives the folder that keeps what this in turn replaces."""
+    if not (records := sorted(_backups(workspace, dataset).glob(f"*/{RECORD_FILE}"))):
+        raise PoetError(f"{dataset} has no update to undo")
+    folder = records[-1].parent
+    changed = Changed.load(records[-1])
+    undone = Backup(workspace.data(dataset).raw, folder / "undone")
+    for name in changed.files:
+        file = undone.raw / name
+        undone.keep(file)
+        file.unlink(missing_ok=True)
+        if (earlier := folder / "files" / name).exists():
+            shutil.copy2(earlier, file)
+    if changed.settings:
+        change_settings(workspace.root / "params.yaml", changed.settings)
+    records[-1].unlink()
+    return undone.folder / "files"
+
+
+# Bringing a user's catalogue, media and traffic into a data set's raw folder. The originals are only read.
 
 IMPORTED_FILE = ".imported"  # the digest of the catalogue as it came in, by which later edits show
 
 
-def import_catalog(source: Source, target: Path, backup: Backup | None = None) -> None:
+def import_catalog(source: CatalogSource, target: Path, backup: Backup | None = None) -> None:
     import_media(source, target.parent, backup)
     _copy(source.file, target, backup)
     mark = target.parent / IMPORTED_FILE
@@ -38,14 +106,14 @@ def was_edited(catalog: Path) -> bool:
     return mark.exists() and catalog.exists() and mark.read_text() != file_digest(catalog)
 
 
-def import_media(source: Source, raw: Path, backup: Backup | None = None, is_whole: bool = True) -> None:
+def import_media(source: CatalogSource, raw: Path, backup: Backup | None = None, is_whole: bool = True) -> None:
     """Rows that the filter drops keep their media too, since its thresholds may change. Media on S3 stays there."""
     finder = source.find_media
     names = source.references()
 
     def place(name: str) -> str:
         if finder.clips:
-            return f"{CLIPS_FOLDER}/{readable(str(Path(name).relative_to(finder.clips)))}"
+            return f"{CLIPS_FOLDER}/{decode_filename(str(Path(name).relative_to(finder.clips)))}"
         return stored_name(name)
 
     files = {place(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
@@ -60,7 +128,9 @@ def import_media(source: Source, raw: Path, backup: Backup | None = None, is_who
     _pin_objects(filter(is_remote, names), raw, backup, is_whole)
 
 
-def import_merged_media(rows: Mapping[str, Cells], source: Source, raw: Path, backup: Backup) -> dict[str, Cells]:
+def import_merged_media(
+    rows: Mapping[str, Cells], source: CatalogSource, raw: Path, backup: Backup
+) -> dict[str, Cells]:
     """The rows, with their new files stored by content: under its own name, one might replace another product's."""
     finder = source.find_media
     imported = dict(rows)
@@ -125,6 +195,6 @@ def _copy(source: Path, target: Path, backup: Backup | None) -> None:
     if os.path.isfile(source) and not (target.is_file() and filecmp.cmp(source, target)):  # noqa: PTH113
         if backup:
             backup.keep(target)
-        with replacing(target) as scratch:  # which also leaves alone what a link into DVC's cache points to
+        with atomic_write(target) as scratch:  # which also leaves alone what a link into DVC's cache points to
             shutil.copyfile(source, scratch)
             os.utime(scratch, ns=(source.stat().st_atime_ns, source.stat().st_mtime_ns))

@@ -8,28 +8,13 @@ from itertools import product
 from pathlib import Path
 from typing import Self
 
-from poet.card import CARD_FILE
 from poet.errors import PoetError
-from poet.files import digest, read_json, write_text
-from poet.models.registry import Recipe
+from poet.evaluation.records import Cell, EvaluationRecord, FinishedCell, TrainingRecord
+from poet.models.config import TRAINED_ON_FILE, TRAINING_FILE
+from poet.models.registry import ModelSpec
 from poet.settings import Settings, load_settings
-from poet.storage import Folder, Location, as_location, is_remote, locate, shared_storage
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One entry of the matrix."""
-
-    dataset: str
-    model: str
-    seed: int
-
-    def __str__(self) -> str:
-        return f"{self.dataset}/{self.model}/{self.seed}"
-
-    def stage(self, name: str) -> str:
-        """As DVC names it."""
-        return f"{name}@{self.dataset}-{self.model}-{self.seed}"
+from poet.utils.files import digest, write_text
+from poet.utils.storage import Folder, Location, as_location, is_remote, locate, shared_storage
 
 
 class DatasetPaths:
@@ -39,7 +24,7 @@ class DatasetPaths:
         self.items, self.about = curated / "items.jsonl", curated / "about.json"
         self.dropped, self.funnel = curated / "dropped.jsonl", curated / "funnel.json"
         self.unmatched = curated / "unmatched_traffic.jsonl"
-        self.codec, self.lexicon, self.text_stats = text / "codec.json", text / "lexicon.json", text / "stats.json"
+        self.tokenizer, self.lexicon, self.text_stats = text / "codec.json", text / "lexicon.json", text / "stats.json"
         self.part_media = data / "part_media" / f"{name}.json"
         self.extractor, self.features = data / "extractors" / name, data / "features" / name
         self.failed = self.features / "failed.jsonl"
@@ -51,7 +36,7 @@ class DatasetPaths:
 class CellPaths:
     def __init__(self, root: Path, cell: Cell) -> None:
         self.model, scores = root / "models" / str(cell), root / "reports" / "cells" / str(cell)
-        self.training, self.trained_on = self.model / "training.json", self.model / "trained_on.json"
+        self.training, self.trained_on = self.model / TRAINING_FILE, self.model / TRAINED_ON_FILE
         self.metrics, self.evaluation = scores / "metrics.json", scores / "test" / "evaluation.json"
         self.captions, self.counts = scores / "test" / "captions.jsonl", scores / "test" / "counts.npz"
         self.failure = root / ".poet" / "failures" / f"{cell}.txt"
@@ -145,19 +130,31 @@ class Workspace:
         matrix = self.settings.matrix
         return [Cell(*cell) for cell in product(matrix.datasets, matrix.models, matrix.seeds)]
 
-    def recipe(self, model: str) -> Recipe:
-        return Recipe.from_settings(model, self.settings.models[model], self.root)
+    def spec(self, model: str) -> ModelSpec:
+        return ModelSpec.from_settings(model, self.settings.models[model], self.root)
 
     def _mark_of(self, source: str) -> Path:
         return self.private / "own-classes" / digest(source)
 
-    def remember_running(self, recipe: Recipe) -> None:
-        if recipe.source is not None:
-            write_text(self._mark_of(recipe.source), recipe.base)
+    def remember_running(self, spec: ModelSpec) -> None:
+        if spec.source is not None:
+            write_text(self._mark_of(spec.source), spec.base)
 
-    def has_run(self, model: Path) -> bool:
-        """Whether any class in this model folder is one that the workspace has trained, or is set to train."""
-        if (source := read_json(model / CARD_FILE)["recipe"].get("source")) is None or self._mark_of(source).exists():
+    def has_run(self, source: str | None) -> bool:
+        """Whether the workspace has trained a model from this source, or is set to. None is a built-in model."""
+        if source is None or self._mark_of(source).exists():
             return True
         files = (self.root / (variant.base or "").rpartition(":")[0] for variant in self.settings.models.values())
         return any(file.is_file() and file.read_text(encoding="utf-8") == source for file in files)
+
+
+def finished_cells(workspace: Workspace) -> list[FinishedCell]:
+    """Scores left over from an earlier training do not count."""
+    finished = []
+    for cell in workspace.cells():
+        paths = workspace.outputs(cell)
+        if paths.training.exists() and paths.evaluation.exists():
+            training, evaluation = TrainingRecord.load(paths.training), EvaluationRecord.load(paths.evaluation)
+            if training.identity == evaluation.identity:
+                finished.append(FinishedCell(cell, training, evaluation))
+    return finished

@@ -9,7 +9,7 @@ from typing import Any
 
 from poet.errors import PoetError
 from poet.settings import change_settings
-from poet.workspace.commands import run_dvc, run_git
+from poet.workspace.git import run_dvc, run_git
 from poet.workspace.layout import Workspace
 
 SHARED = ("mlflow", "features", "checkpoints")
@@ -17,7 +17,7 @@ READ_WHILE_SAVING = ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local")
 
 
 @contextmanager
-def trial(
+def trial_workspace(
     home: Workspace, name: str, overrides: Mapping[str, Any], on_saved: Callable[[str], None]
 ) -> Iterator[Workspace]:
     """Gives the copy. `on_saved` gets the experiment's name once it exists. The caller holds the workspace's lock."""

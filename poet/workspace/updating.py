@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from poet.catalog.corrections import CORRECTIONS_FILE, Cells, Corrections, products, read_corrections
-from poet.catalog.exports import TRAFFIC_FOLDER
 from poet.catalog.items import read_items
 from poet.catalog.source import open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
 from poet.catalog.table import Table
+from poet.catalog.traffic import TRAFFIC_FOLDER
 from poet.errors import PoetError
-from poet.files import digest, read_json
 from poet.settings import Column, Dataset, change_settings
-from poet.storage import absolute, as_location
-from poet.workspace.backups import Backup, backing_up
+from poet.utils.files import digest, read_json
+from poet.utils.storage import absolute, as_location
 from poet.workspace.importing import (
+    Backup,
+    backing_up,
     import_catalog,
     import_files,
     import_media,

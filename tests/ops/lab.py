@@ -9,9 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from poet.processes import python
-from poet.workspace.servers import make_bucket, start_s3
-from poet.workspace.services import Services
+from poet.utils.processes import python
+from poet.workspace.services import Services, make_bucket, start_s3
 from tests.support import ROOT, environment, run, wait_until
 
 HEAD, MLFLOW = "10.77.0.1", "http://127.0.0.1:5000"

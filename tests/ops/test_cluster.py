@@ -10,10 +10,10 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from poet.files import file_digest, folder_digest, read_json_lines
-from poet.storage import Folder
+from poet.utils.files import file_digest, folder_digest, read_json_lines
+from poet.utils.storage import Folder
 from poet.workspace.layout import Workspace
-from poet.workspace.servers import start_s3
+from poet.workspace.services import start_s3
 from tests.ops.lab import HEAD, MLFLOW, Lab
 from tests.shop import small_workspace
 from tests.support import ROOT, environment, run, set_params, wait_until

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from poet.files import file_digest
+from poet.utils.files import file_digest
 from tests.shop import small_workspace
 from tests.support import environment, run, set_params
 

@@ -9,7 +9,7 @@ import httpx
 import psutil
 import pytest
 
-from poet.privacy import QUIET
+from poet.utils.environment import TELEMETRY_OFF
 from tests.shop import small_workspace
 from tests.support import environment, free_port, on_loopback, run, wait_until
 from tests.up import Up
@@ -68,7 +68,7 @@ def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
     """The backbone is a folder, so not even the hub is asked. The off switches are Poet's own, not this process's."""
     root = small_workspace(tmp_path / "shop", tiny_backbone, "--catalog", small_shop / "catalog.csv", workers=2)
     with pytest.MonkeyPatch.context() as patch:
-        for name in QUIET:
+        for name in TELEMETRY_OFF:
             patch.delenv(name)
         run(tmp_path, "poet", "init", "another", "--catalog", small_shop / "catalog.csv")
         run(root, "dvc", "repro")

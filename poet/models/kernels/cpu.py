@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from poet.models.kernels import cpu_loops
-from poet.models.kernels.deferred import Notes, defer
+from poet.models.kernels.linear import Notes, defer
 
 # exp(2 x) stays finite up to here. Beyond it, tanh is flat unless key and query cancel.
 _LARGEST = 43.0

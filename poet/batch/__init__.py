@@ -1,1 +1,0 @@
-"""Captions for a whole catalogue."""

@@ -1,0 +1,35 @@
+"""Runs a long catalogue job on Ray's workers."""
+
+from dataclasses import replace
+
+from poet.cluster import cluster_address
+from poet.inference import catalog_job
+from poet.inference.catalog_files import RowResult, RowTask
+from poet.inference.catalog_job import CaptionJob, FinishedRows
+from poet.inference.loading import inspect_model
+from poet.models.config import EXTRACTOR_FOLDER
+
+ROWS_WORTH_A_CLUSTER = 256  # for fewer, starting Ray takes longer than it saves
+
+
+def run_where_fastest(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
+    """Caption the rows on Ray if a cluster is running or is worth starting, and otherwise in this process."""
+    is_worth_a_cluster = len(tasks) >= ROWS_WORTH_A_CLUSTER and not inspect_model(job.model.path).uses_every_core
+    if cluster_address() or is_worth_a_cluster:
+        return _run_on_ray(tasks, job)
+    return catalog_job.run_here(tasks, job)
+
+
+def _run_on_ray(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
+    from poet.cluster.connection import ray_cluster
+    from poet.cluster.tasks import CRASHED, map_tasks, stage_media, stage_model
+
+    with ray_cluster() as cluster:
+        folder = job.model.path
+        staged_job = replace(job, model=stage_model(folder, folder / EXTRACTOR_FOLDER, cluster))
+        staged_tasks = (task._replace(media=[stage_media(file, cluster) for file in task.media]) for task in tasks)
+        batches = map_tasks(
+            catalog_job.caption_rows, staged_tasks, len(tasks), catalog_job.ROWS_PER_TASK, cluster, staged_job
+        )
+        for batch, results in batches:
+            yield list(zip(batch, results or [RowResult([], CRASHED)], strict=True))

@@ -1,0 +1,1 @@
+"""The synthetic sample, and readers for public data sets."""

@@ -1,1 +1,0 @@
-"""What a caption rests on, and the view that shows it."""

@@ -1,0 +1,1 @@
+"""Keeps captions to what the aspects support, and to the user's bans and limits."""

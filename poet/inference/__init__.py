@@ -1,0 +1,1 @@
+"""From a saved model and a product's media to captions."""

@@ -1,0 +1,120 @@
+"""The captioner of Poet, poet-plus, the baselines and every other `CaptionModel`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from poet.guard.constraints import Check, Constraints
+from poet.guard.lexicon import property_checker
+from poet.guard.repair import Tokens
+from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
+from poet.inference.decoding import DecodingInput, decode
+from poet.inference.explanation import Explanation, Goal, Weights, Word
+from poet.inference.trained import TrainedCaptioner
+from poet.models.config import WEIGHTS_FILE
+from poet.models.generation import make_batch
+from poet.models.interface import Batch, CaptionModel, Sizes
+from poet.text.aspects import Aspect
+from poet.text.special import SOS
+from poet.vision.extractor import encode_in_batches
+from poet.vision.video import Picture
+
+
+class CaptionModelCaptioner(TrainedCaptioner):
+    """Writes by beam search, which the guard steers."""
+
+    def __init__(self, folder: Path, options: LoadOptions) -> None:
+        super().__init__(folder, options)
+        sizes = Sizes(**self.config.details["sizes"])
+        self.max_frames = sizes.frames
+        self.model: CaptionModel = self.config.spec.build(sizes)
+        self.model.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        self.model.temperature = self.config.details.get("temperature", 1.0)  # format 1 has none
+        self.model.to(self.device).eval()
+
+    def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
+        """Runs in float32, because in bf16 a caption can change with its neighbours in the batch."""
+        inputs = [
+            DecodingInput(features, request.aspects, self._constraints(request))
+            for features, request in zip(self.extract_features(requests), requests, strict=True)
+        ]
+        decoded = decode(self.model, self.tokenizer, inputs, self.search)
+        return [
+            CaptionResult([self.tokenizer.detokenize(tokens) for tokens in candidates], candidates, item.features)
+            for candidates, item in zip(decoded, inputs, strict=True)
+        ]
+
+    def _constraints(self, request: CaptionRequest) -> Constraints:
+        wishes = request.wishes.with_words(self.shop_words)
+        if not wishes.guard:
+            return Constraints(wishes, self.tokenizer.detokenize)
+        full_stop = self.full_stop(self.tokenizer.language)
+        return Constraints(wishes, self.tokenizer.detokenize, self._claim_checker(request.aspects), full_stop)
+
+    def _claim_checker(self, aspects: Sequence[Aspect]) -> Check:
+        if len(self.tokenizer.aspects) > 1:
+            return self.lexicon.claim_checker(aspects)
+        # A model that was trained without aspects describes what it sees, and nothing could support a material.
+        return property_checker(aspects)
+
+    def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
+        used = self.tokenizer.known(aspects)
+        if self.model.reads_aspect_words:
+            used = [aspect for aspect in self.tokenizer.spelled_out(aspects) if aspect in used]
+        return [str(aspect) for aspect in aspects if aspect not in used]
+
+    @torch.no_grad()
+    def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
+        known_aspects = self.tokenizer.known(request.aspects)
+        encoded = self.tokenizer.encode_aspects(request.aspects)
+        batch = make_batch([np.asarray(result.clip)], [encoded], self.model)
+        tokens = result.tokens[0]
+        goals = self._replay(batch, tokens, self.tokenizer.ids(tokens, encoded.new_words), bool(known_aspects))
+
+        layers = self.model.filtered(batch) if known_aspects else []
+        filters = [list(zip(layer.scores[0].tolist(), layer.kept[0].tolist(), strict=True)) for layer in layers]
+        reads_parts = goals[0].words[0].nodes is not None
+        return replace(
+            super().explain(request, result),
+            aspects=list(map(str, known_aspects)),
+            part_maps=self._part_maps(request.pictures) if reads_parts and request.pictures else [],
+            filters=filters,
+            goals=goals,
+        )
+
+    def _replay(self, batch: Batch, tokens: Tokens, ids: list[int], has_aspects: bool) -> list[Goal]:
+        """Feed a caption through the model again, and record what each step attended to."""
+        memory, state = self.model.encode(batch)
+        goals = [Goal()]
+        for token, previous_id in zip(tokens, [SOS, *ids], strict=False):
+            embedded = self.model.embed(torch.tensor([[previous_id]], device=self.device))
+            _, next_state = self.model.step(memory, state, embedded)
+            frames, aspects, new_goal, goal_frames = map(_first_row, self.model.focus(memory, state, next_state))
+            state = next_state
+
+            if new_goal is not None and new_goal.any():
+                goals.append(Goal(goal_frames))
+            by_frame = frames.sum(1) if frames is not None else None
+            by_node = frames.sum(0) if frames is not None and frames.shape[1] > 1 else None
+            goals[-1].words.append(Word(token, by_frame, by_node, aspects if has_aspects else None))
+
+        goals = [goal for goal in goals if goal.words]
+        for goal in goals:
+            goal.text = self.tokenizer.detokenize([word.text for word in goal.words])
+        return goals
+
+    def _part_maps(self, pictures: list[Picture]) -> list[Weights]:
+        by_index: dict[int, Weights] = {}
+        for indices, _, patches in encode_in_batches(self.extractor.backbone, pictures):
+            maps = self.extractor.part_maps(patches).unflatten(2, patches.shape[1:3])
+            by_index.update(zip(indices, maps.float().cpu().numpy(), strict=True))
+        return [by_index[index] for index in range(len(pictures))]
+
+
+def _first_row(weights: Tensor | None) -> Weights | None:
+    return None if weights is None else weights[0, 0].float().cpu().numpy()

@@ -1,0 +1,194 @@
+"""The `Captioner` interface, through which every command, server and evaluation gets its captions."""
+
+import logging
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from poet.errors import PoetError
+from poet.features.store import Features
+from poet.guard.constraints import Constraints, Wishes
+from poet.guard.facts import Facts
+from poet.guard.lexicon import Lexicon
+from poet.guard.repair import Tokens, repair, sentences
+from poet.inference.explanation import Explanation
+from poet.settings import Guard, Language, Search
+from poet.text.aspects import Aspect, parse_aspects
+from poet.text.segmentation import detokenize, language_of, learn_spellings, tokenize
+from poet.utils.storage import Location, as_location
+from poet.vision.frames import Frames
+from poet.vision.video import Picture
+
+Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Clip = list[Picture] | Features  # one product's frames, or features that were extracted earlier
+
+NOTHING_LEFT = "the guard, the banned words and the length limit leave no caption"
+SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
+PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
+ONE_CAPTION = Wishes()
+THREE_CANDIDATES = Wishes(candidates=3)
+
+log = logging.getLogger("poet")
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """How a model is to be used. Where an option is None, the model's folder decides."""
+
+    device: str | None = None
+    search: Search | None = None
+    guard: Guard | None = None  # the shop's banned and allowed words
+    lexicon: Lexicon | None = None
+    trust_code: bool = False  # whether Python source in the folder may run
+
+
+class CaptionRequest(NamedTuple):
+    """One product to caption."""
+
+    clip: Clip
+    aspects: Sequence[Aspect]
+    wishes: Wishes = ONE_CAPTION
+
+    @property
+    def pictures(self) -> list[Picture]:
+        """The frames, or none if the clip is features."""
+        return self.clip if isinstance(self.clip, list) else []
+
+    @property
+    def unread_media(self) -> list[str]:
+        """The product's files that gave no frame, each with the reason."""
+        return list(map(str, self.clip.unread)) if isinstance(self.clip, Frames) else []
+
+
+class CaptionResult(NamedTuple):
+    """One product's captions, the best first. There are none if the constraints leave nothing."""
+
+    captions: list[str]
+    tokens: list[Tokens]
+    clip: Clip  # as the model read it, so that a second request need not extract features again
+
+    @property
+    def best(self) -> str:
+        return self.captions[0] if self.captions else ""
+
+
+class Captioner(ABC):
+    """Turns a product's media and aspects into descriptions.
+
+    A kind of captioner implements `read_media` and `generate`. The other methods are built on those two.
+    """
+
+    def __init__(self, folder: Path, options: LoadOptions) -> None:
+        from poet.utils.devices import select_device  # a catalogue job's driver imports this file, and needs no torch
+
+        self.folder = folder
+        self.device = select_device(options.device)
+        self.shop_words = options.guard or Guard()
+        self.lexicon = options.lexicon or Lexicon()
+        self.note = ""  # what a reader of the captions should know
+
+    @staticmethod
+    def load(
+        path_or_uri: str | os.PathLike[str] | None = None, device: str | None = None, *, trust_code: bool = False
+    ) -> "Captioner":
+        """Load a model folder, an MLflow URI or a hub name. The default is the workspace's first champion.
+
+        `trust_code` lets a model run the source that it holds, outside the workspace that trained it.
+        """
+        # Imported by name, because the core must not depend on MLflow or on workspaces.
+        open_captioner = pkgutil.resolve_name("poet.tracking.resolve:open_captioner")
+        return open_captioner(path_or_uri, device, trust_code)
+
+    @abstractmethod
+    def read_media(self, files: Sequence[Location]) -> Clip:
+        """Decode one product's files. It may be called from several threads. Raises MediaError."""
+
+    @abstractmethod
+    def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
+        """Caption a batch of products, each within its wishes."""
+
+    def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
+        """Return the aspects that the model cannot read."""
+        return []
+
+    def full_stop(self, language: Language) -> str:
+        """Return the mark that a caption must end with, or "" if it need not."""
+        return self.lexicon.full_stop
+
+    def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
+        """Return what the best caption rests on."""
+        return Explanation(result.best, self.note, request.pictures, self.unused_aspects(request.aspects))
+
+    def warm_up(self) -> None:  # noqa: B027  (a captioner that loads everything at once has nothing to do)
+        """Load all that is loaded on demand, so that a fault shows now and the first request is fast."""
+
+    def caption(
+        self,
+        media: Media,
+        aspects: Any = None,
+        *,
+        banned: Sequence[str] = (),
+        max_length: int | None = None,
+        guard: bool = True,
+        allowed: Sequence[str] = (),
+    ) -> str:
+        """Return one product's best caption, or raise PoetError.
+
+        `media` is a video, a photo or a list of them. `aspects` is written as in a catalogue.
+        """
+        wishes = Wishes(banned=banned, max_length=max_length, guard=guard, allowed=allowed)
+        return self.candidates(media, aspects, wishes)[0]
+
+    def candidates(self, media: Media, aspects: Any = None, wishes: Wishes = THREE_CANDIDATES) -> list[str]:
+        """Return up to `wishes.candidates` different captions, the best first, or raise PoetError."""
+        return self.generate_one(self.make_request(media, aspects, wishes)).captions
+
+    def make_request(self, media: Media, aspects: Any = None, wishes: Wishes = ONE_CAPTION) -> CaptionRequest:
+        """Parse the aspects and read the media, as a user gives them."""
+        parsed = parse_aspects(aspects)
+        names = [media] if isinstance(media, str | os.PathLike) else media
+        files = [as_location(name) for name in names]
+        if not files:
+            raise PoetError("there is no media to caption")
+        return CaptionRequest(self.read_media(files), parsed, wishes)
+
+    def generate_one(self, request: CaptionRequest) -> CaptionResult:
+        """Caption one product, and log what its user should know. Raises PoetError if no caption is left."""
+        if self.note:
+            log.warning(self.note)
+        if request.unread_media:
+            log.warning("Media that was not read: %s", " | ".join(request.unread_media))
+        if unused := self.unused_aspects(request.aspects):
+            log.warning("Aspects that the model has not learned, or past its limit: %s", " | ".join(unused))
+        (result,) = self.generate([request])
+        if not result.captions:
+            raise PoetError(NOTHING_LEFT)
+        return result
+
+    def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:
+        """Make finished texts obey the request, for a model whose search cannot be steered.
+
+        Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
+        """
+        wishes = request.wishes.with_words(self.shop_words)
+        claim_checker = self.lexicon.claim_checker(request.aspects)
+        captions: dict[str, Tokens] = {}
+        first_facts: Facts | None = None
+        for draft in drafts:
+            language = language_of(draft)
+            tokens = tokenize(draft, language)
+            spellings = learn_spellings([draft], language, {token.lower(): token for token in tokens})
+            to_text = partial(detokenize, language=language, spellings=spellings)
+            if first_facts is None:
+                first_facts = Facts(tokens, request.aspects, language)
+            else:
+                tokens = [token for sentence in sentences(tokens) if first_facts.cover(sentence) for token in sentence]
+            full_stop = self.full_stop(language) if wishes.guard else ""
+            if repaired := repair(tokens, Constraints(wishes, to_text, claim_checker, full_stop)):
+                captions.setdefault(to_text(repaired), repaired)
+        return CaptionResult(list(captions), list(captions.values()), request.clip)

@@ -1,0 +1,127 @@
+"""`poet caption CATALOG`: one row out for each row in. A job that was stopped carries on."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from poet.catalog.source import CatalogSource
+from poet.catalog.writers import MAX_WORKBOOK_ROWS
+from poet.errors import MediaError, PoetError
+from poet.guard.constraints import Wishes
+from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, LoadOptions
+from poet.inference.catalog_files import RowResult, RowTask, journal_for, read_tasks, write_output
+from poet.inference.loading import inspect_model, load_captioner
+from poet.utils.files import digest, file_digest, folder_digest
+from poet.utils.storage import StagedPath
+
+ROWS_PER_TASK = 32
+
+log = logging.getLogger("poet")
+_loaded: dict[str, Captioner] = {}  # the last model that this process used, by its identity
+
+
+@dataclass(frozen=True)
+class CaptionJob:
+    """What any process needs to caption a catalogue's rows."""
+
+    model: StagedPath
+    identity: str  # of the model's files and the options
+    options: LoadOptions
+    wishes: Wishes
+
+
+FinishedRows = Iterator[list[tuple[RowTask, RowResult]]]
+Runner = Callable[[list[RowTask], CaptionJob], FinishedRows]
+
+
+def run_here(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
+    """Caption the rows in this process, a batch at a time."""
+    for start in range(0, len(tasks), ROWS_PER_TASK):
+        batch = tasks[start : start + ROWS_PER_TASK]
+        yield list(zip(batch, caption_rows(batch, job), strict=True))
+
+
+def caption_catalog(
+    source: CatalogSource, model: Path, options: LoadOptions, wishes: Wishes, out: Path, run: Runner = run_here
+) -> tuple[int, int]:
+    """Write the catalogue to `out` with a caption in each row. Returns the number of rows, and of those that failed."""
+    rows = _read_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
+    tasks = [row for row in rows if isinstance(row, RowTask)]
+    note = inspect_model(model).note
+    for remark in filter(None, [note, source.unmatched_note()]):
+        log.warning(remark)
+
+    identity = {
+        "catalogue": _catalog_digest(source, tasks),
+        "model": folder_digest(model),
+        "choice of options": repr((wishes, options.search, options.guard)),
+    }
+    job = CaptionJob(StagedPath(model), digest(identity["model"], repr(options)), options, wishes)
+    with journal_for(out, identity) as journal:
+        todo = [task for task in tasks if not journal.has(task)]
+        if len(todo) < len(tasks):
+            log.warning("Carrying on: %s rows were done before.", f"{len(tasks) - len(todo):,}")
+        with tqdm(desc="captioning", total=len(rows), initial=len(rows) - len(todo), unit="row", disable=None) as bar:
+            for finished in run(todo, job) if todo else ():
+                journal.add(finished)
+                bar.update(len(finished))
+        results = [journal.outcome(row.row) if isinstance(row, RowTask) else row for row in rows]
+        write_output(out, source.table, results, wishes.candidates, note)
+
+    if partly_read := sum(bool(result.unread_media) for result in results):
+        log.warning("%s rows were captioned without some of their files; see `unread_media`.", f"{partly_read:,}")
+    return len(rows), sum(bool(result.error) for result in results)
+
+
+def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
+    """Caption one batch of rows. A row whose media cannot be read gets an error, and stops no other."""
+    import torch  # a driver that hands all rows to workers never needs it
+
+    captioner = _load_once(job)
+
+    def read(task: RowTask) -> CaptionRequest | MediaError:
+        try:
+            return captioner.make_request(task.media)._replace(aspects=task.aspects, wishes=job.wishes)
+        except MediaError as error:
+            return error
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        requests = list(pool.map(read, tasks))
+    generated = iter(captioner.generate([request for request in requests if isinstance(request, CaptionRequest)]))
+
+    results = []
+    for request in requests:
+        if isinstance(request, MediaError):
+            results.append(RowResult([], str(request)))
+            continue
+        captions = next(generated).captions
+        error = "" if captions else NOTHING_LEFT
+        results.append(RowResult(captions, error, captioner.unused_aspects(request.aspects), request.unread_media))
+    return results
+
+
+def _load_once(job: CaptionJob) -> Captioner:
+    if job.identity not in _loaded:
+        _loaded.clear()
+        captioner = load_captioner(job.model.unpack(), job.options)
+        captioner.warm_up()
+        _loaded[job.identity] = captioner
+    return _loaded[job.identity]
+
+
+def _read_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | RowResult]:
+    rows = [row for _, row in read_tasks(source, for_workbook)]
+    if not rows:
+        raise PoetError(f"{source.file.name} has no rows below its header")
+    if for_workbook and len(rows) > MAX_WORKBOOK_ROWS:
+        raise PoetError(f"a workbook holds at most {MAX_WORKBOOK_ROWS:,} rows; write .csv, .jsonl or .parquet")
+    return rows
+
+
+def _catalog_digest(source: CatalogSource, tasks: Sequence[RowTask]) -> str:
+    contents = [(task.row, list(map(str, task.media)), task.aspects) for task in tasks]
+    return digest(contents, source.file.is_file() and file_digest(source.file))

@@ -1,0 +1,78 @@
+"""Captions for a data set's items, and the validation scores that choose a champion."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+
+from poet.catalog.items import Item
+from poet.evaluation.content import novel_rows
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenized
+from poet.guard.constraints import Wishes, is_malformed
+from poet.inference.captioner import Captioner, CaptionRequest, CaptionResult, Clip
+from poet.settings import Language
+
+BATCH_SIZE = 64
+ITEMS_TO_TELL_MALFORMED = 64
+UNGUARDED = Wishes(guard=False)
+
+ClipReader = Callable[[Item], Clip]
+
+
+def caption_items(
+    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes = UNGUARDED
+) -> list[str]:
+    """Return each item's best caption, or "" where none is left. The default is what the paper's tables score."""
+    return [result.best for result in _generate(captioner, items, read_clip, wishes)]
+
+
+def deciding_rows(val: list[Item], train: Sequence[Item], language: Language) -> list[Item]:
+    """Return the validation items that choose the champion.
+
+    If enough are left, these are the items without a near-duplicate in training. CIDEr is ten times its usual size
+    on a near-duplicate, so a few of them would decide for the look-up.
+    """
+    if len(val) < MIN_ITEMS_FOR_CIDER:
+        return val
+    training_texts = [text for item in train for text in item.descriptions]
+    is_novel = novel_rows([item.descriptions for item in val], training_texts, language)
+    novel = list(compress(val, is_novel))
+    return novel if len(novel) >= MIN_ITEMS_FOR_CIDER else val
+
+
+def guarded_scores(
+    captioner: Captioner, val: Sequence[Item], train: Sequence[Item], read_clip: ClipReader, language: Language
+) -> dict[str, float]:
+    """Score the captions that a user gets by default, on validation items.
+
+    `malformed` is the percentage of captions that are malformed before the guard, or empty after it. A few validation
+    items can hide that by luck, and it takes no reference to tell, so some training items are then tried too.
+    """
+    captions, malformed = _guarded_captions(captioner, val, read_clip, language)
+    if len(val) < ITEMS_TO_TELL_MALFORMED:
+        _, malformed_in_training = _guarded_captions(captioner, train[:ITEMS_TO_TELL_MALFORMED], read_clip, language)
+        malformed = max(malformed, malformed_in_training)
+    corpus = tokenized(captions, [item.descriptions for item in val], language)
+    return score(corpus, with_meteor=False).values | {"malformed": malformed}
+
+
+def _guarded_captions(
+    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, language: Language
+) -> tuple[list[str], float]:
+    """Return the guarded captions, and the percentage that is malformed."""
+    unguarded = list(_generate(captioner, items, read_clip, UNGUARDED))
+    clips = {item.id: result.clip for item, result in zip(items, unguarded, strict=True)}
+    guarded = caption_items(captioner, items, lambda item: clips[item.id], Wishes())
+
+    needs_full_stop = bool(captioner.full_stop(language))
+    malformed = sum(
+        is_malformed(before.best, needs_full_stop) or not after
+        for before, after in zip(unguarded, guarded, strict=True)
+    )
+    return guarded, 100 * malformed / len(items)
+
+
+def _generate(
+    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes
+) -> Iterator[CaptionResult]:
+    for start in range(0, len(items), BATCH_SIZE):
+        batch = items[start : start + BATCH_SIZE]
+        yield from captioner.generate([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])

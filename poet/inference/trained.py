@@ -1,0 +1,101 @@
+"""What every model that Poet trained has in its folder: a feature extractor, a tokenizer and the guard's words."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from poet.errors import PoetError
+from poet.features.released import REFUSAL, read_released
+from poet.features.store import FeatureLayout, Features
+from poet.guard.lexicon import Lexicon
+from poet.inference.captioner import SYNTHETIC_NOTE, Captioner, CaptionRequest, Clip, LoadOptions
+from poet.models.config import EXPORT_NAME, EXTRACTOR_FOLDER, GUARD_FILE, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.settings import Guard, Language
+from poet.text.aspects import parse_aspects
+from poet.text.tokenizer import Tokenizer
+from poet.utils.files import check_format, read_json, write_json
+from poet.utils.storage import Location
+from poet.vision.extractor import Extractor
+from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec, bundle_backbone
+
+GUARD_FORMAT = 1
+
+
+class TrainedCaptioner(Captioner):
+    """The base of each model family's captioner. A subclass loads its own weights and implements `generate`."""
+
+    def __init__(self, folder: Path, options: LoadOptions) -> None:
+        super().__init__(folder, options)
+        self.config = ModelConfig.load(folder)
+        self.tokenizer = Tokenizer.load(folder / TOKENIZER_FILE)
+        self.search = options.search or self.config.search
+        self.shop_words = options.guard or self._stored_shop_words()
+        self.lexicon = options.lexicon or self._stored_lexicon()
+        self.note = SYNTHETIC_NOTE if self.config.synthetic else ""
+        self.max_frames: int | None = None  # by default, as many as the extractor takes
+
+    @cached_property
+    def extractor_spec(self) -> ExtractorSpec:
+        return ExtractorSpec.load(self.folder / EXTRACTOR_FOLDER)
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        if self.extractor_spec.method == "released":
+            raise PoetError(REFUSAL)
+        return Extractor(self.folder / EXTRACTOR_FOLDER, self.device)
+
+    def read_media(self, files: Sequence[Location]) -> Clip:
+        if self.extractor_spec.method == "released":
+            features, _ = read_released(files, FeatureLayout.of(self.extractor_spec))
+            return features
+        return self.extractor.read(files, self.max_frames)
+
+    def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
+        """Return each request's features. Those that hold frames go through the backbone together."""
+        clips = [request.clip for request in requests]
+        raw_clips = [clip for clip in clips if isinstance(clip, list)]
+        extracted = iter(self.extractor.encode(raw_clips) if raw_clips else ())
+        return [next(extracted) if isinstance(clip, list) else clip for clip in clips]
+
+    def full_stop(self, language: Language) -> str:
+        return self.lexicon.full_stop if self.tokenizer.keep_stop_words else ""
+
+    def warm_up(self) -> None:
+        spec = self.extractor_spec
+        if spec.method != "released":
+            _ = self.extractor
+        blank = np.zeros((1, spec.dim + spec.parts * spec.part_dim), np.float16)
+        self.generate([CaptionRequest(blank, parse_aspects("a:b"))])
+
+    def _stored_lexicon(self) -> Lexicon:
+        if (self.folder / LEXICON_FILE).exists():
+            return Lexicon.load(self.folder / LEXICON_FILE)
+        return Lexicon.of_aspects(parse_aspects(self.tokenizer.aspects))  # the oldest models have no lexicon
+
+    def _stored_shop_words(self) -> Guard:
+        file = self.folder / GUARD_FILE
+        if not file.exists():
+            return Guard()
+        return Guard(**check_format(read_json(file), GUARD_FORMAT, file))
+
+
+def export_model(source: Path, into: Path, options: LoadOptions) -> Path:
+    """Copy a model's folder so that it stands alone: with its backbone, and with the options as its defaults."""
+    target = into / EXPORT_NAME
+    shutil.copytree(source, target, copy_function=shutil.copyfile)
+
+    extractor = target / EXTRACTOR_FOLDER
+    if ExtractorSpec.load(extractor).backbone and not (extractor / BACKBONE_FOLDER).exists():
+        bundle_backbone(source / EXTRACTOR_FOLDER, extractor)
+
+    config = ModelConfig.load(source)
+    replace(config, search=options.search or config.search).save(target)
+    if options.guard:
+        write_json(target / GUARD_FILE, {"format": GUARD_FORMAT, **options.guard.model_dump()})
+    if options.lexicon:
+        options.lexicon.save(target / LEXICON_FILE)
+    return target

@@ -1,0 +1,90 @@
+"""The words of the view and the page, in English and Chinese."""
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE
+from poet.inference.explanation import Explanation, Weights
+from poet.settings import Language
+from poet.utils.markup import jpeg_uri, render
+from poet.vision.video import Picture
+
+_PHRASES = {
+    "why": ("Why this caption", "文案依据"),
+    "synthetic": (SYNTHETIC_NOTE, "此模型用合成视频训练，请勿用于真实商品。"),
+    "pretrained": (PRETRAINED_NOTE, "这是通用模型的草稿，它没有学过本店的商品，使用前请先修改。"),
+    "frames": ("Frames", "画面"),
+    "frames_and_parts": ("Frames, and the parts found in them", "画面与识别出的部位"),
+    "frame": ("Frame", "帧"),
+    "part": ("Part", "部位"),
+    "whole": ("Whole", "整帧"),
+    "aspects": ("Aspects", "商品属性"),
+    "layer": ("Layer", "层"),
+    "kept": ("kept", "保留"),
+    "filtered": ("filtered", "滤除"),
+    "filter_note": ("A score is how much the aspect matters for this video.", "分数表示该属性对这段视频的重要性。"),
+    "unused": ("Not learned by the model, or past its limit", "模型未学过或超出数量上限"),
+    "unread": ("Not read", "未读取的文件"),
+    "goals": ("Goals, and the frames that the manager attended to", "目标分段，及管理者关注的画面"),
+    "words": ("What each word attended to", "每个词关注的内容"),
+    "no_attention": ("This model has no attention to show.", "此模型没有可展示的注意力。"),
+    "heading": ("Write a product description", "生成商品文案"),
+    "drop": ("Drop a video or photos here", "把视频或图片拖到这里"),
+    "aspects_hint": ("One on each line, as colour:red", "每行一个，如 颜色:红色"),
+    "candidates": ("Candidates", "候选数量"),
+    "banned": ("Banned words, joined by commas", "禁用词，用逗号分隔"),
+    "max_length": ("Most characters", "字数上限"),
+    "write": ("Write", "生成"),
+    "need_media": ("Add a video or a photo first.", "请先添加视频或图片。"),
+    "rejected": ("That is more than this server takes.", "文件超出服务器的限制。"),
+    "other_language": ("中文", "English"),
+}
+
+
+def translations(language: Language) -> dict[str, str]:
+    return {name: pair[language == "zh"] for name, pair in _PHRASES.items()}
+
+
+# A explanation as HTML that needs no script and no other file.
+
+PART_COLOURS = ("#e6194b", "#3cb44b", "#e6b800", "#4363d8", "#f58231", "#911eb4", "#00b8d4", "#f032e6")
+SHOWN_HEIGHT = 160
+
+
+def translate_note(note: str, language: Language) -> str:
+    """Return a captioner's note in this language, if there is a translation."""
+    to_chinese = dict(_PHRASES.values())
+    return to_chinese.get(note, note) if language == "zh" else note
+
+
+def render_view(explanation: Explanation, language: Language, whole_page: bool) -> str:
+    return render(
+        "poet.inference",
+        "view.html",
+        explanation=explanation,
+        say=translations(language),
+        language=language,
+        note=translate_note(explanation.note, language),
+        whole_page=whole_page,
+        colours=PART_COLOURS,
+        frames=[_shown(picture) for picture in explanation.pictures],
+        parts=[
+            _shown(_tinted(picture, maps))
+            for picture, maps in zip(explanation.pictures, explanation.part_maps, strict=False)
+        ],
+    )
+
+
+def _tinted(picture: Picture, maps: Weights) -> Picture:
+    """Each place takes the colour of the part that weighs it most."""
+    size = picture.shape[1], picture.shape[0]
+    strength = np.array([Image.fromarray(part / part.max()).resize(size, Image.Resampling.BILINEAR) for part in maps])
+    colours = np.array([ImageColor.getrgb(PART_COLOURS[part % len(PART_COLOURS)]) for part in range(len(maps))])
+    opacity = 0.75 * strength.max(0)[..., None]
+    return (picture.mean(-1, keepdims=True) * (1 - opacity) + colours[strength.argmax(0)] * opacity).astype(np.uint8)
+
+
+def _shown(picture: Picture) -> str:
+    image = Image.fromarray(picture)
+    image.thumbnail((4 * SHOWN_HEIGHT, 2 * SHOWN_HEIGHT))
+    return jpeg_uri(image)

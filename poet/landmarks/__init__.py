@@ -1,1 +1,0 @@
-"""Training the garment landmark detector on DeepFashion."""

@@ -1,1 +1,0 @@
-"""Captions from a vision-language model, for a shop that has no descriptions to train on."""

@@ -1,1 +1,0 @@
-"""The comparison of all cells, as figures and as a page."""

@@ -1,1 +1,0 @@
-"""The synthetic data set, rendered from a seed."""

@@ -1,1 +1,0 @@
-"""The HTTP endpoint and the page. Ray Serve hosts them, from cluster/serving.py."""

@@ -1,0 +1,126 @@
+"""From the name that a user gives a model to its folder, and to the options that the workspace sets for it."""
+
+import os
+import re
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from poet.errors import PoetError
+from poet.evaluation.records import Cell, EvaluationRecord, TrainingRecord
+from poet.inference.captioner import Captioner, LoadOptions
+from poet.inference.loading import ModelInfo, download_from_hub, inspect_model, is_hub_name, load_captioner
+from poet.settings import Search
+from poet.tracking.location import is_local, local_store, store_stamp
+from poet.utils.files import digest, read_json, write_json
+from poet.workspace.credentials import use_running_s3
+from poet.workspace.layout import Workspace
+
+ModelName = str | os.PathLike[str] | None
+
+_URI = re.compile(r"[a-z][a-z0-9+-]+:/")
+
+
+def open_captioner(name: ModelName, device: str | None = None, trust_code: bool = False) -> Captioner:
+    """Resolve a model and load it. Any download lasts as long as the captioner."""
+    with ExitStack() as download:
+        folder, options = download.enter_context(resolve_model(name, trust_code))
+        captioner = load_captioner(folder, replace(options, device=device))
+        weakref.finalize(captioner, download.pop_all().close)
+    return captioner
+
+
+@contextmanager
+def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[Path, LoadOptions]]:
+    """Yield the folder of a path, an MLflow URI or a hub name, with the options to load it with.
+
+    None is the champion of the workspace's first data set. A download from MLflow lasts as long as the block.
+    """
+    workspace = Workspace.find()
+    with TemporaryDirectory(prefix="poet-model-") as scratch:
+        model = inspect_model(_find_folder(name, workspace, Path(scratch)))
+        options = LoadOptions(
+            search=_search_it_was_scored_with(model.folder),
+            guard=workspace.settings.guard if workspace else None,
+            trust_code=trust_code or _is_from(workspace, model),
+        )
+        yield model.folder, options
+
+
+def _find_folder(path_or_uri: ModelName, workspace: Workspace | None, scratch: Path) -> Path:
+    name = None if path_or_uri is None else os.fspath(path_or_uri)
+    if name is None or _URI.match(name):
+        return _registered_folder(name, workspace, scratch)
+    if is_hub_name(name):
+        return download_from_hub(name)
+    return Path(name).expanduser().resolve()
+
+
+def _is_from(workspace: Workspace | None, model: ModelInfo) -> bool:
+    """Whether the workspace registered this model, or has run its source before."""
+    if workspace is None:
+        return False
+    return model.folder.is_relative_to(local_store(workspace)) or workspace.has_run(model.source)
+
+
+def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Path) -> Path:
+    if uri and uri.startswith(("http:", "https:")):
+        raise PoetError(
+            f"{uri} is a web address; a model is a folder, a hub name or an MLflow URI such as models:/NAME/1"
+        )
+    if uri is None and workspace is None:
+        raise PoetError("this is not a workspace, so there is no champion; name a model (--model)")
+
+    cache = _ResolvedCache(workspace, uri) if workspace and is_local(workspace) else None
+    if cache and (folder := cache.read()):
+        return folder
+
+    from poet.tracking import registry, store
+
+    use_running_s3(workspace)
+    store.connect(workspace, create=False)
+    if workspace and uri is None:
+        uri = registry.champion_uri(workspace)
+    if workspace and cache and (folder := registry.local_folder(workspace, str(uri))):
+        cache.write(folder)
+        return folder
+    return registry.download(str(uri), scratch)
+
+
+def _search_it_was_scored_with(folder: Path) -> Search | None:
+    """For a cell's folder. The folder cannot hold these settings, or a new beam width would train it again."""
+    is_cell = len(folder.parts) >= 5 and folder.parts[-4] == "models" and folder.name.isdecimal()
+    if not is_cell:
+        return None
+    dataset, model, seed = folder.parts[-3:]
+    outputs = Workspace(folder.parents[3]).outputs(Cell(dataset, model, int(seed)))
+    if not (outputs.evaluation.exists() and outputs.training.exists()):
+        return None
+    evaluation = EvaluationRecord.load(outputs.evaluation)
+    if evaluation.identity != TrainingRecord.load(outputs.training).identity:
+        return None
+    return Search(**evaluation.search)
+
+
+class _ResolvedCache:
+    """Remembers a URI's folder while MLflow's database is untouched, because importing MLflow takes seconds."""
+
+    def __init__(self, workspace: Workspace, uri: str | None) -> None:
+        self.store = local_store(workspace)
+        self.path = self.store / "resolved" / f"{digest(uri, workspace.settings.matrix.datasets[0])}.json"
+        self.stamp = store_stamp(workspace)
+
+    def read(self) -> Path | None:
+        if not self.path.exists():
+            return None
+        stamp, name = read_json(self.path)
+        folder = Path(name)
+        is_current = stamp == self.stamp and folder.is_relative_to(self.store)  # a copied workspace has its own files
+        return folder if is_current and folder.is_dir() else None
+
+    def write(self, folder: Path) -> None:
+        with suppress(OSError):  # a workspace may be read-only
+            write_json(self.path, [self.stamp, str(folder)])

@@ -1,0 +1,1 @@
+"""Files, storage, devices, processes and the hub."""

@@ -1,0 +1,111 @@
+"""What the API and the page share: the limits, the queue, and the way from uploads to captions."""
+
+import asyncio
+import ipaddress
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO, Protocol
+
+from poet.errors import PoetError
+from poet.guard.constraints import Wishes
+from poet.inference.captioner import NOTHING_LEFT, CaptionRequest, CaptionResult
+from poet.inference.explanation import Explanation
+from poet.text.aspects import Aspect
+
+MAX_FILES = 64
+MAX_TEXT = 20_000
+MAX_DECODING_THREADS = 8
+
+Upload = tuple[str, BinaryIO]  # the client's name for a file, and its content
+
+
+@dataclass(frozen=True)
+class Limits:
+    upload_bytes: int
+    queue: int  # requests for captions that are being received, waiting or running
+    token: str = ""  # without one, only requests addressed to loopback are answered
+
+
+class ModelHandle(Protocol):
+    """All that the web layer knows of the model. Its host batches `generate` and keeps torch off this thread."""
+
+    note: str
+
+    def make_request(self, files: Sequence[Path], aspects: str, wishes: Wishes) -> CaptionRequest: ...
+
+    def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]: ...
+
+    async def generate(self, request: CaptionRequest) -> CaptionResult: ...
+
+    async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation: ...
+
+
+class QueueFull(PoetError):
+    def __init__(self) -> None:
+        super().__init__("the server's queue is full; try again shortly")
+
+
+class CaptionService:
+    """Captions uploaded files, within the server's limits."""
+
+    def __init__(self, model: ModelHandle, limits: Limits) -> None:
+        self.model = model
+        self.limits = limits
+        self._queued = 0
+        self._decoders = ThreadPoolExecutor(min(MAX_DECODING_THREADS, os.cpu_count() or 1))
+
+    @contextmanager
+    def queue_slot(self) -> Iterator[None]:
+        """Hold a place in the queue, or raise QueueFull."""
+        if self._queued >= self.limits.queue:
+            raise QueueFull
+        self._queued += 1
+        try:
+            yield
+        finally:
+            self._queued -= 1
+
+    async def caption(
+        self, uploads: Sequence[Upload], aspects: str, wishes: Wishes
+    ) -> tuple[CaptionRequest, CaptionResult]:
+        """Caption one product. Raises PoetError for bad input, and if no caption is left."""
+        if len(uploads) > MAX_FILES:
+            raise PoetError(f"one product may have at most {MAX_FILES} files")
+        word_lists_length = sum(map(len, [*wishes.banned, *wishes.allowed]))
+        if max(len(aspects), word_lists_length) > MAX_TEXT:
+            raise PoetError(f"aspects and banned words may each have at most {MAX_TEXT:,} characters")
+
+        request = await asyncio.wrap_future(self._decoders.submit(self._make_request, uploads, aspects, wishes))
+        result = await self.model.generate(request)
+        if not result.captions:
+            raise PoetError(NOTHING_LEFT)
+        return request, result
+
+    def _make_request(self, uploads: Sequence[Upload], aspects: str, wishes: Wishes) -> CaptionRequest:
+        with TemporaryDirectory(prefix="poet-upload-") as scratch:
+            files = [_save(upload, Path(scratch, str(number))) for number, upload in enumerate(uploads)]
+            return self.model.make_request(files, aspects, wishes)
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def _save(upload: Upload, folder: Path) -> Path:
+    """Write an upload into a new folder. The client's name for it only labels errors, and never chooses a folder."""
+    name, content = upload
+    safe_name = re.sub(r"[^\w. -]", "_", name)[-60:].lstrip(".") or "upload"
+    folder.mkdir()
+    content.seek(0)
+    with (folder / safe_name).open("wb") as file:
+        shutil.copyfileobj(content, file)
+    return folder / safe_name

@@ -1,0 +1,155 @@
+"""`make run`'s job, with the real backbone and Ray Train, and then the model that it registers."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from mlflow import MlflowClient
+
+from poet import Captioner
+from poet.catalog.items import load_items
+from poet.datasets.sample import LOOKS
+from poet.features.store import FeatureStore
+from poet.inference.scoring import caption_items
+from poet.models.generation import make_batch
+from poet.tracking.location import local_uri
+from poet.utils.files import read_json, read_json_lines
+from poet.workspace.layout import Workspace
+from tests.support import environment, poet, run, stages_run
+
+pytestmark = pytest.mark.slow
+CHAMPION = "models:/poet-sample@champion"
+VIDEO = "data/raw/sample/videos/00000.mp4"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    poet("init", folder)
+    with subprocess.Popen(
+        ["dvc", "repro"], cwd=folder, env=environment(), stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as first:
+        assert any("epoch 4 " in line for line in first.stdout)
+        os.killpg(first.pid, signal.SIGINT)  # Ctrl-C
+        first.communicate(timeout=120)
+    assert first.returncode
+    (folder / ".poet/resumed.txt").write_text(run(folder, "dvc", "repro"))
+    return folder
+
+
+def test_training_that_was_interrupted_carries_on(root):
+    output = (root / ".poet/resumed.txt").read_text()
+    assert stages_run(output)[0] == "train@sample-poet-plus-0"
+    assert "poet-plus/0 (synthetic data)  epoch 2 " not in output and "poet-plus/0 (synthetic data)  epoch 9 " in output
+
+
+def test_a_second_repro_runs_nothing(root):
+    output = run(root, "dvc", "repro")
+    assert stages_run(output) == [] and "MLflow is up to date" in output
+
+
+def test_poet_plus_ranks_the_colour_that_is_shown_first(root):
+    data = Workspace(root).data("sample")
+    store = FeatureStore(data.features)
+    items = store.split(load_items(data.items), "test")
+
+    def share(name):
+        captioner, right = Captioner.load(root / f"models/sample/{name}/0"), []
+        for item in items:
+            batch = make_batch([store[item.id]], [captioner.tokenizer.encode_aspects(item.aspects)], captioner.model)
+            scores = zip(captioner.model.filtered(batch)[0].scores[0].tolist(), item.aspects, strict=True)
+            right.append(max(pair for pair in scores if pair[1].key == "颜色")[1].value in item.descriptions[0])
+        return np.mean(right)
+
+    print(shares := {name: share(name) for name in ("poet-plus", "poet")})
+    assert shares["poet-plus"] >= 0.93 and shares["poet"] < 0.5
+
+
+@pytest.mark.parametrize("name", ["poet-plus", "poet"])
+def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root, name):
+    data, captioner = Workspace(root).data("sample"), Captioner.load(root / f"models/sample/{name}/0")
+    store = FeatureStore(data.features)
+    items = store.split(load_items(data.items), "test")
+
+    def accuracy(videos):
+        shown = {item.id: store[video.id] for item, video in zip(items, videos, strict=True)}
+        captions = caption_items(captioner, items, lambda item: shown[item.id])
+        pairs = [(caption, item.descriptions[0]) for caption, item in zip(captions, items, strict=True)]
+        return {look: np.mean([all((v in a) == (v in b) for v in LOOKS[look]) for a, b in pairs]) for look in LOOKS}
+
+    seen, shuffled = accuracy(items), accuracy(items[1:] + items[:1])
+    print(seen, shuffled)
+    for look, values in LOOKS.items():
+        chance = 1 / 3 if look == "colour" else 1 / len(values)  # three colours are listed
+        assert seen[look] > 0.8 and shuffled[look] < chance + 0.12, look
+
+
+def test_mlflow_holds_the_run(root):
+    client = MlflowClient(local_uri(Workspace(root)))
+    experiment = client.get_experiment_by_name("sample (synthetic)")
+    (found,) = client.search_runs([experiment.experiment_id], "tags.model = 'poet'")
+    (result,) = (row for row in read_json(root / "reports/results.json") if row["model"] == "poet")
+    history = read_json(root / "models/sample/poet/0/training.json")["history"]
+
+    assert found.info.status == "FINISHED" and found.info.run_name == "poet seed 0 (synthetic)" and result["synthetic"]
+    assert found.data.params["train.workers"] == "2" and found.data.params["model.layers"] == "2"
+    assert {f"test/{name}": value for name, value in result["metrics"].items()}.items() <= found.data.metrics.items()
+    curve = client.get_metric_history(found.info.run_id, "val/CIDEr")
+    assert [point.value for point in sorted(curve, key=lambda point: point.step)] == [
+        epoch["val/CIDEr"] for epoch in history
+    ]
+    assert found.data.tags["mlflow.source.git.commit"] == run(root, "git", "rev-parse", "HEAD").strip()
+    assert f"md5: {found.data.tags['dvc.raw']}" in (root / "dvc.lock").read_text()
+    table = read_json(root / client.download_artifacts(found.info.run_id, "captions.json"))
+    captions = read_json_lines(root / "reports/cells/sample/poet/0/test/captions.jsonl")
+    assert [row[:2] for row in table["data"]] == [[row["id"], row["caption"]] for row in captions]
+    best = max(client.search_runs([experiment.experiment_id]), key=lambda run: run.data.metrics["val_guarded/CIDEr"])
+    assert client.get_model_version_by_alias("poet-sample", "champion").run_id == best.info.run_id
+
+
+def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp_path):
+    cell = MlflowClient(local_uri(Workspace(root))).get_model_version_by_alias("poet-sample", "champion").tags["cell"]
+    row = next(read_json_lines(root / f"reports/cells/{cell}/test/captions.jsonl"))
+    video, aspects = root / f"data/raw/sample/videos/{row['id']}.mp4", "|".join(row["aspects"])
+    caption, note = run(root, "poet", "caption", video, "--aspects", aspects).splitlines()
+    assert caption.partition("，")[2] == row["caption"].partition("，")[2]  # its three openings are a toss-up
+    assert "synthetic" in note
+
+    # As on another machine: no hub, no model cache, no workspace, and the model's own copy of the code.
+    script = f"""
+import mlflow, pandas
+model = mlflow.pyfunc.load_model({CHAMPION!r}, dst_path=".")
+rows = pandas.DataFrame({{"media": [{str(video)!r}], "aspects": [{aspects!r}]}})
+print(model.predict(rows).to_json(orient="records"))
+import poet
+print(poet.__file__)
+"""
+    elsewhere = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "hub"),
+        "MLFLOW_TRACKING_URI": local_uri(Workspace(root)),
+    }
+    answer, code = run(tmp_path, "python", "-c", script, **elsewhere).splitlines()[:2]
+    assert json.loads(answer)[0]["caption"] == caption and "synthetic" in json.loads(answer)[0]["note"]
+    assert code.startswith((str(tmp_path), "code/", "./code/"))
+
+
+def test_a_catalogue_gets_a_line_for_each_row(root, tmp_path):
+    shutil.copy(root / VIDEO, tmp_path / "a.mp4")
+    (tmp_path / "c.csv").write_text("id,media,aspects\n007,a.mp4,材质:真丝|品牌:新\n8,gone.mp4,\n9,a.mp4,\n")
+    poet("caption", tmp_path / "c.csv", "--out", tmp_path / "out.jsonl", "--model", root / "models/sample/poet/0")
+    first, second, third = read_json_lines(tmp_path / "out.jsonl")
+    assert first["id"] == "007" and "真丝" in first["caption"] and first["unused_aspects"] == ["品牌:新"]
+    assert second["caption"] is None and "gone.mp4: no such file" in second["error"]
+    assert "连衣裙" in third["caption"] and "synthetic" in third["note"]
+
+
+def test_the_python_api_captions_real_clips(root, shared, monkeypatch, caplog):
+    monkeypatch.chdir(root)
+    captioner, clips = Captioner.load(CHAMPION, device="cpu"), sorted((shared / "clips").iterdir())
+    assert all("面料" in captioner.caption(clip, {"材质": "雪纺"}) for clip in clips)
+    assert caplog.text.count("synthetic") == len(clips) == 5
