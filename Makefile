@@ -3,7 +3,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: run test quick ops lint lock
+.PHONY: run test quick ops lint lock pictures
 
 run: $(INSTALLED)  ## Train on the synthetic sample, and show what the model writes
 	$(BIN)/dvc repro
@@ -27,6 +27,9 @@ lint: $(INSTALLED)
 
 lock: $(INSTALLED)  ## Pin what is installed. torch's pin leaves the choice of a CPU or CUDA build open
 	$(BIN)/pip freeze --exclude-editable | grep -viE '^(nvidia-|cuda-|triton)' | sed 's/+.*//' > requirements.lock
+
+pictures: run  ## Redraw the manual's pictures from the sample. Needs chromium and a Chinese font
+	$(BIN)/python docs/draw_pictures.py
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,89 @@
+"""Draw the manual's pictures from a workspace that has trained on the synthetic sample.
+
+    python docs/draw_pictures.py [WORKSPACE]
+
+Each picture is a screenshot of a web page, so this needs `chromium` and a Chinese font such as Noto Sans CJK.
+"""
+
+import base64
+import io
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from jinja2 import Environment
+from PIL import Image
+from playwright.sync_api import Page, sync_playwright
+
+from poet import Captioner
+from poet.vision.frames import sample_frames
+
+DOCS = Path(__file__).parent
+PICTURES = DOCS / "pictures"
+CELL = "sample/poet-plus/0"
+FRAMES_SHOWN = 6
+PAGE_WIDTH = 1100
+PIXEL_RATIO = 1.5
+OFFLINE_FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+def main(workspace: Path) -> None:
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        sys.exit("The pictures need `chromium` on the PATH.")
+    require_only_the_sample(workspace)
+    figures = render_figures(workspace)
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
+        page = browser.new_page(viewport={"width": PAGE_WIDTH, "height": 800}, device_scale_factor=PIXEL_RATIO)
+        page.set_content(figures)
+        for name in ("sample", "pipeline"):
+            save(page.locator(f"#{name}").screenshot(), name)
+        page.set_content((workspace / "reports/report.html").read_text(encoding="utf-8"))
+        save(top_of_report(page), "report")
+
+
+def require_only_the_sample(workspace: Path) -> None:
+    """Exit unless the report covers the sample alone, so that no shop's data gets into the manual."""
+    results = workspace / "reports/results.json"
+    rows = json.loads(results.read_text(encoding="utf-8")) if results.exists() else []
+    if {(row["dataset"], row["synthetic"]) for row in rows} != {("sample", True)}:
+        sys.exit(f"{workspace} must hold the results of the synthetic sample, and no others; see `make run`.")
+
+
+def render_figures(workspace: Path) -> str:
+    """Caption the sample's first test product, and return the page that shows it and the pipeline."""
+    with (workspace / f"reports/cells/{CELL}/test/captions.jsonl").open(encoding="utf-8") as test_rows:
+        product = json.loads(next(test_rows))
+    video = workspace / f"data/raw/sample/videos/{product['id']}.mp4"
+    caption = Captioner.load(workspace / "models" / CELL).caption(video, product["aspects"])
+    print(f"README.md should translate this caption of {video.name}: {caption}")
+
+    frames = [data_uri(Image.fromarray(frame)) for frame in sample_frames([video], FRAMES_SHOWN)]
+    template = Environment(autoescape=True).from_string((DOCS / "pictures.html").read_text(encoding="utf-8"))
+    return template.render(frames=frames, aspects=product["aspects"], caption=caption)
+
+
+def data_uri(image: Image.Image) -> str:
+    png = io.BytesIO()
+    image.save(png, "PNG")
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+def top_of_report(page: Page) -> bytes:
+    """Return a screenshot of the report down to its main table, which includes the warning about synthetic data."""
+    main_table = page.locator("h3:has-text('Table 2') + .scroll")
+    bottom = main_table.evaluate("table => table.getBoundingClientRect().bottom")
+    return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": PAGE_WIDTH, "height": bottom + 4})
+
+
+def save(screenshot: bytes, name: str) -> None:
+    """Write a PNG with a palette, which keeps the file small."""
+    image = Image.open(io.BytesIO(screenshot)).convert("RGB")
+    image.quantize(method=Image.Quantize.MAXCOVERAGE).save(PICTURES / f"{name}.png", optimize=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path.cwd())
