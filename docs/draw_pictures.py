@@ -23,7 +23,9 @@ DOCS = Path(__file__).parent
 PICTURES = DOCS / "pictures"
 CELL = "sample/poet-plus/0"
 FRAMES_SHOWN = 6
-PAGE_WIDTH = 1100
+FIGURE_WIDTH = 1100
+REPORT_WIDTH = 1240  # wide enough for every column of its main table
+PAGE_HEIGHT = 800
 PIXEL_RATIO = 1.5
 OFFLINE_FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -37,10 +39,14 @@ def main(workspace: Path) -> None:
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
-        page = browser.new_page(viewport={"width": PAGE_WIDTH, "height": 800}, device_scale_factor=PIXEL_RATIO)
+        page = browser.new_page(device_scale_factor=PIXEL_RATIO)
+
+        page.set_viewport_size({"width": FIGURE_WIDTH, "height": PAGE_HEIGHT})
         page.set_content(figures)
         for name in ("sample", "pipeline"):
             save(page.locator(f"#{name}").screenshot(), name)
+
+        page.set_viewport_size({"width": REPORT_WIDTH, "height": PAGE_HEIGHT})
         page.set_content((workspace / "reports/report.html").read_text(encoding="utf-8"))
         save(top_of_report(page), "report")
 
@@ -59,7 +65,7 @@ def render_figures(workspace: Path) -> str:
         product = json.loads(next(test_rows))
     video = workspace / f"data/raw/sample/videos/{product['id']}.mp4"
     caption = Captioner.load(workspace / "models" / CELL).caption(video, product["aspects"])
-    print(f"README.md should translate this caption of {video.name}: {caption}")
+    print(f"Check the README's translation against the caption of {video.name}: {caption}")
 
     frames = [data_uri(Image.fromarray(frame)) for frame in sample_frames([video], FRAMES_SHOWN)]
     template = Environment(autoescape=True).from_string((DOCS / "pictures.html").read_text(encoding="utf-8"))
@@ -76,7 +82,7 @@ def top_of_report(page: Page) -> bytes:
     """Return a screenshot of the report down to its main table, which includes the warning about synthetic data."""
     main_table = page.locator("h3:has-text('Table 2') + .scroll")
     bottom = main_table.evaluate("table => table.getBoundingClientRect().bottom")
-    return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": PAGE_WIDTH, "height": bottom + 4})
+    return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": REPORT_WIDTH, "height": bottom})
 
 
 def save(screenshot: bytes, name: str) -> None:
