@@ -19,6 +19,8 @@ Column = Literal["id", "media", "aspects", "description", "pv", "ctr", "clicks",
 
 
 class Section(BaseModel):
+    """A part of params.yaml. An unknown key is an error."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
@@ -36,11 +38,15 @@ class Matrix(Section):
 
 
 class Release(Section):
+    """The folders of a data set that was released as features."""
+
     frames: str
     parts: str
 
 
 class Traffic(Section):
+    """Where a data set's traffic exports are, and the window over which they are summed."""
+
     source: str | None = None
     days: int = Field(default=30, ge=1, le=3660)
     until: date | None = None
@@ -69,6 +75,8 @@ class Dataset(Section):
 
 
 class Rendered(Section):
+    """A synthetic data set that is drawn from a seed."""
+
     kind: Literal["shop", "lookbook"] = "shop"
     videos: Count = 600
     seed: int = Field(default=0, ge=0)
@@ -165,6 +173,8 @@ class Cluster(Section):
 
 
 class Settings(Section):
+    """All of params.yaml."""
+
     matrix: Matrix
     datasets: dict[Name, Dataset]
     rendered: dict[Name, Rendered] = {}
@@ -210,6 +220,7 @@ class Settings(Section):
 
 
 def load_settings(path: Path) -> Settings:
+    """Read and check params.yaml. Raises PoetError with the key of each fault."""
     try:
         return _validated(YAML(typ="safe").load(path), path)
     except YAMLError as error:
@@ -224,14 +235,15 @@ def _validated(params: Any, path: Path) -> Settings:
 
 
 def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
-    """By dotted keys, keeping the file's comments. A wrong key or value is an error."""
+    """Set values by dotted key, and keep the file's comments. Raises PoetError for a wrong key or value."""
     yaml = YAML()
     params = yaml.load(path)
     for key, value in changes.items():
         *sections, last = key.split(".")
         place = params
         for section in sections:
-            if not isinstance(place := place.setdefault(section, {}), dict):
+            place = place.setdefault(section, {})
+            if not isinstance(place, dict):
                 raise PoetError(f"{key}: no such setting")
         place[last] = value
     _validated(params, path)
@@ -239,7 +251,7 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
 
 
 def describe_errors(error: ValidationError, prefix: str = "") -> str:
-    """Each fault behind its dotted key."""
+    """Return a validation error as one line, with each fault behind its dotted key."""
     lines = []
     for fault in error.errors():
         # For a union, pydantic adds the member that failed, such as `literal['auto']`, to the key.

@@ -1,17 +1,27 @@
-"""Commands that use a trained model."""
+"""`poet caption`, `poet explain` and `poet serve`."""
 
 import os
 import time
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from
 from poet.errors import PoetError
+from poet.utils.files import write_text
+from poet.utils.processes import unwind_on_terminate
 from poet.utils.storage import as_location, is_remote
+
+if TYPE_CHECKING:
+    from poet.guard.constraints import Wishes
+    from poet.settings import Dataset
+
+MIN_TOKEN_LENGTH = 16
+FRAMES_SHOWN_FOR_A_GOAL = 3
 
 commands = typer.Typer()
 
@@ -19,12 +29,6 @@ Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|
 Model = Annotated[str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")]
 Guard = Annotated[bool, typer.Option(help="Keep out claims that the aspects lack, and unlawful wording.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
-
-
-def _require_files(inputs: list[str]) -> None:
-    """Before a model is loaded. One that is missing among others is only left out."""
-    if not any(is_remote(name) or Path(name).expanduser().exists() for name in inputs):
-        raise PoetError(f"{inputs[0]}: no such file")
 
 
 @commands.command()
@@ -51,40 +55,45 @@ def caption(
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.readers import READERS
     from poet.guard.constraints import Wishes
+    from poet.tracking.resolve import open_captioner
 
-    _require_files(inputs)
+    _require_any_file(inputs)
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
-    sheets, folders = (
-        [name for name in inputs if Path(name).suffix.lower() in READERS],
-        [n for n in inputs if Path(n).is_dir()],
-    )
+    sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
+    folders = [name for name in inputs if Path(name).is_dir()]
     if not sheets and not folders:
         if out or media:
             raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
-        from poet.tracking.resolve import open_captioner
-
-        print(*open_captioner(model, trust_code=trust_code).candidates(inputs, aspects, wishes), sep="\n")
+        captioner = open_captioner(model, trust_code=trust_code)
+        print(*captioner.candidates(inputs, aspects, wishes), sep="\n")
         return
-    if len(sheets) == len(folders) == 1 and len(inputs) == 2 and not media:
-        inputs, media = sheets, Path(folders[0])
+
+    if len(inputs) == 2 and len(sheets) == len(folders) == 1 and not media:  # the folder holds the sheet's clips
+        inputs = sheets
+        media = Path(folders[0])
     if len(inputs) > 1 or aspects or not out:
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
+    dataset = dataset_from(column, clips=media, encoding=encoding)
+    _caption_catalog(inputs[0], dataset, model, trust_code, wishes, out)
+
+
+def _caption_catalog(
+    catalog: str, dataset: "Dataset", model: str | None, trust_code: bool, wishes: "Wishes", out: Path
+) -> None:
     from poet.catalog.source import open_source
     from poet.cluster.captioning import run_where_fastest
-    from poet.inference.catalog_files import require_new
+    from poet.inference.catalog_io import require_new_output
     from poet.inference.catalog_job import caption_catalog
     from poet.tracking.resolve import resolve_model
-    from poet.utils.processes import unwind_on_terminate
 
     unwind_on_terminate()
-    require_new(out)
-    with (
-        open_source(as_location(inputs[0]), dataset_from(column, clips=media, encoding=encoding)) as source,
-        resolve_model(model, trust_code=trust_code) as (folder, options),
-    ):
+    require_new_output(out)
+    with open_source(as_location(catalog), dataset) as source, resolve_model(model, trust_code) as (folder, options):
         rows, failed = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
-    print(f"Wrote {rows - failed:,} captions to {out}" + f"; {failed:,} rows have an `error`" * bool(failed))
-    raise typer.Exit(int(failed == rows))
+    failures = f"; {failed:,} rows have an `error`" if failed else ""
+    print(f"Wrote {rows - failed:,} captions to {out}{failures}")
+    if failed == rows:
+        raise typer.Exit(1)
 
 
 @commands.command()
@@ -98,23 +107,25 @@ def explain(
     trust_code: TrustCode = False,
 ) -> None:
     """Show what a caption rests on: parts, aspects, goals, and each word's attention."""
-    _require_files(media)
-    if out.exists() or out.suffix.lower() not in (".html", ".htm"):
-        raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
     from poet.guard.constraints import Wishes
     from poet.inference.view import render_view
     from poet.text.segmentation import language_of
     from poet.tracking.resolve import open_captioner
-    from poet.utils.files import write_text
+
+    _require_any_file(media)
+    if out.exists() or out.suffix.lower() not in (".html", ".htm"):
+        raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
 
     captioner = open_captioner(model, trust_code=trust_code)
     request = captioner.make_request(media, aspects, Wishes(guard=guard))
-    found = captioner.explain(request, captioner.generate_one(request))
-    write_text(out, render_view(found, language or language_of(found.caption), whole_page=True))
-    print(found.caption)
-    for goal in found.goals:
+    explanation = captioner.explain(request, captioner.generate_one(request))
+    write_text(out, render_view(explanation, language or language_of(explanation.caption), whole_page=True))
+
+    print(explanation.caption)
+    for goal in explanation.goals:
         if goal.frames is not None:
-            frames = ", ".join(f"{i + 1} ({goal.frames[i]:.0%})" for i in goal.frames.argsort()[::-1][:3])
+            strongest = goal.frames.argsort()[::-1][:FRAMES_SHOWN_FOR_A_GOAL]
+            frames = ", ".join(f"{index + 1} ({goal.frames[index]:.0%})" for index in strongest)
             print(f"  {goal.text}  <- frames {frames}")
     print(f"The view is in {out}.")
 
@@ -129,35 +140,36 @@ def serve(
     trust_code: TrustCode = False,
 ) -> None:
     """Serve captions over HTTP, with a page for people."""
-    from importlib.util import find_spec
-
     if not all(map(find_spec, ("nicegui", "aiohttp_cors"))):
         raise PoetError("serving is an extra; in a clone of Poet, run: pip install '.[serve]'")
+
     from poet.tracking.resolve import resolve_model
-    from poet.utils.processes import unwind_on_terminate
+    from poet.web.api import make_app
     from poet.web.service import Limits, is_loopback
     from poet.workspace.services import require_free
 
-    if len(token := os.environ.get("POET_TOKEN", "")) < 16 and (token or not is_loopback(host)):
-        raise PoetError(f"to listen on {host}, set POET_TOKEN to a secret of at least 16 characters")
+    token = os.environ.get("POET_TOKEN", "")
+    needs_token = bool(token) or not is_loopback(host)
+    if needs_token and len(token) < MIN_TOKEN_LENGTH:
+        raise PoetError(f"to listen on {host}, set POET_TOKEN to a secret of at least {MIN_TOKEN_LENGTH} characters")
     require_free(port, "--port", host)
+    limits = Limits(upload_bytes=int(max_upload * 10**6), queue=max_queue, token=token)
+    address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
     unwind_on_terminate()
     os.environ["RAY_ADDRESS"] = "local"  # a team's cluster has a Serve of its own, which this must not replace
-    with resolve_model(model, trust_code=trust_code) as (folder, options), suppress(KeyboardInterrupt):
-        from poet.cluster.serving import serving
+    with resolve_model(model, trust_code) as (folder, options), suppress(KeyboardInterrupt):
+        from poet.cluster.serving import serving  # which reads RAY_ADDRESS as it is imported
 
-        limits = Limits(int(max_upload * 10**6), max_queue, token)
-        with serving(folder, options, partial(_make_site, limits=limits), host, port, max_queue):
-            address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-            print(
-                f"Page  {address}\nAPI   POST {address}/captions, described at /openapi.json\nStop with Ctrl-C.",
-                flush=True,
-            )
+        with serving(folder, options, partial(make_app, limits=limits), host, port, max_queue):
+            print(f"Page  {address}")
+            print(f"API   POST {address}/captions, described at /openapi.json")
+            print("Stop with Ctrl-C.", flush=True)
             while True:
                 time.sleep(1)
 
 
-def _make_site(model: Any, limits: Any) -> Any:
-    from poet.web.page import make_site  # only the replica needs the page's libraries
-
-    return make_site(model, limits)
+def _require_any_file(inputs: list[str]) -> None:
+    """Fail before a model is loaded. A file that is missing among others is only left out."""
+    if not any(is_remote(name) or Path(name).expanduser().exists() for name in inputs):
+        raise PoetError(f"{inputs[0]}: no such file")

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from poet.cluster import cluster_address
 from poet.inference import catalog_job
-from poet.inference.catalog_files import RowResult, RowTask
+from poet.inference.catalog_io import RowResult, RowTask
 from poet.inference.catalog_job import CaptionJob, FinishedRows
 from poet.inference.loading import inspect_model
 from poet.models.config import EXTRACTOR_FOLDER

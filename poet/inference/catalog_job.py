@@ -13,7 +13,7 @@ from poet.catalog.writers import MAX_WORKBOOK_ROWS
 from poet.errors import MediaError, PoetError
 from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, LoadOptions
-from poet.inference.catalog_files import RowResult, RowTask, journal_for, read_tasks, write_output
+from poet.inference.catalog_io import RowResult, RowTask, open_journal, read_rows, write_output
 from poet.inference.loading import inspect_model, load_captioner
 from poet.utils.files import digest, file_digest, folder_digest
 from poet.utils.storage import StagedPath
@@ -49,7 +49,7 @@ def caption_catalog(
     source: CatalogSource, model: Path, options: LoadOptions, wishes: Wishes, out: Path, run: Runner = run_here
 ) -> tuple[int, int]:
     """Write the catalogue to `out` with a caption in each row. Returns the number of rows, and of those that failed."""
-    rows = _read_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
+    rows = _checked_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
     tasks = [row for row in rows if isinstance(row, RowTask)]
     note = inspect_model(model).note
     for remark in filter(None, [note, source.unmatched_note()]):
@@ -61,7 +61,7 @@ def caption_catalog(
         "choice of options": repr((wishes, options.search, options.guard)),
     }
     job = CaptionJob(StagedPath(model), digest(identity["model"], repr(options)), options, wishes)
-    with journal_for(out, identity) as journal:
+    with open_journal(out, identity) as journal:
         todo = [task for task in tasks if not journal.has(task)]
         if len(todo) < len(tasks):
             log.warning("Carrying on: %s rows were done before.", f"{len(tasks) - len(todo):,}")
@@ -69,7 +69,7 @@ def caption_catalog(
             for finished in run(todo, job) if todo else ():
                 journal.add(finished)
                 bar.update(len(finished))
-        results = [journal.outcome(row.row) if isinstance(row, RowTask) else row for row in rows]
+        results = [journal.result(row.row) if isinstance(row, RowTask) else row for row in rows]
         write_output(out, source.table, results, wishes.candidates, note)
 
     if partly_read := sum(bool(result.unread_media) for result in results):
@@ -113,8 +113,8 @@ def _load_once(job: CaptionJob) -> Captioner:
     return _loaded[job.identity]
 
 
-def _read_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | RowResult]:
-    rows = [row for _, row in read_tasks(source, for_workbook)]
+def _checked_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | RowResult]:
+    rows = list(read_rows(source, for_workbook))
     if not rows:
         raise PoetError(f"{source.file.name} has no rows below its header")
     if for_workbook and len(rows) > MAX_WORKBOOK_ROWS:

@@ -1,4 +1,4 @@
-"""The words of the view and the page, in English and Chinese."""
+"""Renders an explanation as HTML that needs no script and no other file, in English or Chinese."""
 
 import numpy as np
 from PIL import Image, ImageColor
@@ -9,6 +9,11 @@ from poet.settings import Language
 from poet.utils.markup import jpeg_uri, render
 from poet.vision.video import Picture
 
+PART_COLOURS = ("#e6194b", "#3cb44b", "#e6b800", "#4363d8", "#f58231", "#911eb4", "#00b8d4", "#f032e6")
+TINT_OPACITY = 0.75
+THUMBNAIL_SIZE = (640, 320)
+
+# The words of this view and of the page that `poet serve` shows.
 _PHRASES = {
     "why": ("Why this caption", "文案依据"),
     "synthetic": (SYNTHETIC_NOTE, "此模型用合成视频训练，请勿用于真实商品。"),
@@ -41,14 +46,26 @@ _PHRASES = {
 }
 
 
+def render_view(explanation: Explanation, language: Language, whole_page: bool) -> str:
+    """Return the HTML as a whole page, or as a fragment for another."""
+    tinted = map(_tint_by_part, explanation.pictures, explanation.part_maps)
+    return render(
+        "poet.inference",
+        "view.html",
+        explanation=explanation,
+        text=translations(language),
+        note=translate_note(explanation.note, language),
+        language=language,
+        whole_page=whole_page,
+        colours=PART_COLOURS,
+        frames=list(map(_thumbnail_uri, explanation.pictures)),
+        parts=list(map(_thumbnail_uri, tinted)),
+    )
+
+
 def translations(language: Language) -> dict[str, str]:
-    return {name: pair[language == "zh"] for name, pair in _PHRASES.items()}
-
-
-# A explanation as HTML that needs no script and no other file.
-
-PART_COLOURS = ("#e6194b", "#3cb44b", "#e6b800", "#4363d8", "#f58231", "#911eb4", "#00b8d4", "#f032e6")
-SHOWN_HEIGHT = 160
+    """Return every phrase in one language, by name."""
+    return {name: chinese if language == "zh" else english for name, (english, chinese) in _PHRASES.items()}
 
 
 def translate_note(note: str, language: Language) -> str:
@@ -57,34 +74,18 @@ def translate_note(note: str, language: Language) -> str:
     return to_chinese.get(note, note) if language == "zh" else note
 
 
-def render_view(explanation: Explanation, language: Language, whole_page: bool) -> str:
-    return render(
-        "poet.inference",
-        "view.html",
-        explanation=explanation,
-        say=translations(language),
-        language=language,
-        note=translate_note(explanation.note, language),
-        whole_page=whole_page,
-        colours=PART_COLOURS,
-        frames=[_shown(picture) for picture in explanation.pictures],
-        parts=[
-            _shown(_tinted(picture, maps))
-            for picture, maps in zip(explanation.pictures, explanation.part_maps, strict=False)
-        ],
-    )
+def _tint_by_part(picture: Picture, part_maps: Weights) -> Picture:
+    """Return the picture in grey, with each place in the colour of the part that weighs it most."""
+    height, width, _ = picture.shape
+    normalised = [Image.fromarray(weights / weights.max()) for weights in part_maps]
+    strength = np.array([image.resize((width, height), Image.Resampling.BILINEAR) for image in normalised])
+    colours = np.array([ImageColor.getrgb(PART_COLOURS[part % len(PART_COLOURS)]) for part in range(len(part_maps))])
+    opacity = TINT_OPACITY * strength.max(0)[..., None]
+    grey = picture.mean(-1, keepdims=True)
+    return (grey * (1 - opacity) + colours[strength.argmax(0)] * opacity).astype(np.uint8)
 
 
-def _tinted(picture: Picture, maps: Weights) -> Picture:
-    """Each place takes the colour of the part that weighs it most."""
-    size = picture.shape[1], picture.shape[0]
-    strength = np.array([Image.fromarray(part / part.max()).resize(size, Image.Resampling.BILINEAR) for part in maps])
-    colours = np.array([ImageColor.getrgb(PART_COLOURS[part % len(PART_COLOURS)]) for part in range(len(maps))])
-    opacity = 0.75 * strength.max(0)[..., None]
-    return (picture.mean(-1, keepdims=True) * (1 - opacity) + colours[strength.argmax(0)] * opacity).astype(np.uint8)
-
-
-def _shown(picture: Picture) -> str:
+def _thumbnail_uri(picture: Picture) -> str:
     image = Image.fromarray(picture)
-    image.thumbnail((4 * SHOWN_HEIGHT, 2 * SHOWN_HEIGHT))
+    image.thumbnail(THUMBNAIL_SIZE)
     return jpeg_uri(image)

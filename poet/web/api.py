@@ -16,87 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
-from poet.web.service import CaptionService, QueueFull, is_loopback
+from poet.web.service import CaptionService, Limits, ModelHandle, QueueFull, is_loopback
 
-# Refusals that come before a request's body is read.
-
-
-def _offered_token(authorization: str) -> bytes:
-    """A program sends it as a bearer token, and a browser as the password of any user."""
-    scheme, _, value = authorization.partition(" ")
-    if scheme.lower() != "basic":
-        return value.encode()
-    with suppress(ValueError):
-        return base64.b64decode(value).partition(b":")[2]
-    return b""
-
-
-class AuthMiddleware:
-    def __init__(self, app: ASGIApp, service: CaptionService) -> None:
-        self.app, self.service, self.limits = app, service, service.limits
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            return await self.app(scope, receive, send)
-        try:
-            self._check(HTTPConnection(scope))
-            with self.service.queue_slot() if scope["path"] == "/captions" else nullcontext():
-                return await self.app(scope, self._counting(receive), send)
-        except QueueFull as error:
-            refusal = HTTPException(503, str(error), {"Retry-After": "1"})
-        except HTTPException as error:
-            refusal = error
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close", "code": 1008})
-        return await JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)(
-            scope, receive, send
-        )
-
-    def _check(self, request: HTTPConnection) -> None:
-        if request.scope["path"] == "/health" and request.scope.get("method") == "GET":
-            return
-        if token := self.limits.token:
-            if not secrets.compare_digest(_offered_token(request.headers.get("authorization", "")), token.encode()):
-                raise HTTPException(
-                    401, "send the token: Authorization: Bearer TOKEN", {"WWW-Authenticate": 'Basic realm="Poet"'}
-                )
-        elif not is_loopback(request.url.hostname or ""):  # a web page can point a name of its own at this machine
-            raise HTTPException(403, "without POET_TOKEN, this server answers only to localhost")
-        if (length := request.headers.get("content-length", "")).isdecimal():
-            self._require_within_limit(int(length))
-
-    def _require_within_limit(self, size: int) -> None:
-        if size > self.limits.upload_bytes:
-            raise HTTPException(413, f"a request may have at most {self.limits.upload_bytes / 10**6:g} MB")
-
-    def _counting(self, receive: Receive) -> Receive:
-        """For a body that does not declare its length."""
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message: Any = await receive()
-            self._require_within_limit(size := size + len(message.get("body", b"")))
-            return message
-
-        return counted
-
-
-# The HTTP API.
-
-
-class Captions(BaseModel):
-    caption: str = Field(description="The best one")
-    candidates: list[str] = Field(description="All, the best first; fewer than asked if the model has no more")
-    unused_aspects: list[str] = Field(description="Those that the model has not learned, or past its limit")
-    unread_media: list[str] = Field(description="The files that gave no frame, each with the reason")
-    note: str = Field(description="Says so if the model was trained on synthetic data")
-
-
-class Refusal(BaseModel):
-    detail: str
-
-
+CAPTIONS_PATH = "/captions"
+HEALTH_PATH = "/health"
+WEBSOCKET_POLICY_VIOLATION = 1008
 REFUSALS = {
     401: "The token is missing or wrong",
     413: "The upload is too large",
@@ -105,26 +29,40 @@ REFUSALS = {
 }
 
 
-def make_app(service: CaptionService) -> FastAPI:
+class Captions(BaseModel):
+    caption: str = Field(description="The best one")
+    candidates: list[str] = Field(description="All, the best first; fewer than asked if the model has no more")
+    unused_aspects: list[str] = Field(description="Those that the model has not learned, or past its limit")
+    unread_media: list[str] = Field(description="The files that gave no frame, each with the reason")
+    note: str = Field(description="Says so if the model was trained on synthetic data, or has not learned this shop")
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+def make_app(model: ModelHandle, limits: Limits) -> FastAPI:
+    """Return the application that `poet serve` runs: the API, and the page beside it."""
+    from poet.web.page import add_page  # NiceGUI is slow to import, and only the serving process needs it
+
+    service = CaptionService(model, limits)
     # FastAPI's own documentation pages would load their scripts from another host.
     app = FastAPI(title="Poet", version=version("poet-captioner"), docs_url=None, redoc_url=None)
     app.add_middleware(AuthMiddleware, service=service)
+    _add_error_handlers(app)
+    _add_routes(app, service)
+    add_page(app, service)
+    return app
 
-    @app.exception_handler(PoetError)
-    def bad_input(_: Request, error: PoetError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 422)
 
-    @app.exception_handler(RequestValidationError)
-    def bad_form(_: Request, error: RequestValidationError) -> JSONResponse:
-        fault = error.errors()[0]
-        reason = "upload the file itself; paths and URLs are not read" if "media" in fault["loc"] else fault["msg"]
-        return JSONResponse({"detail": f"{fault['loc'][min(1, len(fault['loc']) - 1)]}: {reason}"}, 422)
+def _add_routes(app: FastAPI, service: CaptionService) -> None:
+    refusals: Any = {code: {"model": Refusal, "description": text} for code, text in REFUSALS.items()}
 
-    @app.get("/health")
+    @app.get(HEALTH_PATH)
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.post("/captions", responses={code: {"model": Refusal, "description": text} for code, text in REFUSALS.items()})
+    @app.post(CAPTIONS_PATH, responses=refusals)
     async def captions(
         media: Annotated[list[UploadFile], File(description="One product's video, or its photos")],
         aspects: Annotated[str, Form(description="As in a catalogue: key:value|key:value")] = "",
@@ -136,15 +74,96 @@ def make_app(service: CaptionService) -> FastAPI:
     ) -> Captions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
-        request, result = await service.caption(
-            uploads, aspects, Wishes(candidates, banned, max_length, guard, allowed)
-        )
+        wishes = Wishes(candidates, banned, max_length, guard, allowed)
+        request, result = await service.caption(uploads, aspects, wishes)
         return Captions(
-            caption=result.captions[0],
+            caption=result.best,
             candidates=result.captions,
             unused_aspects=service.model.unused_aspects(request.aspects),
             unread_media=request.unread_media,
             note=service.model.note,
         )
 
-    return app
+
+def _add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(PoetError)
+    def bad_input(_: Request, error: PoetError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    def bad_form(_: Request, error: RequestValidationError) -> JSONResponse:
+        fault = error.errors()[0]
+        field = fault["loc"][:2][-1]  # the location is ("body", FIELD, ...), or only ("body",)
+        reason = "upload the file itself; paths and URLs are not read" if field == "media" else fault["msg"]
+        return JSONResponse({"detail": f"{field}: {reason}"}, 422)
+
+
+class AuthMiddleware:
+    """Refuses a request that lacks the token, is too large or finds the queue full, before its body is read."""
+
+    def __init__(self, app: ASGIApp, service: CaptionService) -> None:
+        self.app = app
+        self.limits = service.limits
+        self.service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await self.app(scope, receive, send)
+            return
+        try:
+            self._check_headers(HTTPConnection(scope))
+            with self.service.queue_slot() if scope["path"] == CAPTIONS_PATH else nullcontext():
+                await self.app(scope, self._limit_body(receive), send)
+        except QueueFull as error:
+            await _refuse(HTTPException(503, str(error), {"Retry-After": "1"}), scope, receive, send)
+        except HTTPException as error:
+            await _refuse(error, scope, receive, send)
+
+    def _check_headers(self, request: HTTPConnection) -> None:
+        if request.scope["path"] == HEALTH_PATH and request.scope.get("method") == "GET":
+            return
+        if self.limits.token:
+            offered = _offered_token(request.headers.get("authorization", ""))
+            if not secrets.compare_digest(offered, self.limits.token.encode()):
+                ask_browser_for_it = {"WWW-Authenticate": 'Basic realm="Poet"'}
+                raise HTTPException(401, "send the token: Authorization: Bearer TOKEN", ask_browser_for_it)
+        elif not is_loopback(request.url.hostname or ""):  # a web page can point a name of its own at this machine
+            raise HTTPException(403, "without POET_TOKEN, this server answers only to localhost")
+        length = request.headers.get("content-length", "")
+        if length.isdecimal():
+            self._require_within_limit(int(length))
+
+    def _limit_body(self, receive: Receive) -> Receive:
+        """Count a body's bytes as they come, since it need not declare its length."""
+        size = 0
+
+        async def receive_and_count() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            self._require_within_limit(size)
+            return message
+
+        return receive_and_count
+
+    def _require_within_limit(self, size: int) -> None:
+        if size > self.limits.upload_bytes:
+            raise HTTPException(413, f"a request may have at most {self.limits.upload_bytes / 10**6:g} MB")
+
+
+def _offered_token(authorization: str) -> bytes:
+    """A program sends the token as a bearer token, and a browser as the password of any user."""
+    scheme, _, value = authorization.partition(" ")
+    if scheme.lower() != "basic":
+        return value.encode()
+    with suppress(ValueError):
+        return base64.b64decode(value).partition(b":")[2]
+    return b""
+
+
+async def _refuse(refusal: HTTPException, scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close", "code": WEBSOCKET_POLICY_VIOLATION})
+        return
+    response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
+    await response(scope, receive, send)

@@ -1,9 +1,8 @@
-"""`poet caption` on catalogues and folders, the rules that captions obey, and `poet explain`."""
+"""`poet caption` on catalogues and folders."""
 
 import csv
 import json
 import os
-import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,13 +11,11 @@ import pytest
 from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
-from poet import Captioner, PoetError, Wishes
+from poet import Captioner, PoetError
 from poet.catalog.table import Table
 from poet.inference import catalog_job
-from poet.inference.catalog_files import RowResult, RowTask, journal_for, write_output
-from poet.text.aspects import parse_aspects
+from poet.inference.catalog_io import RowResult, RowTask, open_journal, write_output
 from poet.utils.files import read_json_lines
-from tests.shop import train_model
 from tests.support import poet, run
 from tests.workbooks import Page, Styled, save_workbook
 
@@ -86,9 +83,9 @@ def test_a_journal_without_unread_media_still_resumes(tmp_path):
         database.execute("INSERT INTO job VALUES ('format', '1')")
         database.execute("CREATE TABLE outcomes (row INTEGER PRIMARY KEY, stamp, succeeded, outcome)")
         database.execute("INSERT INTO outcomes VALUES (2, 'stamp', 1, ?)", [json.dumps([["red"], "", ["fit:slim"]])])
-    with journal_for(tmp_path / "out.csv", {}) as journal:
+    with open_journal(tmp_path / "out.csv", {}) as journal:
         assert journal.has(RowTask(2, [], [], "stamp"))
-        assert journal.outcome(2) == RowResult(["red"], "", ["fit:slim"], [])
+        assert journal.result(2) == RowResult(["red"], "", ["fit:slim"], [])
 
 
 def test_every_sheet_is_captioned_and_a_stopped_job_tells_their_rows_apart(folder, shop_model, monkeypatch):
@@ -238,51 +235,14 @@ def test_a_folder_works_alone_or_matched_to_a_sheet(folder, shop_model, caplog):
 def test_ray_writes_what_one_process_does(folder, small_shop, shop_model, monkeypatch):
     rows = "".join(f"{i},{small_shop}/videos/{i % 90:05}.mp4,材质:{'真丝' if i % 7 else '亚麻'}\n" for i in range(300))
     (folder / "long.csv").write_text(f"id,media,aspects\n{rows}")
-    run(folder, "poet", "caption", "long.csv", "--out", "ray.csv", "--model", shop_model)
+    never_here = (
+        "from poet.inference import catalog_job; del catalog_job.run_here; from poet.cli.app import main; main()"
+    )
+    run(folder, "python", "-c", never_here, "caption", "long.csv", "--out", "ray.csv", "--model", shop_model)
+
     monkeypatch.setattr("poet.cluster.captioning.ROWS_WORTH_A_CLUSTER", 1000)
     monkeypatch.setattr(catalog_job, "ROWS_PER_TASK", 7)
     poet("caption", "long.csv", "--out", "here.csv", "--model", shop_model)
-    assert read(folder / "ray.csv") == read(folder / "here.csv")
-
-
-def test_candidates_differ_and_all_obey_the_rules(folder, shop_model):
-    captioner, product = Captioner.load(shop_model), ("v/00001.mp4", "材质:真丝|风格:通勤")
-    plain, several = captioner.caption(*product), captioner.candidates(*product, Wishes(3))
-    assert several[0] == plain and len(set(several)) == 3 and "面料" in plain
-    across_tokens = re.search(".面", plain)[0]
-    obeying = captioner.candidates(*product, Wishes(3, [f"{across_tokens}，剪裁"]))
-    assert (
-        len(obeying) == 3
-        and not re.search(f"{across_tokens}|剪裁", "".join(obeying))
-        and len(obeying[0]) > len(plain) / 2
-    )
-    short = captioner.caption(*product, max_length=22)
-    assert len(short) <= 22 and short.endswith("。") and plain.startswith(short[:-1] + "，")
-
-
-@pytest.mark.parametrize(("name", "layers", "listed"), [("poet", 2, 0), ("poet-plus", 1, 2)])
-def test_explain_shows_parts_aspects_and_words_as_text(name, layers, listed, folder, small_shop, tiny_backbone):
-    model = train_model(small_shop, tiny_backbone, folder, name, epochs=20)
-    printed = poet("explain", "v/00001.mp4", "--aspects", "材质:雪纺|尺码:S|<script>:x", "--model", model)
-    page = (folder / "explanation.html").read_text()
-    assert printed.splitlines()[0] in page and page.count('class="parts"') == 3 and page.count('class="kept"') == layers
-    assert page.count('class="filtered"') == layers and "&lt;script&gt;" in page and "<script" not in page
-    first_word = re.search(r"<tbody>.*?</tr>", page, re.S)[0]
-    shares = list(map(int, re.findall(r'title="(\d+)%"', first_word)))
-    frames, nodes, aspects = shares[:3], shares[3:8], shares[8:]
-    assert sum(frames) == pytest.approx(sum(nodes), abs=4) and len(aspects) == listed
-    assert listed or sum(frames) == pytest.approx(100, abs=2)
-
-
-def test_explain_cuts_a_hierarchical_caption_into_goals(folder, small_shop, tiny_backbone):
-    model = train_model(small_shop, tiny_backbone, folder, "hrl-xe", epochs=8)
-    caption, *goals, _ = poet("explain", "v/00001.mp4", "--aspects", "材质:真丝", "--model", model).splitlines()
-    phrases = [re.fullmatch(r"  (.*)  <- frames \d \(\d+%\), \d \(\d+%\), \d \(\d+%\)", goal)[1] for goal in goals]
-    assert "".join(phrases) == caption and len(phrases) >= caption.count("，") >= 2
-    assert (folder / "explanation.html").read_text().count('class="goal"') == len(phrases)
-
-
-def test_aspects_past_the_limit_of_words_are_reported(shop_model):
-    captioner, aspects = Captioner.load(shop_model), parse_aspects(f"卖点:{'轻薄 ' * 128}|材质:真丝")
-    assert captioner.unused_aspects(aspects) == [str(aspects[0])]  # the known one counts first
-    assert len(captioner.tokenizer.encode_aspects(aspects).words) == 128
+    written = read(folder / "ray.csv")
+    assert written == read(folder / "here.csv")
+    assert len(written) == 300 and all(row["caption"] for row in written)

@@ -4,39 +4,44 @@ import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import psutil
 import pytest
 
 from poet import Captioner, PoetError, Wishes
+from poet.inference.captioner import PRETRAINED_NOTE
+from tests.qwen import untrained_qwen
 from tests.support import environment, free_port, listening, on_loopback, poet, wait_until
 
 pytestmark = pytest.mark.slow
-TOKEN, QUEUE = "a-secret-of-enough-length", 40
+TOKEN = "a-secret-of-enough-length"
+QUEUE = 40
+
+
+@contextmanager
+def serve(model, folder):
+    """Yield a client of `poet serve`, and check that all of its processes end with it."""
+    port = free_port()
+    command = ["poet", "serve", f"--model={model}", f"--port={port}", "--max-upload=1", f"--max-queue={QUEUE}"]
+    process = psutil.Popen(command, cwd=folder, env=environment(POET_TOKEN=TOKEN), stdout=subprocess.PIPE, text=True)
+    assert any("Ctrl-C" in line for line in process.stdout)
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    try:
+        with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60) as client:
+            client.process = process
+            yield client
+    finally:
+        started = process.children(recursive=True)
+        process.terminate()
+    assert not psutil.wait_procs([process, *started], 30)[1]
 
 
 @pytest.fixture(scope="module")
 def server(shop_model, tmp_path_factory):
-    port = free_port()
-    command = ["poet", "serve", f"--model={shop_model}", f"--port={port}", "--max-upload=1", f"--max-queue={QUEUE}"]
-    process = psutil.Popen(
-        command,
-        cwd=tmp_path_factory.mktemp("serve"),
-        env=environment(POET_TOKEN=TOKEN),
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    assert any("Ctrl-C" in line for line in process.stdout)
-    with httpx.Client(
-        base_url=f"http://127.0.0.1:{port}", headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60
-    ) as client:
-        client.process = process
+    with serve(shop_model, tmp_path_factory.mktemp("serve")) as client:
         yield client
-    started = process.children(recursive=True)
-    process.terminate()
-    assert not psutil.wait_procs([process, *started], 30)[1]
 
 
 @pytest.fixture
@@ -63,7 +68,8 @@ def test_the_token_is_demanded(server, shop_model, monkeypatch):
 
 
 def test_concurrent_clients_each_get_what_the_python_api_gives(server, small_shop, shop_model):
-    fabrics, captioner = ["真丝", "亚麻", "纯棉", "雪纺"], Captioner.load(shop_model)
+    fabrics = ["真丝", "亚麻", "纯棉", "雪纺"]
+    captioner = Captioner.load(shop_model)
     asked = [(small_shop / f"videos/{i:05}.mp4", f"材质:{fabrics[i % 4]}", 1 + i % 3) for i in range(64)]
 
     def served(file, aspects, count):
@@ -121,6 +127,7 @@ def test_limits_refuse_before_the_body_is_sent(server, video):
         # One more each time, since the probe itself may have held the last place.
         wait_until(lambda: stack.enter_context(begin_upload(server, 1000)) and ask(server, b"").status_code == 503, 20)
         assert server.get("/health").status_code == 200
+        assert server.post("/elsewhere").status_code == 404  # only a request for captions needs a place
     wait_until(lambda: ask(server, video.read_bytes()).status_code == 200, 20)
 
 
@@ -128,7 +135,8 @@ def test_limits_refuse_before_the_body_is_sent(server, video):
 def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
     from playwright.sync_api import expect, sync_playwright
 
-    aspects, hosts = "材质:真丝\n尺码:S\n<img src=x onerror=document.title='run'", set()
+    aspects = "材质:真丝\n尺码:S\n<img src=x onerror=document.title='run'"
+    hosts = set()
     quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
@@ -154,3 +162,11 @@ def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
         page.get_by_role("link", name="English").click()
         expect(page.get_by_role("button", name="Write")).to_be_visible(timeout=30_000)
     assert hosts - {""} == {"127.0.0.1"}
+
+
+def test_it_serves_a_model_from_the_hub(video, tmp_path):
+    model = untrained_qwen("qwen2_vl", tmp_path / "qwen")
+    with serve(model, tmp_path) as server:
+        reply = ask(server, video.read_bytes(), aspects="material:cotton", guard=False).json()
+    assert reply["caption"] == Captioner.load(model).caption(video, "material:cotton", guard=False)
+    assert reply["note"] == PRETRAINED_NOTE

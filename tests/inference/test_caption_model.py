@@ -1,0 +1,73 @@
+"""A trained model's candidates and explanations."""
+
+import re
+
+import pytest
+
+from poet import Captioner, Wishes
+from poet.text.aspects import parse_aspects
+from tests.shop import train_model
+from tests.support import poet
+
+
+@pytest.fixture
+def video(small_shop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return small_shop / "videos/00001.mp4"
+
+
+def test_candidates_differ_and_all_obey_the_wishes(video, shop_model):
+    captioner = Captioner.load(shop_model)
+    aspects = "材质:真丝|风格:通勤"
+    plain = captioner.caption(video, aspects)
+    several = captioner.candidates(video, aspects, Wishes(3))
+    assert several[0] == plain and len(set(several)) == 3 and "面料" in plain
+
+    across_tokens = re.search(".面", plain)[0]
+    obeying = captioner.candidates(video, aspects, Wishes(3, [f"{across_tokens}，剪裁"]))
+    assert len(obeying) == 3
+    assert not re.search(f"{across_tokens}|剪裁", "".join(obeying))
+    assert len(obeying[0]) > len(plain) / 2
+
+    short = captioner.caption(video, aspects, max_length=22)
+    assert len(short) <= 22 and short.endswith("。") and plain.startswith(short[:-1] + "，")
+
+
+@pytest.mark.parametrize(("name", "layers", "attended_aspects"), [("poet", 2, 0), ("poet-plus", 1, 2)])
+def test_explain_shows_parts_aspects_and_words(
+    name, layers, attended_aspects, video, tmp_path, small_shop, tiny_backbone
+):
+    model = train_model(small_shop, tiny_backbone, tmp_path, name, epochs=20)
+
+    printed = poet("explain", video, "--aspects", "材质:雪纺|尺码:S|<script>:x", "--model", model)
+    page = (tmp_path / "explanation.html").read_text()
+    assert printed.splitlines()[0] in page
+    assert page.count('class="parts"') == 3
+    assert page.count('class="kept"') == page.count('class="filtered"') == layers
+    assert "&lt;script&gt;" in page and "<script" not in page
+
+    # With known aspects alone, all of a word's attention is on the page.
+    poet("explain", video, "--aspects", "材质:雪纺|尺码:S", "--model", model, "--out", "known.html")
+    rows = re.findall(r"<tr>.*?</tr>", (tmp_path / "known.html").read_text().partition("<tbody>")[2], re.S)
+    by_word = [list(map(int, re.findall(r'title="(\d+)%"', row))) for row in rows]
+    assert len(set(map(tuple, by_word))) > 1
+    for shares in by_word:
+        frames, nodes, aspects = shares[:3], shares[3:8], shares[8:]
+        assert len(aspects) == attended_aspects
+        assert sum(frames) + sum(aspects) == pytest.approx(100, abs=2.5)  # each is rounded
+        assert sum(nodes) + sum(aspects) == pytest.approx(100, abs=3.5)
+
+
+def test_explain_cuts_a_hierarchical_caption_into_goals(video, tmp_path, small_shop, tiny_backbone):
+    model = train_model(small_shop, tiny_backbone, tmp_path, "hrl-xe", epochs=8)
+    caption, *goals, _ = poet("explain", video, "--aspects", "材质:真丝", "--model", model).splitlines()
+    phrases = [re.fullmatch(r"  (.*)  <- frames \d \(\d+%\), \d \(\d+%\), \d \(\d+%\)", goal)[1] for goal in goals]
+    assert "".join(phrases) == caption and len(phrases) >= caption.count("，") >= 2
+    assert (tmp_path / "explanation.html").read_text().count('class="goal"') == len(phrases)
+
+
+def test_aspects_past_the_limit_of_words_are_reported(shop_model):
+    captioner = Captioner.load(shop_model)
+    aspects = parse_aspects(f"卖点:{'轻薄 ' * 128}|材质:真丝")
+    assert captioner.unused_aspects(aspects) == [str(aspects[0])]  # the known one counts first
+    assert len(captioner.tokenizer.encode_aspects(aspects).words) == 128
