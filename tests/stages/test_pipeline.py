@@ -15,7 +15,8 @@ from poet.workspace.layout import Workspace
 from tests.support import commit, poet, run, set_params, stages_run
 
 pytestmark = pytest.mark.slow
-TRAIN, EVALUATE = "train@shop-poet-0", "evaluate@shop-poet-0"
+TRAIN = "train@shop-poet-0"
+EVALUATE = "evaluate@shop-poet-0"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -92,7 +93,8 @@ def test_a_worse_model_is_not_champion_whatever_its_test_score(root):
 
 
 def test_an_added_and_a_replaced_video_are_all_that_is_extracted(root, shop):
-    before, splits = champion(root), {item.id: item.split for item in load_items(Workspace(root).data("shop").items)}
+    before = champion(root)
+    splits = {item.id: item.split for item in load_items(Workspace(root).data("shop").items)}
     render_shop(shop.parent / "other", 1, 1)
     render_shop(shop, 91, 0)
     (shop / SYNTHETIC_MARK).unlink()

@@ -58,20 +58,22 @@ def test_poet_plus_ranks_the_colour_that_is_shown_first(root):
     items = store.split(load_items(data.items), "test")
 
     def share(name):
-        captioner, right = Captioner.load(root / f"models/sample/{name}/0"), []
+        captioner = Captioner.load(root / f"models/sample/{name}/0")
+        right = []
         for item in items:
             batch = make_batch([store[item.id]], [captioner.tokenizer.encode_aspects(item.aspects)], captioner.model)
             scores = zip(captioner.model.filtered(batch)[0].scores[0].tolist(), item.aspects, strict=True)
             right.append(max(pair for pair in scores if pair[1].key == "颜色")[1].value in item.descriptions[0])
         return np.mean(right)
 
-    print(shares := {name: share(name) for name in ("poet-plus", "poet")})
-    assert shares["poet-plus"] >= 0.93 and shares["poet"] < 0.5
+    assert share("poet-plus") >= 0.93
+    assert share("poet") < 0.5
 
 
 @pytest.mark.parametrize("name", ["poet-plus", "poet"])
 def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root, name):
-    data, captioner = Workspace(root).data("sample"), Captioner.load(root / f"models/sample/{name}/0")
+    data = Workspace(root).data("sample")
+    captioner = Captioner.load(root / f"models/sample/{name}/0")
     store = FeatureStore(data.features)
     items = store.split(load_items(data.items), "test")
 
@@ -81,11 +83,11 @@ def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root, name):
         pairs = [(caption, item.descriptions[0]) for caption, item in zip(captions, items, strict=True)]
         return {look: np.mean([all((v in a) == (v in b) for v in LOOKS[look]) for a, b in pairs]) for look in LOOKS}
 
-    seen, shuffled = accuracy(items), accuracy(items[1:] + items[:1])
-    print(seen, shuffled)
+    seen = accuracy(items)
+    shuffled = accuracy(items[1:] + items[:1])
     for look, values in LOOKS.items():
         chance = 1 / 3 if look == "colour" else 1 / len(values)  # three colours are listed
-        assert seen[look] > 0.8 and shuffled[look] < chance + 0.12, look
+        assert seen[look] > 0.9 and shuffled[look] < chance + 0.12, (look, seen, shuffled)
 
 
 def test_mlflow_holds_the_run(root):
@@ -114,7 +116,8 @@ def test_mlflow_holds_the_run(root):
 def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp_path):
     cell = MlflowClient(local_uri(Workspace(root))).get_model_version_by_alias("poet-sample", "champion").tags["cell"]
     row = next(read_json_lines(root / f"reports/cells/{cell}/test/captions.jsonl"))
-    video, aspects = root / f"data/raw/sample/videos/{row['id']}.mp4", "|".join(row["aspects"])
+    video = root / f"data/raw/sample/videos/{row['id']}.mp4"
+    aspects = "|".join(row["aspects"])
     caption, note = run(root, "poet", "caption", video, "--aspects", aspects).splitlines()
     assert caption.partition("，")[2] == row["caption"].partition("，")[2]  # its three openings are a toss-up
     assert "synthetic" in note
@@ -150,6 +153,7 @@ def test_a_catalogue_gets_a_line_for_each_row(root, tmp_path):
 
 def test_the_python_api_captions_real_clips(root, shared, monkeypatch, caplog):
     monkeypatch.chdir(root)
-    captioner, clips = Captioner.load(CHAMPION, device="cpu"), sorted((shared / "clips").iterdir())
+    captioner = Captioner.load(CHAMPION, device="cpu")
+    clips = sorted((shared / "clips").iterdir())
     assert all("面料" in captioner.caption(clip, {"材质": "雪纺"}) for clip in clips)
     assert caplog.text.count("synthetic") == len(clips) == 5
