@@ -1,4 +1,4 @@
-"""The annotations of public captioning data sets, as catalogue rows with their official splits."""
+"""Reads the annotations of MSR-VTT, Charades and Charades Captions as catalogue rows, with their official splits."""
 
 import csv
 import io
@@ -16,20 +16,26 @@ Row = dict[str, Any]
 
 
 def read_annotations(path: Path) -> list[Row]:
-    """Rows of `id`, `description` (a list), `split` and perhaps `seg_labels`."""
+    """Return a row for each video, with `id`, `description` (a list), `split` and perhaps `seg_labels`.
+
+    The file is CSV, JSON or a zip of JSON files. Raises PoetError if it is of none of the three data sets.
+    """
+    rows: list[Row] = []
     try:
         if path.suffix.lower() == ".csv":
             return list(_charades(path))
-        documents = _zipped(path) if zipfile.is_zipfile(path) else [json.loads(read_text(path))]
-        rows = [row for d in documents for row in (_msr_vtt(d) if isinstance(d, dict) else _charades_captions(d))]
-    except (KeyError, TypeError, ValueError) as error:
+        for document in _json_documents(path):
+            rows += _msr_vtt(document) if isinstance(document, dict) else _charades_captions(document)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise PoetError(f"{path.name} is not MSR-VTT, Charades Captions or Charades: {error!r}") from None
     if not rows:
         raise PoetError(f"{path.name} describes no video")
     return rows
 
 
-def _zipped(path: Path) -> list[Any]:
+def _json_documents(path: Path) -> list[Any]:
+    if not zipfile.is_zipfile(path):
+        return [json.loads(read_text(path))]
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith(".json") and "__MACOSX" not in name]
         return [json.loads(archive.read(name)) for name in names]
@@ -45,15 +51,20 @@ def _msr_vtt(document: dict[str, Any]) -> Iterator[Row]:
 
 def _charades_captions(videos: list[Row]) -> Iterator[Row]:
     for video in videos:
-        labels = {"seg_labels": video["seg_labels"]} if video.get("seg_labels") else {}
-        yield {"id": video["id"], "description": video["captions"], "split": video["split"], **labels}
+        row = {"id": video["id"], "description": video["captions"], "split": video["split"]}
+        if video.get("seg_labels"):
+            row["seg_labels"] = video["seg_labels"]
+        yield row
 
 
 def _charades(path: Path) -> Iterator[Row]:
-    """The original release, whose split is in its file's name. Checked scripts count, as in Charades Captions."""
+    """Read the original release, which has its split in the file's name."""
     splits = [split for split in ("train", "val", "test") if split in path.stem.lower()]
     if len(splits) != 1:
         raise PoetError(f"{path.name} must have one of train, val and test in its name")
     for row in csv.DictReader(io.StringIO(read_text(path), newline="")):
-        texts = [*row["descriptions"].split(";"), *[row["script"]] * (row["verified"] == "Yes")]
+        texts = row["descriptions"].split(";")
+        script = row["script"]
+        if row["verified"] == "Yes":  # a checked script counts as a description, as in Charades Captions
+            texts.append(script)
         yield {"id": row["id"], "description": [text for text in texts if text.strip()], "split": splits[0]}

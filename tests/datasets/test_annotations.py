@@ -21,7 +21,8 @@ def items_of(annotations, folder):
 def test_msr_vtt_keeps_its_official_splits_and_every_reference(shared, tmp_path):
     items = items_of(shared / "annotations/msrvtt_train_val_annotation.zip", tmp_path)
     assert Counter(item.split for item in items) == {"train": 6513, "val": 497}
-    assert {len(item.descriptions) for item in items} == {20} and items[0].media == ["videos/video0.mp4"]
+    assert {len(item.descriptions) for item in items} == {20}
+    assert items[0].media == ["videos/video0.mp4"]
 
 
 def test_charades_joins_descriptions_and_checked_scripts(shared, tmp_path):
@@ -37,7 +38,15 @@ def test_charades_captions_brings_its_segment_labels(tmp_path):
     assert (item.split, item.descriptions, item.seg_labels) == ("val", video["captions"], labels)
 
 
-def test_another_file_gets_one_line(tmp_path):
-    write_json(tmp_path / "other.json", {"images": []})
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("other.json", '{"images": []}'),
+        ("names.json", '["a.mp4", "b.mp4"]'),
+        ("cut_train.csv", "id,script,verified,descriptions\nAB1,A man sits"),
+    ],
+)
+def test_another_file_gets_one_line(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
     with pytest.raises(PoetError, match="is not MSR-VTT"):
-        items_of(tmp_path / "other.json", tmp_path)
+        items_of(tmp_path / name, tmp_path)
