@@ -1,4 +1,4 @@
-"""DeepFashion's photos, boxes and landmarks, from its official files or from a folder of split lists."""
+"""Reads DeepFashion's photos, boxes and landmarks, from its official files or from a folder of split lists."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,27 +9,44 @@ from numpy.typing import NDArray
 
 from poet.errors import PoetError
 
-UPPER, LOWER, FULL = 1, 2, 3
-# A row lists only its garment's points. These are their places among the eight landmarks.
-SLOTS = {UPPER: [0, 1, 2, 3, 6, 7], LOWER: [4, 5, 6, 7], FULL: list(range(8))}
-
 Floats = NDArray[np.float64]
+
+LANDMARK_COUNT = 8
+HEADER_LINES = 2  # of each official file
+VISIBLE = 0  # an official landmark's flag
+
+# The official codes for a garment's type.
+UPPER_BODY = 1
+LOWER_BODY = 2
+FULL_BODY = 3
+# A row lists only its garment's points. These are their places among the eight landmarks.
+SLOTS = {UPPER_BODY: [0, 1, 2, 3, 6, 7], LOWER_BODY: [4, 5, 6, 7], FULL_BODY: list(range(LANDMARK_COUNT))}
+
+# For telling a garment's type from its points, as shares of its box.
+MIN_TOP_HEM_DEPTH = 0.62  # a top's hem is low in its box, and a dress's waist is not
+MIN_SKIRT_HEM_DEPTH = 0.72  # trousers and skirts end at the foot of the box, and sleeves seldom do
+MIN_WAIST_WIDTH = 0.45  # a waist is wider than a collar
 
 
 @dataclass(frozen=True)
-class Photo:
+class AnnotatedPhoto:
     path: Path
     box: Floats  # left, top, right, bottom
     points: Floats  # [8, 2] pixels; NaN where a landmark is absent or hidden
 
+    @property
+    def is_usable(self) -> bool:
+        """Whether a landmark is visible and the box has an area."""
+        return bool(np.isfinite(self.points).any() and (self.box[2:] > self.box[:2]).all())
 
-def read_deepfashion(folder: Path) -> dict[str, list[Photo]]:
-    """The `train` and `val` photos."""
-    splits: dict[str, list[Photo]] = {"train": [], "val": []}
-    reader = _official if (folder / "Anno").is_dir() else _split_lists
+
+def read_deepfashion(folder: Path) -> dict[str, list[AnnotatedPhoto]]:
+    """Return the usable photos of `train` and of `val`. Raises PoetError if annotations are missing or inconsistent."""
+    splits: dict[str, list[AnnotatedPhoto]] = {"train": [], "val": []}
+    read = _read_official if (folder / "Anno").is_dir() else _read_split_lists
     try:
-        for split, photo in reader(folder):
-            if split in splits and np.isfinite(photo.points).any() and (photo.box[2:] > photo.box[:2]).all():
+        for split, photo in read(folder):
+            if split in splits and photo.is_usable:
                 splits[split].append(photo)
     except FileNotFoundError as error:
         raise PoetError(
@@ -43,44 +60,51 @@ def read_deepfashion(folder: Path) -> dict[str, list[Photo]]:
     return splits
 
 
-def _rows(path: Path, skip: int = 0) -> list[list[str]]:
-    return [line.split() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()][skip:]
-
-
-def _placed(points: Floats, garment: int) -> Floats:
-    placed = np.full((8, 2), np.nan)
-    placed[SLOTS[garment]] = points[: len(SLOTS[garment])]
-    return placed
-
-
-def _official(folder: Path) -> Iterator[tuple[str, Photo]]:
-    boxes = {name: np.array(box, float) for name, *box in _rows(folder / "Anno" / "list_bbox.txt", 2)}
-    splits = {row[0]: row[-1] for row in _rows(folder / "Eval" / "list_eval_partition.txt", 2)}
+def _read_official(folder: Path) -> Iterator[tuple[str, AnnotatedPhoto]]:
+    boxes = {name: np.array(box, float) for name, *box in _read_rows(folder / "Anno/list_bbox.txt", HEADER_LINES)}
+    splits = {row[0]: row[-1] for row in _read_rows(folder / "Eval/list_eval_partition.txt", HEADER_LINES)}
     images = folder / "Img" if (folder / "Img" / "img").is_dir() else folder
-    for name, garment, *rest in _rows(folder / "Anno" / "list_landmarks.txt", 2):
+    for name, garment_type, *fields in _read_rows(folder / "Anno/list_landmarks.txt", HEADER_LINES):
         # The landmark benchmark has a variation column before the triples; the attribute benchmark has none.
-        triples = np.array(rest[len(rest) % 3 :], float).reshape(-1, 3)
-        points = np.where(triples[:, :1] == 0, triples[:, 1:], np.nan)
-        yield splits[name], Photo(images / name, boxes[name], _placed(points, int(garment)))
+        first = len(fields) % 3
+        triples = np.array(fields[first:], float).reshape(-1, 3)  # flag, x, y
+        points = np.where(triples[:, :1] == VISIBLE, triples[:, 1:], np.nan)
+        yield splits[name], AnnotatedPhoto(images / name, boxes[name], _in_slots(points, int(garment_type)))
 
 
-def _split_lists(folder: Path) -> Iterator[tuple[str, Photo]]:
+def _read_split_lists(folder: Path) -> Iterator[tuple[str, AnnotatedPhoto]]:
     for split in ("train", "val"):
-        columns = (_rows(folder / f"{split}{kind}.txt") for kind in ("", "_bbox", "_landmarks"))
-        for (name,), corners, numbers in zip(*columns, strict=True):
-            box, points = np.array(corners, float), np.array(numbers, float).reshape(8, 2)
-            points[~points.any(1)] = np.nan
-            yield split, Photo(folder / name, box, _placed(points, garment_type(points, box)))
+        names = _read_rows(folder / f"{split}.txt")
+        boxes = _read_rows(folder / f"{split}_bbox.txt")
+        landmarks = _read_rows(folder / f"{split}_landmarks.txt")
+        for (name,), corners, coordinates in zip(names, boxes, landmarks, strict=True):
+            box = np.array(corners, float)
+            points = np.array(coordinates, float).reshape(LANDMARK_COUNT, 2)
+            points[~points.any(1)] = np.nan  # (0, 0) stands for no point
+            yield split, AnnotatedPhoto(folder / name, box, _in_slots(points, _guess_garment_type(points, box)))
 
 
-def garment_type(points: Floats, box: Floats) -> int:
-    """These lists name no type, so it is read from how many points a row has and where they lie in the box."""
-    unit = (points - box[:2]) / (box[2:] - box[:2]).clip(min=1)
-    seen = np.isfinite(unit[:, 0])
-    if seen[6:].any():
-        return FULL
-    if seen[4:6].any():  # a top's hem is low in its box, and a dress's waist is not
-        return UPPER if np.nanmean(unit[4:6, 1]) > 0.62 else FULL
-    if seen[2:4].any():  # trousers and skirts end at the foot of the box, and sleeves seldom do
-        return LOWER if np.nanmean(unit[2:4, 1]) > 0.72 else UPPER
-    return LOWER if seen[:2].all() and abs(unit[1, 0] - unit[0, 0]) > 0.45 else UPPER  # a waist is wider than a collar
+def _read_rows(path: Path, skip: int = 0) -> list[list[str]]:
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    return [line.split() for line in lines if line.strip()][skip:]
+
+
+def _in_slots(points: Floats, garment_type: int) -> Floats:
+    slots = SLOTS[garment_type]
+    landmarks = np.full((LANDMARK_COUNT, 2), np.nan)
+    landmarks[slots] = points[: len(slots)]
+    return landmarks
+
+
+def _guess_garment_type(points: Floats, box: Floats) -> int:
+    """Tell the type, which split lists omit, from how many points a row has and where they lie in the box."""
+    x, y = ((points - box[:2]) / (box[2:] - box[:2]).clip(min=1)).T
+    is_seen = np.isfinite(x)
+    if is_seen[6:].any():
+        return FULL_BODY
+    if is_seen[4:6].any():
+        return UPPER_BODY if np.nanmean(y[4:6]) > MIN_TOP_HEM_DEPTH else FULL_BODY
+    if is_seen[2:4].any():
+        return LOWER_BODY if np.nanmean(y[2:4]) > MIN_SKIRT_HEM_DEPTH else UPPER_BODY
+    is_waist = is_seen[:2].all() and abs(x[1] - x[0]) > MIN_WAIST_WIDTH
+    return LOWER_BODY if is_waist else UPPER_BODY

@@ -1,4 +1,4 @@
-"""Draws garments, and films them as short MP4s."""
+"""Draws garments, and renders them as short MP4s in which they sway, turn and drift."""
 
 import math
 from collections.abc import Sequence
@@ -9,11 +9,19 @@ import av
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
-from poet.catalog.source import SYNTHETIC_MARK
+CANVAS_SIZE = 200  # a garment is drawn on a square of this side
+VIDEO_SIZE = 128
+FRAME_COUNT = 12
+FRAME_RATE = 6
+# One thread, so that the same seed gives the same bytes whatever the core count.
+ENCODER_OPTIONS = {"preset": "veryfast", "crf": "20", "threads": "1"}
 
-# A garment as a picture with a transparent background.
+DRESS = "连衣裙"
+TOP = "上衣"
+SKIRT = "半身裙"
+TROUSERS = "裤"
 
-SIDE = 200  # of the square canvas; the shapes below are in hundredths of it, right half only
+OUTLINE_COLOUR = (50, 50, 55)
 COLOURS = {
     "红色": (205, 35, 45),
     "蓝色": (40, 85, 200),
@@ -28,6 +36,8 @@ COLOURS = {
     "橘色": (240, 130, 30),
 }
 PATTERNS = ("纯色", "条纹", "波点", "格子", "印花")
+
+# Stretches of an outline's right half, in hundredths of the canvas: x from the middle, and y from the top.
 NECKLINES = {
     "圆领": [(0, 27), (5, 26), (9, 23), (11, 19), (11, 13)],
     "V领": [(0, 39), (11, 13)],
@@ -49,91 +59,101 @@ LEGS = {
     "伞摆": [(15, 8), (19, 28), (32, 96), (3, 96), (0, 36)],
     "鱼尾": [(15, 8), (19, 28), (15, 66), (27, 96), (2, 96), (6, 66), (0, 36)],
 }
+TOP_HEM = [(18, 74), (0, 74)]
 
 
 @dataclass(frozen=True)
 class Garment:
+    """What to draw, by the names in the tables above."""
+
     colour: str
     pattern: str
     neckline: str
     sleeves: str
     hem: str
-    kind: str = "连衣裙"  # or 上衣, 半身裙, 裤
+    kind: str = DRESS
 
 
-def _outline(garment: Garment) -> list[tuple[int, int]]:
-    if garment.kind == "裤":
-        return [(0, 8), *LEGS[garment.hem]]
-    if garment.kind == "半身裙":
-        return [
-            (0, 26),
-            (13, 26),
-            *((x + 2, 2 * y - 100 if y > 70 else y - 10) for x, y in HEMS[garment.hem][:-1]),
-            (0, 92),
-        ]
-    lower = [(18, 74), (0, 74)] if garment.kind == "上衣" else HEMS[garment.hem]
-    return [*NECKLINES[garment.neckline], *SLEEVES[garment.sleeves], *lower]
-
-
-def _cloth(garment: Garment, rng: np.random.Generator) -> Image.Image:
-    colour = np.array(COLOURS[garment.colour]) + rng.integers(-10, 11, 3)
-    contrast = colour * 0.45 if colour.mean() > 150 else colour * 0.35 + 165
-    period = rng.uniform(20, 26)
-    y, x = (np.mgrid[:SIDE, :SIDE] / period + rng.random()) % 1 - 0.5
-    petals = 0.24 + 0.14 * np.cos(5 * np.arctan2(y, x))
-    marks = {
-        "纯色": np.zeros_like(x, bool),
-        "条纹": abs(y) < 0.16,
-        "波点": np.hypot(x, y) < 0.22,
-        "格子": (abs(x) < 0.09) | (abs(y) < 0.09),
-        "印花": np.hypot(x, y) < petals,
-    }[garment.pattern]
-    return Image.fromarray(np.where(marks[..., None], contrast, colour).clip(0, 255).astype(np.uint8))
-
-
-def draw(garment: Garment, rng: np.random.Generator) -> Image.Image:
-    half, build = _outline(garment), rng.uniform(0.92, 1.08)
-    points = half + [(-x, y) for x, y in reversed(half)]
-    shape = Image.new("L", (SIDE, SIDE))
-    ImageDraw.Draw(shape).polygon([((50 + x * build) * SIDE / 100, y * SIDE / 100) for x, y in points], 255)
-    picture = _cloth(garment, rng)
-    picture.paste((50, 50, 55), mask=ImageChops.subtract(shape, shape.filter(ImageFilter.MinFilter(3))))
-    picture.putalpha(shape)
-    return picture
-
-
-# A short MP4 of drawn garments that sway, turn and drift.
-
-SIZE, FRAMES, RATE = 128, 12, 6
-
-
-def mark_synthetic(folder: Path) -> None:
-    (folder / SYNTHETIC_MARK).write_text("These videos were rendered by Poet. They show no real product.\n")
-
-
-def film(garments: Sequence[Garment], path: Path, rng: np.random.Generator) -> None:
-    """One after another, each for as long."""
-    pictures = [draw(garment, rng).convert("RGBa") for garment in garments]
-    wall = Image.new("RGB", (SIZE, SIZE), tuple(int(c) for c in rng.integers(175, 205) + rng.integers(-8, 9, 3)))
+def render_video(garments: Sequence[Garment], path: Path, rng: np.random.Generator) -> None:
+    """Write an MP4 that shows the garments one after another, each for as long."""
+    pictures = [draw_garment(garment, rng).convert("RGBa") for garment in garments]
+    background = _background(rng)
     phases = rng.uniform(0, 2 * math.pi, 4)
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path.absolute()), "w") as container:
-        # One thread, so that the same seed gives the same bytes whatever the core count.
-        stream = container.add_stream("libx264", RATE, {"preset": "veryfast", "crf": "20", "threads": "1"})
-        stream.width = stream.height = SIZE
-        for index in range(FRAMES):
-            sway, turn, drift, zoom = np.sin(phases + 2 * math.pi * index / FRAMES)
-            picture = pictures[index * len(pictures) // FRAMES]
-            moved = _placed(picture, 0.1 * sway, 0.92 + 0.08 * turn, 0.05 * drift, 0.92 + 0.06 * zoom)
-            frame = wall.copy()
-            frame.paste(moved, mask=moved)
+        stream = container.add_stream("libx264", FRAME_RATE, ENCODER_OPTIONS)
+        stream.width = stream.height = VIDEO_SIZE
+        for index in range(FRAME_COUNT):
+            picture = pictures[index * len(pictures) // FRAME_COUNT]
+            sway, turn, drift, zoom = np.sin(phases + 2 * math.pi * index / FRAME_COUNT)
+            posed = _pose(
+                picture, angle=0.1 * sway, squeeze=0.92 + 0.08 * turn, shift=0.05 * drift, zoom=0.92 + 0.06 * zoom
+            )
+            frame = background.copy()
+            frame.paste(posed, mask=posed)
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
 
 
-def _placed(picture: Image.Image, angle: float, squeeze: float, shift: float, zoom: float) -> Image.Image:
-    cos, sin = math.cos(angle), math.sin(angle)
-    to_source = np.array([[cos / squeeze, sin / squeeze], [-sin, cos]]) * SIDE / SIZE / zoom
-    offset = SIDE / 2 - to_source @ (SIZE * np.array([0.5 + shift, 0.5]))
-    matrix = np.column_stack([to_source, offset]).ravel().tolist()
-    return picture.transform((SIZE, SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR).convert("RGBA")
+def draw_garment(garment: Garment, rng: np.random.Generator) -> Image.Image:
+    """Return the garment on a transparent canvas. Its width, shade and pattern vary a little with `rng`."""
+    right_half = _right_outline(garment)
+    left_half = [(-x, y) for x, y in reversed(right_half)]
+    stretch = rng.uniform(0.92, 1.08)
+    polygon = [((50 + x * stretch) * CANVAS_SIZE / 100, y * CANVAS_SIZE / 100) for x, y in right_half + left_half]
+    silhouette = Image.new("L", (CANVAS_SIZE, CANVAS_SIZE))
+    ImageDraw.Draw(silhouette).polygon(polygon, 255)
+    edge = ImageChops.subtract(silhouette, silhouette.filter(ImageFilter.MinFilter(3)))
+
+    picture = _cloth(garment, rng)
+    picture.paste(OUTLINE_COLOUR, mask=edge)
+    picture.putalpha(silhouette)
+    return picture
+
+
+def _right_outline(garment: Garment) -> list[tuple[int, int]]:
+    if garment.kind == TROUSERS:
+        return [(0, 8), *LEGS[garment.hem]]
+    if garment.kind == SKIRT:
+        # A dress's lower half, widened and stretched to fill the canvas.
+        side = [(x + 2, 2 * y - 100 if y > 70 else y - 10) for x, y in HEMS[garment.hem][:-1]]
+        return [(0, 26), (13, 26), *side, (0, 92)]
+    hem = TOP_HEM if garment.kind == TOP else HEMS[garment.hem]
+    return [*NECKLINES[garment.neckline], *SLEEVES[garment.sleeves], *hem]
+
+
+def _cloth(garment: Garment, rng: np.random.Generator) -> Image.Image:
+    """Fill the canvas with the garment's colour, and repeat its pattern in a darker or lighter shade."""
+    colour = np.array(COLOURS[garment.colour]) + rng.integers(-10, 11, 3)
+    is_light = colour.mean() > 150
+    pattern_colour = colour * 0.45 if is_light else colour * 0.35 + 165
+
+    tile_size = rng.uniform(20, 26)
+    y, x = (np.mgrid[:CANVAS_SIZE, :CANVAS_SIZE] / tile_size + rng.random()) % 1 - 0.5  # from each tile's centre
+    petal_radius = 0.24 + 0.14 * np.cos(5 * np.arctan2(y, x))
+    masks = {
+        "纯色": np.zeros_like(x, bool),
+        "条纹": abs(y) < 0.16,
+        "波点": np.hypot(x, y) < 0.22,
+        "格子": (abs(x) < 0.09) | (abs(y) < 0.09),
+        "印花": np.hypot(x, y) < petal_radius,
+    }
+    pixels = np.where(masks[garment.pattern][..., None], pattern_colour, colour)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def _background(rng: np.random.Generator) -> Image.Image:
+    grey = rng.integers(175, 205)
+    tint = rng.integers(-8, 9, 3)
+    return Image.new("RGB", (VIDEO_SIZE, VIDEO_SIZE), tuple((grey + tint).tolist()))
+
+
+def _pose(picture: Image.Image, angle: float, squeeze: float, shift: float, zoom: float) -> Image.Image:
+    """Rotate, narrow, shift and scale a canvas into a video's frame."""
+    cos = math.cos(angle)
+    sin = math.sin(angle)
+    to_canvas = np.array([[cos / squeeze, sin / squeeze], [-sin, cos]]) * CANVAS_SIZE / VIDEO_SIZE / zoom
+    offset = CANVAS_SIZE / 2 - to_canvas @ (VIDEO_SIZE * np.array([0.5 + shift, 0.5]))
+    matrix = np.column_stack([to_canvas, offset]).ravel().tolist()
+    posed = picture.transform((VIDEO_SIZE, VIDEO_SIZE), Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR)
+    return posed.convert("RGBA")

@@ -1,15 +1,32 @@
-"""The synthetic sample shop and lookbook, rendered from a seed."""
+"""The two synthetic samples, rendered from a seed.
+
+The shop sells dresses whose looks are in the video, and whose fabric and style are in the aspects.
+Each video of the lookbook shows several garments in turn, and its description follows their order.
+"""
 
 import csv
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from poet.datasets.rendering import COLOURS, HEMS, NECKLINES, PATTERNS, SLEEVES, Garment, film, mark_synthetic
+from poet.catalog.source import SYNTHETIC_MARK
+from poet.datasets.rendering import (
+    COLOURS,
+    DRESS,
+    HEMS,
+    NECKLINES,
+    PATTERNS,
+    SKIRT,
+    SLEEVES,
+    TOP,
+    TROUSERS,
+    Garment,
+    render_video,
+)
 
-# The sample shop: dresses whose looks are in the video, and whose fabric and style are in the aspects.
+Row = dict[str, object]
 
 LOOKS = {
     "colour": list(COLOURS)[:8],
@@ -32,72 +49,96 @@ PRAISE = {
     "伞摆": "灵动显瘦",
     "鱼尾": "勾勒曲线",
 }
-OPENINGS = ("这款{0}{1}连衣裙", "一条{0}{1}连衣裙", "{0}{1}连衣裙上新")
+OPENINGS = ("这款{colour}{pattern}连衣裙", "一条{colour}{pattern}连衣裙", "{colour}{pattern}连衣裙上新")
+SIZES = ("S", "M", "L", "XL")
+MEDIAN_PAGE_VIEWS = 300_000
+MEDIAN_CLICK_RATE = 0.08
+
+KIND_NAMES = {DRESS: "连衣裙", TOP: "上衣", SKIRT: "半身裙", TROUSERS: "长裤"}
+TRANSITIONS = ("先展示", "接着换上", "然后是")
+LAST_TRANSITION = "最后登场的是"
+
+
+def render_shop(folder: Path, videos: int, seed: int) -> None:
+    """Write the sample shop's catalogue and videos into `folder`."""
+    _render_catalog(folder, videos, seed, _shop_product)
+
+
+def render_lookbook(folder: Path, videos: int, seed: int) -> None:
+    """Write the lookbook's catalogue and videos into `folder`."""
+    _render_catalog(folder, videos, seed, _lookbook_show)
+
+
+def write_catalog(folder: Path, rows: Sequence[Row]) -> None:
+    """Write catalog.csv, and the file that marks the folder's videos as synthetic."""
+    with (folder / "catalog.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    (folder / SYNTHETIC_MARK).write_text("These videos were rendered by Poet. They show no real product.\n")
 
 
 def pick(rng: np.random.Generator, options: Collection[str]) -> str:
+    """Return one of the options at random."""
     return list(options)[rng.integers(len(options))]
 
 
+def _render_catalog(
+    folder: Path, videos: int, seed: int, render_row: Callable[[Path, np.random.Generator], Row]
+) -> None:
+    rows = []
+    for index in tqdm(range(videos), "rendering", unit="video", disable=None):
+        rng = np.random.default_rng([seed, index])  # one for each row, so that a larger sample holds the smaller
+        item_id = f"{index:05}"
+        media = f"videos/{item_id}.mp4"
+        rows.append({"id": item_id, "media": media, **render_row(folder / media, rng)})
+    write_catalog(folder, rows)
+
+
+def _random_garment(kind: str, rng: np.random.Generator) -> Garment:
+    looks = {look: pick(rng, options) for look, options in LOOKS.items()}
+    return Garment(**looks, kind=kind)
+
+
+def _shop_product(video: Path, rng: np.random.Generator) -> Row:
+    dress = _random_garment(DRESS, rng)
+    fabric = pick(rng, FABRICS)
+    style = pick(rng, STYLES)
+    render_video([dress], video, rng)
+    return {
+        "aspects": _aspects(dress, fabric, style, rng),
+        "description": _description(dress, fabric, style, rng),
+        "pv": round(rng.lognormal(np.log(MEDIAN_PAGE_VIEWS), sigma=0.8)),
+        "ctr": f"{rng.lognormal(np.log(MEDIAN_CLICK_RATE), sigma=0.35):.2%}",
+    }
+
+
+def _aspects(dress: Garment, fabric: str, style: str, rng: np.random.Generator) -> str:
+    """List the aspects as a seller does: every colour on sale, and nothing of the cut."""
+    other_colours = rng.permutation([colour for colour in LOOKS["colour"] if colour != dress.colour])[:2]
+    colours = rng.permutation([dress.colour, *other_colours])
+    aspects = ["类型:连衣裙", f"材质:{fabric}", f"风格:{style}"]
+    aspects += [f"颜色:{colour}" for colour in colours]
+    aspects.append(f"尺码:{pick(rng, SIZES)}")
+    return "|".join(aspects)
+
+
 def _description(dress: Garment, fabric: str, style: str, rng: np.random.Generator) -> str:
-    opening = pick(rng, OPENINGS).format(dress.colour, dress.pattern)
+    opening = pick(rng, OPENINGS).format(colour=dress.colour, pattern=dress.pattern)
     cut = f"{dress.neckline}{PRAISE[dress.neckline]}，{dress.sleeves}{PRAISE[dress.sleeves]}"
     hem = f"{dress.hem}剪裁{PRAISE[dress.hem]}"
     return f"{opening}，{cut}，{hem}。{fabric}面料{FABRICS[fabric]}，{STYLES[style]}。"
 
 
-def _aspects(dress: Garment, fabric: str, style: str, rng: np.random.Generator) -> str:
-    """As a seller lists them: every colour on sale, and none of the cut."""
-    other_colours = rng.permutation([colour for colour in LOOKS["colour"] if colour != dress.colour])[:2]
-    colours = rng.permutation([dress.colour, *other_colours])
-    aspects = ["类型:连衣裙", f"材质:{fabric}", f"风格:{style}", *(f"颜色:{colour}" for colour in colours)]
-    return "|".join([*aspects, f"尺码:{pick(rng, ('S', 'M', 'L', 'XL'))}"])
-
-
-def write_catalog(folder: Path, rows: Iterable[dict[str, object]]) -> None:
-    rows = list(rows)
-    with (folder / "catalog.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-    mark_synthetic(folder)
-
-
-def render_shop(folder: Path, videos: int, seed: int) -> None:
-    def product(index: int) -> dict[str, object]:
-        rng = np.random.default_rng([seed, index])  # per product, so that a larger shop keeps the smaller
-        dress = Garment(**{name: pick(rng, options) for name, options in LOOKS.items()})
-        fabric, style, media = pick(rng, FABRICS), pick(rng, STYLES), f"videos/{index:05}.mp4"
-        film([dress], folder / media, rng)
-        return {
-            "id": f"{index:05}",
-            "media": media,
-            "aspects": _aspects(dress, fabric, style, rng),
-            "description": _description(dress, fabric, style, rng),
-            "pv": round(rng.lognormal(np.log(300_000), 0.8)),
-            "ctr": f"{rng.lognormal(np.log(0.08), 0.35):.2%}",
-        }
-
-    write_catalog(folder, map(product, tqdm(range(videos), "rendering", unit="video", disable=None)))
-
-
-# A lookbook: each video shows several garments in turn, and its description follows their order.
-
-KINDS = {"连衣裙": "连衣裙", "上衣": "上衣", "半身裙": "半身裙", "裤": "长裤"}
-LEADS = ("先展示", "接着换上", "然后是", "最后登场的是")
-
-
-def render_lookbook(folder: Path, videos: int, seed: int) -> None:
-    def show(index: int) -> dict[str, object]:
-        rng, media = np.random.default_rng([seed, index]), f"videos/{index:05}.mp4"
-        garments = [
-            Garment(**{name: pick(rng, options) for name, options in LOOKS.items()}, kind=str(kind))
-            for kind in rng.permutation(list(KINDS))[: rng.integers(2, len(KINDS) + 1)]
-        ]
-        film(garments, folder / media, rng)
-        leads = [*LEADS[: len(garments) - 1], LEADS[-1]]
-        events = [f"{lead}{g.colour}{g.pattern}{KINDS[g.kind]}" for lead, g in zip(leads, garments, strict=True)]
-        # No aspects: only the video says what comes when. The traffic passes the default filter.
-        return {"id": f"{index:05}", "media": media, "description": "，".join(events) + "。", "pv": 10**6, "ctr": "10%"}
-
-    write_catalog(folder, map(show, tqdm(range(videos), "rendering", unit="video", disable=None)))
+def _lookbook_show(video: Path, rng: np.random.Generator) -> Row:
+    kinds = rng.permutation(list(KIND_NAMES))
+    count = rng.integers(2, len(kinds) + 1)
+    garments = [_random_garment(str(kind), rng) for kind in kinds[:count]]
+    render_video(garments, video, rng)
+    transitions = [*TRANSITIONS[: count - 1], LAST_TRANSITION]
+    clauses = [
+        f"{transition}{garment.colour}{garment.pattern}{KIND_NAMES[garment.kind]}"
+        for transition, garment in zip(transitions, garments, strict=True)
+    ]
+    # No aspects: only the video says what comes when. The traffic passes the default filter.
+    return {"description": "，".join(clauses) + "。", "pv": 10**6, "ctr": "10%"}

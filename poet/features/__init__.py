@@ -1,1 +1,1 @@
-"""Where extracted vectors are kept."""
+"""Where extracted vectors are kept, and how they get there."""

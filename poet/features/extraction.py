@@ -10,31 +10,46 @@ from poet.features.store import FeatureCache
 from poet.utils.devices import select_device
 from poet.utils.storage import Location
 from poet.vision.extractor import Extractor
+from poet.vision.frames import Frames
+
+PinnedFiles = Sequence[tuple[Location, str]]  # each with the digest that it must still have, or ""
+
+
+def fill_cache(media: dict[str, PinnedFiles], folder: Path, cache: FeatureCache) -> dict[str, str]:
+    """Extract each key's files with the extractor in `folder`, and put the features in the cache.
+
+    Return the reason for each key that cannot be read. Raises PoetError if a pinned file has changed.
+    """
+    extractor = _load_extractor(folder, cache)
+    clips = {}
+    failed = {}
+    for key, files in media.items():
+        try:
+            clips[key] = _read_clip(extractor, files)
+        except MediaError as error:
+            failed[key] = str(error)
+    if not clips:
+        return failed
+
+    features = extractor.encode(list(clips.values()))
+    for (key, frames), rows in zip(clips.items(), features, strict=True):
+        if frames.unread:
+            cache.save_unread(key, [(file.position, file.reason) for file in frames.unread])
+        cache[key] = rows
+    return failed
 
 
 @lru_cache(maxsize=1)
-def _extractor(folder: Path, cache: FeatureCache) -> Extractor:
-    """A worker outlives a stage. The cache's name tells one extractor from the next in the same folder."""
+def _load_extractor(folder: Path, _cache: FeatureCache) -> Extractor:
+    """Load once for each worker. A worker outlives a stage, so the cache tells apart two extractors in one folder."""
     return Extractor(folder, select_device())
 
 
-def fill_cache(media: dict[str, Sequence[tuple[Location, str]]], folder: Path, cache: FeatureCache) -> dict[str, str]:
-    """For files with their pinned digests, if they have any. Gives the reason for each key that cannot be read."""
-    extractor, clips, failed = _extractor(folder, cache), {}, {}
-    for key, files in media.items():
-        try:
-            frames = extractor.read([file for file, _ in files])
-        except MediaError as error:
-            failed[key] = str(error)
-            continue
-        require_unchanged(files)
-        if lost := [file for file in frames.unread if file.is_access_error]:
-            # The key counts their content, so features without them would be reused once they are back.
-            failed[key] = f"{lost[0]}, though it was there when the catalogue was read; run `poet update`"
-        else:
-            clips[key] = frames
-    for key, rows in zip(clips, extractor.encode(list(clips.values())) if clips else [], strict=True):
-        if unread := clips[key].unread:
-            cache.save_unread(key, [(file.position, file.reason) for file in unread])
-        cache[key] = rows
-    return failed
+def _read_clip(extractor: Extractor, files: PinnedFiles) -> Frames:
+    frames = extractor.read([location for location, _ in files])
+    require_unchanged(files)
+    for file in frames.unread:
+        if file.is_access_error:
+            # The key counts the file's content, so features without it would be reused once it is back.
+            raise MediaError(f"{file}, though it was there when the catalogue was read; run `poet update`")
+    return frames

@@ -1,6 +1,6 @@
 """Extract what the cache lacks on Ray workers, and build the data set's feature store from the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from poet.catalog.curation import require_every_split
 from poet.catalog.items import Item, load_items
@@ -9,75 +9,104 @@ from poet.features.released import copy_into_cache
 from poet.features.store import FeatureCache, FeatureLayout, Unread, write_store
 from poet.utils.files import digest, write_json_lines
 from poet.vision.spec import ExtractorSpec
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import DatasetPaths, Workspace
 
 UNREAD_FILE = "unread.jsonl"
 
 
 def run(workspace: Workspace, dataset: str) -> None:
     data = workspace.data(dataset)
-    items, spec = load_items(data.items), ExtractorSpec.load(data.extractor)
+    items = load_items(data.items)
+    spec = ExtractorSpec.load(data.extractor)
     cache = FeatureCache(workspace.feature_cache / spec.identity)
-    keys = {item.id: digest([content for content in item.digests if content]) for item in items}
-    has_enough = all if spec.method == "released" else any  # released features are a pair of files
-    failed = {item.id: "; ".join(_missing(item)) for item in items if not has_enough(item.digests)}
-    limit = workspace.settings.features.max_failed
+    keys = {item.id: digest(_present_digests(item)) for item in items}
 
-    def report_failures() -> None:
-        write_json_lines(data.failed, ({"id": name, "reason": reason} for name, reason in sorted(failed.items())))
-        if len(failed) > limit * len(items):
-            raise PoetError(
-                f"{len(failed):,} of {len(items):,} items cannot be read, which is more than features.max_failed "
-                f"({limit:g}); for example {min(failed.values())}. All are in {data.failed.relative_to(workspace.root)}"
-            )
+    failed = _lacking_files(items, spec)
+    _record_failures(workspace, data, failed, len(items))  # before hours go into the rest
 
-    report_failures()  # before hours go into the rest
     cached = cache.keys()
     todo = {keys[item.id]: item for item in items if item.id not in failed and keys[item.id] not in cached}
-    unreadable: dict[str, str] = {}
-    if spec.method == "released":
-        unreadable = copy_into_cache(
-            {key: data.media(item.media) for key, item in todo.items()}, FeatureLayout.of(spec), cache
-        )
-    elif todo:
-        from poet.cluster.tasks import extract_into_cache
+    unreadable = _extract(todo, data, spec, cache)
+    failed |= {item_id: unreadable[key] for item_id, key in keys.items() if key in unreadable}
+    _record_failures(workspace, data, failed, len(items))
 
-        files = {
-            key: list(zip(data.media(_present(item)), filter(None, item.digests), strict=True))
-            for key, item in todo.items()
-        }
-        unreadable = extract_into_cache(files, data.extractor, cache)
-    failed |= {name: unreadable[key] for name, key in keys.items() if key in unreadable}
-    report_failures()
     usable = [item for item in items if item.id not in failed]
     require_every_split(usable, "none of its media can be read")
-    write_store(data.features, FeatureLayout.of(spec), [item.id for item in usable], lambda name: cache[keys[name]])
+    ids = [item.id for item in usable]
+    write_store(data.features, FeatureLayout.of(spec), ids, lambda item_id: cache[keys[item_id]])
+    extracted = len(todo) - len(unreadable)
     reused = sum(keys[item.id] not in todo for item in usable)
-    print(f"{dataset}: extracted {len(todo) - len(unreadable):,}, reused {reused:,}, set aside {len(failed):,}")
+    print(f"{dataset}: extracted {extracted:,}, reused {reused:,}, set aside {len(failed):,}")
     if failed:
         print(f"{dataset}: the reasons are in {data.failed.relative_to(workspace.root)}")
 
-    unread = list(_unread_files(usable, keys, cache.load_unread(set(keys.values()))))
+    incomplete = _incomplete_items(usable, keys, cache)
     listing = data.features / UNREAD_FILE
-    write_json_lines(listing, unread)
-    if unread:
-        where = listing.relative_to(workspace.root)
-        print(f"{dataset}: {len(unread):,} of {len(usable):,} items are used without some of their files; see {where}")
+    write_json_lines(listing, incomplete)
+    if incomplete:
+        print(
+            f"{dataset}: {len(incomplete):,} of {len(usable):,} items are used without some of their files; "
+            f"see {listing.relative_to(workspace.root)}"
+        )
 
 
-def _present(item: Item) -> list[str]:
+def _lacking_files(items: Sequence[Item], spec: ExtractorSpec) -> dict[str, str]:
+    """Return the reason, by id, for each item that has too few of its files to be read."""
+    has_enough = all if spec.method == "released" else any  # released features are a pair of files
+    return {item.id: "; ".join(_missing_files(item)) for item in items if not has_enough(item.digests)}
+
+
+def _record_failures(workspace: Workspace, data: DatasetPaths, failed: dict[str, str], item_count: int) -> None:
+    """Write the reasons, and raise PoetError if there are more than the settings allow."""
+    write_json_lines(data.failed, ({"id": item_id, "reason": reason} for item_id, reason in sorted(failed.items())))
+    limit = workspace.settings.features.max_failed
+    if len(failed) > limit * item_count:
+        raise PoetError(
+            f"{len(failed):,} of {item_count:,} items cannot be read, which is more than features.max_failed "
+            f"({limit:g}); for example {min(failed.values())}. All are in {data.failed.relative_to(workspace.root)}"
+        )
+
+
+def _extract(todo: dict[str, Item], data: DatasetPaths, spec: ExtractorSpec, cache: FeatureCache) -> dict[str, str]:
+    """Put the items' features in the cache under their keys. Return the reason for each key that cannot be read."""
+    if not todo:
+        return {}
+    if spec.method == "released":
+        media = {key: data.media(item.media) for key, item in todo.items()}
+        return copy_into_cache(media, FeatureLayout.of(spec), cache)
+
+    from poet.cluster.tasks import extract_into_cache
+
+    files = {}
+    for key, item in todo.items():
+        locations = data.media(_present_files(item))
+        files[key] = list(zip(locations, _present_digests(item), strict=True))
+    return extract_into_cache(files, data.extractor, cache)
+
+
+def _incomplete_items(items: Sequence[Item], keys: dict[str, str], cache: FeatureCache) -> list[dict[str, object]]:
+    """Return a record for each item that is used without some of its files."""
+    unread_by_key = cache.load_unread(set(keys.values()))
+    records: list[dict[str, object]] = []
+    for item in items:
+        reasons = _missing_files(item) + _name_unread(item, unread_by_key.get(keys[item.id], []))
+        if reasons:
+            records.append({"id": item.id, "unread_media": reasons})
+    return records
+
+
+def _name_unread(item: Item, unread: Unread) -> list[str]:
+    # The cache holds positions and not names, as other items may have the same content under other names.
+    return [f"{_present_files(item)[position]}: {reason}" for position, reason in unread]
+
+
+def _present_digests(item: Item) -> list[str]:
+    return [content for content in item.digests if content]
+
+
+def _present_files(item: Item) -> list[str]:
     return [name for name, content in zip(item.media, item.digests, strict=True) if content]
 
 
-def _missing(item: Item) -> list[str]:
+def _missing_files(item: Item) -> list[str]:
     return [f"{name}: no such file" for name, content in zip(item.media, item.digests, strict=True) if not content]
-
-
-def _unread_files(
-    items: Sequence[Item], keys: dict[str, str], by_key: dict[str, Unread]
-) -> Iterator[dict[str, str | list[str]]]:
-    """The cache holds positions and not names, as other items may have the same content under other names."""
-    for item in items:
-        left_out = [f"{_present(item)[position]}: {reason}" for position, reason in by_key.get(keys[item.id], ())]
-        if unread := _missing(item) + left_out:
-            yield {"id": item.id, "unread_media": unread}

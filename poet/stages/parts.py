@@ -8,7 +8,8 @@ from poet.workspace.layout import Workspace
 
 
 def run(workspace: Workspace, dataset: str) -> None:
-    settings, data = workspace.settings, workspace.data(dataset)
+    settings = workspace.settings
+    data = workspace.data(dataset)
     media = [data.media(names) for names in read_json(data.part_media)]
     if settings.datasets[dataset].release:
         describe_release(media).save(data.extractor)

@@ -1,4 +1,4 @@
-"""Draw the synthetic sample."""
+"""Render a synthetic sample: the shop or the lookbook."""
 
 from poet.datasets.sample import render_lookbook, render_shop
 from poet.workspace.layout import Workspace

@@ -1,4 +1,7 @@
-"""Trains the garment landmark detector, and measures it as the DeepFashion benchmark does."""
+"""Trains the garment landmark detector, and measures it as the DeepFashion benchmark does.
+
+The head learns from views of annotated photos: cut to the garment's box, or whole as a video frame is.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,122 +14,174 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from poet.datasets.deepfashion import Floats, Photo, read_deepfashion
+from poet.datasets.deepfashion import AnnotatedPhoto, Floats, read_deepfashion
 from poet.settings import Vision
 from poet.training.loop import learning_rate
 from poet.utils.devices import autocast, select_device
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import encode_in_batches
-from poet.vision.frames import fitted
-from poet.vision.landmarks import LANDMARKS, Detector, LandmarkHead, cell_centres
+from poet.vision.frames import fit_to_area
+from poet.vision.landmarks import LANDMARKS, DetectorInfo, LandmarkHead, patch_centres, save_detector
 from poet.vision.spec import backbone_digest, find_backbone
-
-# Annotated photos as the backbone sees them: cut to the garment's box, or whole as a video frame is.
+from poet.vision.video import Picture
 
 PHOTOS_AT_ONCE = 500
-MIRRORED = [1, 0, 3, 2, 5, 4, 7, 6]
+ASPECT_RATIOS = (2 / 3, 1, 3 / 2)  # only three shapes, so that views go through in batches
+SWAP_LEFT_RIGHT = [1, 0, 3, 2, 5, 4, 7, 6]
 
-
-class Views(NamedTuple):
-    """Views of one shape. Points and box sides are shares of the view."""
-
-    patches: Tensor  # [N, rows, columns, D]
-    points: Tensor  # [N, 8, 2], NaN where unknown
-    box_sides: Tensor  # [N, 1, 2]
-
-    def pick(self, indices: Tensor, device: torch.device) -> "Views":
-        return Views(*(tensor[indices].to(device).float() for tensor in self))
-
-
-def encode_views(photos: Sequence[Photo], whole: bool, mirror: bool, backbone: Backbone, size: int) -> list[Views]:
-    by_shape = defaultdict(list)
-    with tqdm(desc="encoding photos", total=len(photos), unit="photo", disable=None, leave=False) as bar:
-        for start in range(0, len(photos), PHOTOS_AT_ONCE):
-            cut = [_view(photo, whole, mirror, size, backbone.patch) for photo in photos[start:][:PHOTOS_AT_ONCE]]
-            for indices, _, patches in encode_in_batches(backbone, [np.asarray(view[0]) for view in cut]):
-                labels = (torch.tensor(np.array([cut[i][field] for i in indices])) for field in (1, 2))
-                by_shape[patches.shape[1:]].append((patches.half().cpu(), *labels))
-                bar.update(len(indices))
-    return [Views(*map(torch.cat, zip(*parts, strict=True))) for parts in by_shape.values()]
-
-
-def _view(photo: Photo, whole: bool, mirror: bool, size: int, patch: int) -> tuple[Image.Image, Floats, Floats]:
-    with Image.open(photo.path) as stored:
-        window = np.array([0, 0, *stored.size], float) if whole else photo.box
-        picture = stored.convert("RGB").crop(tuple(window))
-    sides = window[2:] - window[:2]
-    points = (photo.points - window[:2]) / sides
-    # Three shapes in all, so that views go through in batches.
-    ratio = min((2 / 3, 1, 3 / 2), key=lambda r: abs(np.log(r * sides[1] / sides[0])))
-    picture = picture.resize(fitted(ratio, 1, size, patch), Image.Resampling.BICUBIC)
-    if mirror:
-        picture, points = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT), (points * [-1, 1] + [1, 0])[MIRRORED]
-    return picture, points, ((photo.box[2:] - photo.box[:2]) / sides)[None]
-
-
-# Fitting the landmark head, and measuring it as the DeepFashion benchmark does.
-
-BATCH_SIZE, PEAK_LR, FEATURE_DROPOUT = 16, 2e-3, 0.2
+BATCH_SIZE = 16
+EVALUATION_BATCH_SIZE = 64
+PEAK_LR = 2e-3
+WEIGHT_DECAY = 0.1
+MAX_GRADIENT_NORM = 1.0
+FEATURE_DROPOUT = 0.2
 TARGET_SPREAD = 0.6  # in patches
 VOTE_WEIGHT = 20
 
 
-def train_detector(deepfashion: Path, out: Path, vision: Vision, most_photos: int, epochs: int) -> Detector:
-    rng, source = np.random.default_rng(0), find_backbone(vision.backbone, vision.revision)
-    photos = {
-        split: [found[i] for i in sorted(rng.permutation(len(found))[:most_photos])]
-        for split, found in read_deepfashion(deepfashion).items()
-    }
+class View(NamedTuple):
+    """A photo as the backbone will see it. Points and the box's size are shares of the picture."""
+
+    picture: Picture
+    points: Floats  # [8, 2], NaN where unknown
+    box_size: Floats  # [1, 2]
+
+
+class EncodedViews(NamedTuple):
+    """Views of one shape, after the backbone."""
+
+    patches: Tensor  # [N, rows, columns, D]
+    points: Tensor  # [N, 8, 2]
+    box_sizes: Tensor  # [N, 1, 2]
+
+    def batch(self, indices: Tensor, device: torch.device) -> "EncodedViews":
+        return EncodedViews(*(tensor[indices].to(device).float() for tensor in self))
+
+
+def train_detector(deepfashion: Path, out: Path, vision: Vision, max_photos: int, epochs: int) -> DetectorInfo:
+    """Train a head on at most `max_photos` of each split, save it in `out`, and return its validation errors."""
+    source = find_backbone(vision.backbone, vision.revision)
+    photos = _sample_photos(deepfashion, max_photos)
     backbone = Backbone(source, select_device())
-    train = [
-        views
-        for whole, mirror in ((False, False), (False, True), (True, False), (True, True))
-        for views in encode_views(photos["train"], whole, mirror, backbone, vision.size)
-    ]
-    head = fit_head(train, epochs, backbone.device)
-    errors = {
-        name: normalised_errors(head, encode_views(photos["val"], whole, False, backbone, vision.size), backbone.device)
-        for name, whole in (("box", False), ("whole photo", True))
-    }
-    counts = {split: len(found) for split, found in photos.items()}
-    detector = Detector(vision.backbone, backbone_digest(source), vision.size, counts, errors)
-    detector.save(out, head)
-    return detector
+
+    train_views = []
+    for whole in (False, True):
+        for mirror in (False, True):
+            train_views += encode_views(photos["train"], backbone, vision.size, whole=whole, mirror=mirror)
+    head = fit_head(train_views, epochs, backbone.device)
+
+    errors = {}
+    for name, whole in (("box", False), ("whole photo", True)):
+        val_views = encode_views(photos["val"], backbone, vision.size, whole=whole, mirror=False)
+        errors[name] = normalised_errors(head, val_views, backbone.device)
+
+    counts = {split: len(chosen) for split, chosen in photos.items()}
+    info = DetectorInfo(vision.backbone, backbone_digest(source), vision.size, counts, errors)
+    save_detector(out, head, info)
+    return info
 
 
-def fit_head(groups: list[Views], epochs: int, device: torch.device) -> LandmarkHead:
+def encode_views(
+    photos: Sequence[AnnotatedPhoto], backbone: Backbone, size: int, *, whole: bool, mirror: bool
+) -> list[EncodedViews]:
+    """Run the backbone on one view of each photo, and return the results grouped by shape."""
+    by_shape = defaultdict(list)
+    with tqdm(desc="encoding photos", total=len(photos), unit="photo", disable=None, leave=False) as bar:
+        for start in range(0, len(photos), PHOTOS_AT_ONCE):
+            chunk = photos[start : start + PHOTOS_AT_ONCE]
+            views = [_make_view(photo, size, backbone.patch, whole, mirror) for photo in chunk]
+            for indices, _, patches in encode_in_batches(backbone, [view.picture for view in views]):
+                points = torch.tensor(np.array([views[index].points for index in indices]))
+                box_sizes = torch.tensor(np.array([views[index].box_size for index in indices]))
+                by_shape[patches.shape[1:]].append(EncodedViews(patches.half().cpu(), points, box_sizes))
+                bar.update(len(indices))
+    return [_concatenate(batches) for batches in by_shape.values()]
+
+
+def fit_head(groups: list[EncodedViews], epochs: int, device: torch.device) -> LandmarkHead:
+    """Train a new head from a fixed seed, and return it."""
     torch.manual_seed(0)
     head = LandmarkHead(groups[0].patches.size(-1)).to(device)
-    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.1, fused=True)
-    plan = []
-    for _ in range(epochs):
-        batches = [(views, rows) for views in groups for rows in torch.randperm(len(views.points)).split(BATCH_SIZE)]
-        plan += [batches[i] for i in torch.randperm(len(batches))]
-    for step, (views, rows) in enumerate(tqdm(plan, "training", unit="step", disable=None, leave=False)):
-        optimizer.param_groups[0]["lr"] = learning_rate(PEAK_LR, step, len(plan))
-        batch = views.pick(rows, device)
-        patches = batch.patches * torch.dropout(torch.ones_like(batch.patches[:, :1, :1]), FEATURE_DROPOUT, True)
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
+    steps = [step for _ in range(epochs) for step in _shuffled_batches(groups)]
+    for step, (views, indices) in enumerate(tqdm(steps, "training", unit="step", disable=None, leave=False)):
+        optimizer.param_groups[0]["lr"] = learning_rate(PEAK_LR, step, len(steps))
+        batch = views.batch(indices, device)
+        # A view's patches all lose the same features.
+        keep = torch.dropout(torch.ones_like(batch.patches[:, :1, :1]), FEATURE_DROPOUT, train=True)
         with autocast(device):
-            scores, votes = head(patches)
+            log_probs, votes = head(batch.patches * keep)
         optimizer.zero_grad()
-        _loss(scores, votes, batch).backward()
-        torch.nn.utils.clip_grad_norm_(head.parameters(), 1.0)
+        _loss(log_probs, votes, batch).backward()
+        torch.nn.utils.clip_grad_norm_(head.parameters(), MAX_GRADIENT_NORM)
         optimizer.step()
     return head.eval()
 
 
-def _loss(scores: Tensor, votes: Tensor, batch: Views) -> Tensor:
-    """Patches near a landmark should be likely, and should point at it."""
-    known, points, centres = batch.points[..., 0].isfinite(), batch.points.nan_to_num(), cell_centres(batch.patches)
-    away = ((centres - points[:, :, None]) / (2 * centres[0])).square().sum(-1)
-    near = (-away / (2 * TARGET_SPREAD**2)).softmax(-1)
-    miss = (votes - points[:, :, None]).norm(dim=-1)
-    return (near * (VOTE_WEIGHT * miss - scores)).sum(-1)[known].mean()
-
-
 @torch.no_grad()
-def normalised_errors(head: LandmarkHead, groups: list[Views], device: torch.device) -> dict[str, float]:
-    """Distance with the garment's box as the unit square, over visible points; `mean` is over the landmarks."""
-    batches = (views.pick(rows, device) for views in groups for rows in torch.arange(len(views.points)).split(64))
-    misses = torch.cat([((head.locate(b.patches) - b.points) / b.box_sides).norm(dim=-1) for b in batches]).nanmean(0)
-    return dict(zip(LANDMARKS, misses.tolist(), strict=True)) | {"mean": misses.nanmean().item()}
+def normalised_errors(head: LandmarkHead, groups: list[EncodedViews], device: torch.device) -> dict[str, float]:
+    """Return each landmark's mean error where it is visible, and under `mean` the mean over the landmarks.
+
+    An error is a distance, with the garment's box as the unit square.
+    """
+    distances = []
+    for views in groups:
+        for indices in torch.arange(len(views.points)).split(EVALUATION_BATCH_SIZE):
+            batch = views.batch(indices, device)
+            offsets = (head.locate(batch.patches) - batch.points) / batch.box_sizes
+            distances.append(offsets.norm(dim=-1))
+    errors = torch.cat(distances).nanmean(0)
+    return dict(zip(LANDMARKS, errors.tolist(), strict=True)) | {"mean": errors.nanmean().item()}
+
+
+def _sample_photos(deepfashion: Path, max_photos: int) -> dict[str, list[AnnotatedPhoto]]:
+    rng = np.random.default_rng(0)
+    sample = {}
+    for split, photos in read_deepfashion(deepfashion).items():
+        chosen = sorted(rng.permutation(len(photos))[:max_photos])
+        sample[split] = [photos[index] for index in chosen]
+    return sample
+
+
+def _make_view(photo: AnnotatedPhoto, size: int, patch: int, whole: bool, mirror: bool) -> View:
+    with Image.open(photo.path) as image:
+        window = np.array([0, 0, *image.size], float) if whole else photo.box
+        picture = image.convert("RGB").crop(tuple(window))
+    window_size = window[2:] - window[:2]
+    points = (photo.points - window[:2]) / window_size
+    box_size = (photo.box[2:] - photo.box[:2]) / window_size
+
+    width, height = window_size
+    nearest_ratio = min(ASPECT_RATIOS, key=lambda ratio: abs(np.log(ratio * height / width)))
+    picture = picture.resize(fit_to_area(nearest_ratio, 1, size, patch), Image.Resampling.BICUBIC)
+    if mirror:
+        picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        points[:, 0] = 1 - points[:, 0]
+        points = points[SWAP_LEFT_RIGHT]
+    return View(np.asarray(picture), points, box_size[None])
+
+
+def _concatenate(batches: list[EncodedViews]) -> EncodedViews:
+    return EncodedViews(*(torch.cat(tensors) for tensors in zip(*batches, strict=True)))
+
+
+def _shuffled_batches(groups: list[EncodedViews]) -> list[tuple[EncodedViews, Tensor]]:
+    """Return one epoch's batches, each as a group and indices into it."""
+    batches = []
+    for views in groups:
+        shuffled = torch.randperm(len(views.points))
+        batches += [(views, indices) for indices in shuffled.split(BATCH_SIZE)]
+    return [batches[index] for index in torch.randperm(len(batches))]
+
+
+def _loss(log_probs: Tensor, votes: Tensor, batch: EncodedViews) -> Tensor:
+    """Reward patches near a landmark for being likely, and for pointing at it."""
+    is_known = batch.points[..., 0].isfinite()
+    points = batch.points.nan_to_num()[:, :, None]
+    centres = patch_centres(batch.patches)
+    patch_size = 2 * centres[0]
+    squared_distance = ((centres - points) / patch_size).square().sum(-1)
+    target = (-squared_distance / (2 * TARGET_SPREAD**2)).softmax(-1)
+    vote_error = (votes - points).norm(dim=-1)
+    losses = (target * (VOTE_WEIGHT * vote_error - log_probs)).sum(-1)
+    return losses[is_known].mean()

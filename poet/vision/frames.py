@@ -1,9 +1,9 @@
-"""The frames of a product's videos and photos: upright, undistorted and evenly spread."""
+"""Samples frames from a product's videos and photos: upright, undistorted, in sRGB and evenly spread."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -15,82 +15,23 @@ from poet.errors import MediaError
 from poet.utils.files import decode_filename
 from poet.utils.storage import Location, local_copy
 from poet.vision.colour import ColourTags, profiled_to_srgb, tagged_to_srgb
-from poet.vision.video import MAX_ELONGATION, MAX_PIXELS, Fit, Picture, Video, colour_tags, has_video_track
-
-# A photo as a viewer shows it: upright, on white and in sRGB.
+from poet.vision.video import MAX_PIXELS, Fit, Picture, Video, colour_tags, has_video_track
 
 PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
-
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-register_heif_opener(thumbnails=False)  # FFmpeg would read an iPhone's photo as its first tile
-
-
-class Photo:
-    """Gives one frame. A picture too long to be resized whole, such as a shop's detail page, gives square pieces."""
-
-    def __init__(self, path: Path) -> None:
-        """Reads the header, and raises UnidentifiedImageError if the file is no photo."""
-        self.path = path
-        with Image.open(path, formats=PHOTO_FORMATS) as stored:
-            short, long = sorted(stored.size)
-        if short * long > MAX_PIXELS:
-            raise MediaError(f"more than {MAX_PIXELS:,} pixels")
-        self.is_long = long > MAX_ELONGATION * short
-        self.frame_count = long // short if self.is_long else 1
-
-    def read(self, count: int, fit: Fit) -> list[Picture]:
-        with Image.open(self.path, formats=PHOTO_FORMATS) as stored:
-            ImageOps.exif_transpose(stored, in_place=True)
-            profile = stored.info.get("icc_profile")
-            tags = None if profile else _tags(stored, self.path)
-            photo = _opaque(stored)
-            pieces = _squares(photo, count) if self.is_long else [photo]
-            # Colours are converted last, when there are few pixels left.
-            resized = [piece.resize(fit(*piece.size), Image.Resampling.BICUBIC, reducing_gap=3) for piece in pieces]
-        return [_in_srgb(piece, profile, tags) for piece in resized]
-
-
-def _tags(stored: Image.Image, path: Path) -> ColourTags | None:
-    """HEIC and AVIF may state their colours as a video does, in place of a profile."""
-    if nclx := stored.info.get("nclx_profile"):
-        return ColourTags(nclx["color_primaries"], nclx["transfer_characteristics"])
-    return colour_tags(path) if stored.format == "AVIF" else None  # Pillow does not pass on an AVIF's
-
-
-def _opaque(photo: Image.Image) -> Image.Image:
-    """In the mode that its profile describes: RGB, L or CMYK."""
-    if photo.mode.startswith("I;16"):
-        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))  # convert() would clip it
-    mode = {"CMYK": "CMYK", "L": "L", "LA": "L"}.get(photo.mode, "RGB")
-    if photo.has_transparency_data:
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-    return photo if photo.mode == mode else photo.convert(mode)
-
-
-def _squares(photo: Image.Image, count: int) -> list[Image.Image]:
-    """From the middles of `count` equal stretches of its length."""
-    side, length = sorted(photo.size)
-    starts = [round((index + 0.5) * length / count - side / 2) for index in range(count)]
-    if photo.height > photo.width:
-        return [photo.crop((0, start, side, start + side)) for start in starts]
-    return [photo.crop((start, 0, start + side, side)) for start in starts]
-
-
-def _in_srgb(photo: Image.Image, profile: bytes | None, tags: ColourTags | None) -> Picture:
-    if profile:
-        photo = profiled_to_srgb(photo, profile)
-    pixels = np.asarray(photo if photo.mode == "RGB" else photo.convert("RGB"))
-    return tagged_to_srgb(pixels, tags) if tags and tags.needs_conversion else pixels
-
-
-# The frames of a product's media: shared out among its files, upright, undistorted and evenly spread.
-
-MAX_BYTES = 100 * 10**9
+MAX_GIGABYTES = 100
+MAX_ELONGATION = 16
+TOO_ELONGATED = f"one side is more than {MAX_ELONGATION} times the other"
 
 _READ_ERRORS = (MediaError, EOFError, OSError, SyntaxError, ValueError, Image.DecompressionBombError)
 
+if Image.MAX_IMAGE_PIXELS:  # None means that the program has lifted Pillow's limit
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+register_heif_opener(thumbnails=False)  # FFmpeg would read an iPhone's photo as its first tile
+
 
 class UnreadFile(NamedTuple):
+    """A file that gave no frame, and why."""
+
     position: int  # among the product's files
     name: str
     reason: str
@@ -108,64 +49,33 @@ class Frames(list[Picture]):
         self.unread = unread
 
 
-def fitted(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
-    """The whole picture's shape at an area of about size x size, in whole patches."""
+def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> Frames:
+    """Return up to `count` pictures, in the files' order, resized as `fit_to_area` says.
+
+    No picture is repeated: a photo gives one, and a clip of 3 frames gives 3.
+    Raises MediaError if no file can be read. An error of S3's, such as Forbidden, is raised as it is.
+    """
+    sampler = _FrameSampler(paths, partial(fit_to_area, size=size, multiple=multiple))
+    return sampler.sample(count)
+
+
+def fit_to_area(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
+    """Return the width and height that show a whole picture in about `size` x `size` pixels, or unscaled for None.
+
+    Scaled sides are multiples of `multiple`, a backbone's patch size. Raises MediaError for a very long picture.
+    """
     if size is None:
         return round(width), round(height)
     if max(width, height) > MAX_ELONGATION * min(width, height):
-        raise MediaError(f"one side is more than {MAX_ELONGATION} times the other")
+        raise MediaError(TOO_ELONGATED)
     scale = size / math.sqrt(width * height) / multiple
-    return max(1, round(width * scale)) * multiple, max(1, round(height * scale)) * multiple
-
-
-def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> Frames:
-    """Up to `count` sRGB pictures, in the files' order. None is repeated: a photo gives one, a clip of 3 frames 3.
-
-    Raises MediaError if no file can be read. An error of S3's, such as Forbidden, is raised as it is.
-    """
-    fit = partial(fitted, size=size, multiple=multiple)
-    files: dict[int, Photo | Video] = {}
-    unread: list[UnreadFile] = []
-
-    def leave_out(position: int, reason: str, is_access_error: bool = False) -> None:
-        files.pop(position, None)
-        unread.append(UnreadFile(position, decode_filename(PurePath(paths[position]).name), reason, is_access_error))
-
-    @contextmanager
-    def left_out_on_error(position: int) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            leave_out(position, "no such file", is_access_error=True)
-        except _READ_ERRORS as error:
-            leave_out(position, str(error), is_access_error=getattr(error, "errno", None) is not None)
-
-    @cache
-    def read(position: int, share: int) -> list[Picture]:
-        with left_out_on_error(position):
-            return files[position].read(share, fit)
-        return []
-
-    with ExitStack() as copies:
-        for position, location in enumerate(paths):
-            with left_out_on_error(position):
-                files[position] = _open(copies.enter_context(local_copy(location)))
-        shares = _shares(files, count)
-        while not all(read(position, share) for position, share in shares.items()):
-            shares = _shares(files, count)  # again, without the file that failed to decode
-    if not files:
-        raise MediaError("; ".join(map(str, sorted(unread))))
-    for position in files.keys() - shares.keys():
-        if _is_long(files[position]):
-            leave_out(position, f"one side is more than {MAX_ELONGATION} times the other")
-        else:
-            leave_out(position, f"there are more files than frames to read ({count})")
-    pictures = [picture for position, share in sorted(shares.items()) for picture in read(position, share)]
-    return Frames(pictures, sorted(unread))
+    columns = max(1, round(width * scale))
+    rows = max(1, round(height * scale))
+    return columns * multiple, rows * multiple
 
 
 def is_media(path: Path) -> bool:
-    """Whether the file's header is a photo's or a video's, whatever its name."""
+    """Return whether the file's header is a photo's or a video's, whatever its name."""
     try:
         Photo(path)
     except UnidentifiedImageError:
@@ -175,30 +85,150 @@ def is_media(path: Path) -> bool:
     return True
 
 
-def _open(path: Path) -> Photo | Video:
+class Photo:
+    """A photo as a viewer shows it: upright, on white and in sRGB.
+
+    It gives one frame. A picture too long to be resized whole, such as a shop's detail page, gives square crops.
+    """
+
+    def __init__(self, path: Path) -> None:
+        """Read the header. Raises UnidentifiedImageError if the file is no photo, and MediaError if it is too large."""
+        self.path = path
+        with Image.open(path, formats=PHOTO_FORMATS) as image:
+            short_side, long_side = sorted(image.size)
+        if short_side * long_side > MAX_PIXELS:
+            raise MediaError(f"more than {MAX_PIXELS:,} pixels")
+        self.is_long = long_side > MAX_ELONGATION * short_side
+        self.frame_count = long_side // short_side if self.is_long else 1
+
+    def read(self, count: int, fit: Fit) -> list[Picture]:
+        """Return the photo, or `count` crops of a long one, at the size that `fit` gives."""
+        with Image.open(self.path, formats=PHOTO_FORMATS) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            profile = image.info.get("icc_profile")
+            tags = None if profile else _photo_tags(image, self.path)
+            opaque = _flatten(image)
+            crops = _square_crops(opaque, count) if self.is_long else [opaque]
+            resized = [crop.resize(fit(*crop.size), Image.Resampling.BICUBIC, reducing_gap=3) for crop in crops]
+        # Colours are converted last, when there are few pixels left.
+        return [_to_srgb(crop, profile, tags) for crop in resized]
+
+
+def _photo_tags(image: Image.Image, path: Path) -> ColourTags | None:
+    """Return the tags of a HEIC or AVIF photo, which may state its colours as a video does, in place of a profile."""
+    if nclx := image.info.get("nclx_profile"):
+        return ColourTags(nclx["color_primaries"], nclx["transfer_characteristics"])
+    return colour_tags(path) if image.format == "AVIF" else None  # Pillow does not pass on an AVIF's
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    """Return the image on white, with 8 bits, in the mode that its profile describes: RGB, L or CMYK."""
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # convert() would clip it
+    mode = {"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _square_crops(image: Image.Image, count: int) -> list[Image.Image]:
+    """Cut a square from the middle of each of `count` equal stretches of the image's length."""
+    side, length = sorted(image.size)
+    starts = [round((index + 0.5) * length / count - side / 2) for index in range(count)]
+    if image.height > image.width:
+        return [image.crop((0, start, side, start + side)) for start in starts]
+    return [image.crop((start, 0, start + side, side)) for start in starts]
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None, tags: ColourTags | None) -> Picture:
+    if profile:
+        image = profiled_to_srgb(image, profile)
+    pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return tagged_to_srgb(pixels, tags) if tags and tags.needs_conversion else pixels
+
+
+class _FrameSampler:
+    """Shares frames out among one product's files, which it knows by their positions."""
+
+    def __init__(self, paths: Sequence[Location], fit: Fit) -> None:
+        self.paths = paths
+        self.fit = fit
+        self.files: dict[int, Photo | Video] = {}
+        self.unread: list[UnreadFile] = []
+        self.decoded: dict[tuple[int, int], list[Picture]] = {}  # by position and share
+
+    def sample(self, count: int) -> Frames:
+        with ExitStack() as copies:
+            for position, location in enumerate(self.paths):
+                with self._left_out_on_error(position):
+                    self.files[position] = _open_media(copies.enter_context(local_copy(location)))
+            shares = _share_out(self.files, count)
+            while not all(self._decode(position, share) for position, share in shares.items()):
+                shares = _share_out(self.files, count)  # again, without the file that failed to decode
+        if not self.files:
+            raise MediaError("; ".join(map(str, sorted(self.unread))))
+
+        for position in self.files.keys() - shares.keys():
+            file = self.files[position]
+            if isinstance(file, Photo) and file.is_long:
+                self._leave_out(position, TOO_ELONGATED)
+            else:
+                self._leave_out(position, f"there are more files than frames to read ({count})")
+
+        frames = Frames(unread=sorted(self.unread))
+        for position, share in sorted(shares.items()):
+            frames.extend(self.decoded[position, share])
+        return frames
+
+    def _decode(self, position: int, share: int) -> bool:
+        """Decode a file's share of the frames, unless that is done. Return whether it could be."""
+        if (position, share) not in self.decoded:
+            with self._left_out_on_error(position):
+                self.decoded[position, share] = self.files[position].read(share, self.fit)
+        return position in self.files
+
+    @contextmanager
+    def _left_out_on_error(self, position: int) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            self._leave_out(position, "no such file", is_access_error=True)
+        except _READ_ERRORS as error:
+            self._leave_out(position, str(error), is_access_error=getattr(error, "errno", None) is not None)
+
+    def _leave_out(self, position: int, reason: str, is_access_error: bool = False) -> None:
+        self.files.pop(position, None)
+        name = decode_filename(PurePath(self.paths[position]).name)
+        self.unread.append(UnreadFile(position, name, reason, is_access_error))
+
+
+def _open_media(path: Path) -> Photo | Video:
     if not path.is_file():
         raise FileNotFoundError
     size = path.stat().st_size
-    if not 0 < size <= MAX_BYTES:
-        raise MediaError(f"more than {MAX_BYTES // 10**9} GB" if size else "the file is empty")
+    if size == 0:
+        raise MediaError("the file is empty")
+    if size > MAX_GIGABYTES * 10**9:
+        raise MediaError(f"more than {MAX_GIGABYTES} GB")
     try:
         return Photo(path)
     except UnidentifiedImageError:
         return Video(path)
 
 
-def _is_long(file: Photo | Video) -> bool:
-    return isinstance(file, Photo) and file.is_long
+def _share_out(files: dict[int, Photo | Video], count: int) -> dict[int, int]:
+    """Return how many frames to take from each file that gets any.
 
-
-def _shares(files: dict[int, Photo | Video], count: int) -> dict[int, int]:
-    """How many frames to take from each file that gets any. Each gets one, videos first, and then the rest in turn."""
+    Each file gets one, videos first. The frames that are left go in turn to the files that have more.
+    """
     videos = [position for position, file in files.items() if isinstance(file, Video)]
     photos = [position for position, file in files.items() if isinstance(file, Photo) and not file.is_long]
-    chosen = _spread(videos, count)
-    chosen += _spread(photos, count - len(chosen))
-    # A long picture is mostly text and size charts, so it is read only where there is nothing else.
-    shares = dict.fromkeys(chosen or _spread(list(files), count), 1)
+    chosen = _pick_evenly(videos, count)
+    chosen += _pick_evenly(photos, count - len(chosen))
+    if not chosen:  # a long picture is mostly text and size charts, so it is read only where there is nothing else
+        chosen = _pick_evenly(list(files), count)
+
+    shares = dict.fromkeys(chosen, 1)
     for _ in range(count - len(shares)):
         with_more = [position for position, share in shares.items() if share < files[position].frame_count]
         if not with_more:
@@ -207,7 +237,7 @@ def _shares(files: dict[int, Photo | Video], count: int) -> dict[int, int]:
     return shares
 
 
-def _spread(positions: list[int], count: int) -> list[int]:
-    """At most `count` of them, evenly from the first on."""
+def _pick_evenly(positions: list[int], count: int) -> list[int]:
+    """Return at most `count` of the positions, evenly spaced from the first on."""
     count = min(count, len(positions))
     return [positions[index * len(positions) // count] for index in range(count)]

@@ -1,4 +1,4 @@
-"""The settings and backbone files that decide a video's features. Nothing here needs torch."""
+"""The settings and backbone files that decide a video's features. Importing this file needs no torch."""
 
 import shutil
 from dataclasses import asdict, dataclass
@@ -9,16 +9,21 @@ from poet.errors import PoetError
 from poet.utils.files import check_format, digest, file_digest, read_json, write_json
 from poet.utils.hub import from_hub
 
-# All that decides a video's features, apart from the video.
-
 FORMAT = 2
 # Raise it when the same media would give other features: the feature cache is keyed by it.
 EXTRACTOR_VERSION = 2
-SPEC_FILE, PARTS_FILE, BACKBONE_FOLDER = "extractor.json", "parts.safetensors", "backbone"
+
+SPEC_FILE = "extractor.json"
+PARTS_FILE = "parts.safetensors"
+BACKBONE_FOLDER = "backbone"
+REQUIRED_PATTERNS = ["config.json", "preprocessor_config.json", "model*.safetensors"]
+BACKBONE_PATTERNS = [*REQUIRED_PATTERNS, "model.safetensors.index.json"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractorSpec:
+    """All that decides a video's features, apart from the video."""
+
     method: str  # of finding parts; for `released` features, only the three sizes are known
     dim: int
     parts: int
@@ -34,7 +39,7 @@ class ExtractorSpec:
 
     @property
     def identity(self) -> str:
-        """By content: where the backbone came from does not matter."""
+        """A hash of the extractor's content. Where the backbone came from does not matter."""
         content = asdict(self) | {"backbone": "", "revision": ""}
         if not self.pools:  # so that an extractor has one identity in both formats
             del content["pools"]
@@ -48,59 +53,68 @@ class ExtractorSpec:
         return cls(**check_format(read_json(folder / SPEC_FILE), FORMAT, folder))
 
 
-# A backbone's files, by hub name or folder.
-
-PATTERNS = ["config.json", "preprocessor_config.json", "model*.safetensors", "model.safetensors.index.json"]
-
-
 def find_backbone(name: str, revision: str) -> Path:
-    """The folder itself, or the hub's files in a cache folder that is named after their commit."""
+    """Return the folder that `name` is, or else the hub's files, in a cache folder named after their commit.
+
+    Raises PoetError if the hub cannot supply them.
+    """
     if Path(name).is_dir():
         return Path(name).resolve()
     try:
-        return from_hub(name, revision, PATTERNS, PATTERNS[:3])
+        return from_hub(name, revision, BACKBONE_PATTERNS, REQUIRED_PATTERNS)
     except PoetError as error:
         raise PoetError(f"vision.backbone: {error}") from None
 
 
 def backbone_files(folder: Path) -> list[Path]:
-    return sorted(path for pattern in PATTERNS for path in folder.glob(pattern))
+    """Return the files of a backbone's folder that Poet loads."""
+    return sorted(path for pattern in BACKBONE_PATTERNS for path in folder.glob(pattern))
 
 
 def backbone_digest(folder: Path) -> str:
+    """Return a hash of the backbone's settings and weights."""
     return digest([(path.name, file_digest(path)) for path in backbone_files(folder)])
 
 
-def locate_backbone(folder: Path) -> Path:
-    """The copy that the extractor carries, or else the very weights that it names."""
-    if (folder / BACKBONE_FOLDER).is_dir():
-        return folder / BACKBONE_FOLDER
-    spec = ExtractorSpec.load(folder)
-    source = _moved_with(folder, Path(spec.backbone)) or find_backbone(spec.backbone, spec.revision)
+def locate_backbone(extractor: Path) -> Path:
+    """Return the folder of an extractor's backbone: the copy that it carries, or else the one that it names.
+
+    Raises PoetError if the named one has changed since the extractor was made.
+    """
+    if (extractor / BACKBONE_FOLDER).is_dir():
+        return extractor / BACKBONE_FOLDER
+    spec = ExtractorSpec.load(extractor)
+    source = _find_moved_backbone(extractor, Path(spec.backbone)) or find_backbone(spec.backbone, spec.revision)
     if backbone_digest(source) != spec.backbone_digest:
         raise PoetError(f"the backbone {spec.backbone} has changed since this extractor was made")
     return source
 
 
-def _moved_with(extractor: Path, backbone: Path) -> Path | None:
-    """Where a backbone's folder is now, if it has gone and lay in the workspace that holds the extractor."""
-    if not backbone.is_absolute() or backbone.is_dir():
-        return None
-    endings = [Path(*backbone.parts[start:]) for start in range(1, len(backbone.parts))]
-    places = (root / ending for root in extractor.resolve().parents for ending in endings)
-    return next((place for place in places if (place / "config.json").is_file()), None)
-
-
 def bundle_backbone(source: Path, folder: Path) -> None:
-    """Make `folder`, a copy of the extractor in `source`, need neither the hub nor another folder."""
+    """Copy the backbone of the extractor in `source` into its copy in `folder`, which then needs nothing else."""
     files = backbone_files(locate_backbone(source))
-    (folder / BACKBONE_FOLDER).mkdir()
+    bundled = folder / BACKBONE_FOLDER
+    bundled.mkdir()
     for file in files:
-        copy = _without_text_tower if file.name == "model.safetensors" else shutil.copyfile
-        copy(file, folder / BACKBONE_FOLDER / file.name)
+        if file.name == "model.safetensors":
+            _copy_without_text_tower(file, bundled / file.name)
+        else:
+            shutil.copyfile(file, bundled / file.name)
 
 
-def _without_text_tower(source: Path, target: Path) -> None:
+def _find_moved_backbone(extractor: Path, old_path: Path) -> Path | None:
+    """Return where a backbone's folder is now, if it has moved with the workspace that holds the extractor."""
+    if not old_path.is_absolute() or old_path.is_dir():
+        return None
+    for root in extractor.resolve().parents:
+        for start in range(1, len(old_path.parts)):
+            candidate = root.joinpath(*old_path.parts[start:])
+            if (candidate / "config.json").is_file():
+                return candidate
+    return None
+
+
+def _copy_without_text_tower(source: Path, target: Path) -> None:
     from safetensors.torch import load_file, save_file
 
     weights = {name: tensor for name, tensor in load_file(source).items() if not name.startswith("text_model.")}
