@@ -13,7 +13,7 @@ from poet.inference.pretrained import Prompt
 from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
 from poet.vision.backbone import Backbone
-from tests.features.test_features import untrained_backbone
+from tests.backbones import untrained_backbone
 from tests.qwen import untrained_qwen
 from tests.support import poet
 

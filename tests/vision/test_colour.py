@@ -29,7 +29,8 @@ PRIMARIES = {
     "adobe": [(0.64, 0.33), (0.21, 0.71), (0.15, 0.06)],
     "bt2020": [(0.708, 0.292), (0.17, 0.797), (0.131, 0.046)],
 }
-D65, D50 = np.array([0.9505, 1, 1.0891]), np.array([0.9642, 1, 0.8249])
+D65 = np.array([0.9505, 1, 1.0891])
+D50 = np.array([0.9642, 1, 0.8249])
 BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 TO_D50 = np.linalg.inv(BRADFORD) @ np.diag(BRADFORD @ D50 / (BRADFORD @ D65)) @ BRADFORD
 LUMA = {"bt601": [0.299, 0.587, 0.114], "bt709": [0.2126, 0.7152, 0.0722], "bt2020": [0.2627, 0.678, 0.0593]}
@@ -47,6 +48,7 @@ def to_xyz(space):
 
 
 def light(space, colours=COLOURS):
+    """Return sRGB colours as linear light in the primaries of `space`."""
     signal = colours / 255
     linear = np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
     return (linear @ np.linalg.solve(to_xyz(space), to_xyz("srgb")).T).clip(0, 1)
@@ -73,21 +75,23 @@ def stripes(values, width=256, height=64):
 
 
 def shown(path):
+    """Return the colour that Poet reads in the middle of each stripe."""
     (frame,) = sample_frames([path], 1, 224)
     middles = (np.arange(len(COLOURS)) + 0.5) * frame.shape[1] / len(COLOURS)
     return frame[len(frame) // 2, middles.astype(int)].astype(int)
 
 
-def write_stripes(path, signal, matrix, size=(256, 64), bits=8, is_full=False, codec="libx264", **tags):
-    is_full = is_full or path.suffix == ".avif"  # photos have the full range
-    if is_full:
+def write_stripes(path, signal, matrix, size=(256, 64), bits=8, full_range=False, codec="libx264", **tags):
+    """Encode one lossless frame with a stripe for each row of `signal`, and return the path."""
+    full_range = full_range or path.suffix == ".avif"  # photos have the full range
+    if full_range:
         tags["color_range"] = 2
     luma = signal @ LUMA[matrix]
     blue = (signal[:, 2] - luma) / (2 - 2 * LUMA[matrix][2])
     red = (signal[:, 0] - luma) / (2 - 2 * LUMA[matrix][0])
     step = 2 ** (bits - 8)
-    scale = 2**bits - 1 if is_full else step * np.array([219, 224, 224])
-    offset = step * np.array([0 if is_full else 16, 128, 128])
+    scale = 2**bits - 1 if full_range else step * np.array([219, 224, 224])
+    offset = step * np.array([0 if full_range else 16, 128, 128])
     codes = (np.stack([luma, blue, red], 1) * scale + offset).round()
     frame = av.VideoFrame(*size, "yuv420p" if bits == 8 else "yuv420p10le")
     frame.pts = 0
@@ -121,7 +125,8 @@ def test_bright_hdr_keeps_its_hues_and_tells_grey_from_white(curve, tmp_path):
     """Phones put white at about three times the standard's level."""
     colours = np.array([COLOURS[0], [190, 190, 190], *COLOURS[2:]])
     found = shown(write_hdr(tmp_path / "a.mov", 3 * light("bt2020", colours), curve))
-    assert found[0].min() > 250 and found[1].max() < 235
+    assert found[0].min() > 250
+    assert found[1].max() < 235
 
     def proportions(srgb):
         return light("srgb", srgb) / light("srgb", srgb).max(1, keepdims=True)
@@ -145,14 +150,14 @@ def test_a_video_has_the_matrix_of_its_tag_or_else_of_its_size(size, matrix, tag
 
 
 @pytest.mark.parametrize(("codec", "bits"), [("libx264", 8), ("libvpx-vp9", 8), ("libx265", 10)])
-def test_full_range_video(codec, bits, tmp_path):
-    video = write_stripes(tmp_path / "a.mkv", COLOURS / 255, "bt709", (1280, 128), bits, True, codec)
+def test_full_range_video_keeps_its_colours(codec, bits, tmp_path):
+    video = write_stripes(tmp_path / "a.mkv", COLOURS / 255, "bt709", (1280, 128), bits, full_range=True, codec=codec)
     assert shown(video) == pytest.approx(COLOURS, abs=4)
 
 
 @pytest.mark.parametrize(("space", "primaries"), [("p3", 12), ("bt2020", 9)])
 @pytest.mark.parametrize(("name", "codec"), [("a.mp4", "libx264"), ("a.avif", "libsvtav1")])
-def test_wide_gamut_by_its_tags(space, primaries, name, codec, tmp_path):
+def test_a_wide_gamut_is_shown_by_its_tags(space, primaries, name, codec, tmp_path):
     tags = {"colorspace": 1, "color_primaries": primaries, "color_trc": 13}
     file = write_stripes(tmp_path / name, srgb_curve(light(space)), "bt709", codec=codec, **tags)
     assert shown(file) == pytest.approx(COLOURS, abs=6)
@@ -162,7 +167,7 @@ def as_photo(signal):
     return Image.fromarray(stripes((255 * signal).round().astype(np.uint8)))
 
 
-def test_a_heic_with_tags_in_place_of_a_profile(tmp_path):
+def test_a_heic_without_a_profile_is_shown_by_its_tags(tmp_path):
     as_photo(srgb_curve(light("p3"))).save(tmp_path / "a.heic", quality=95, color_primaries=12)
     assert shown(tmp_path / "a.heic") == pytest.approx(COLOURS, abs=4)
 
@@ -172,9 +177,11 @@ def fixed_point(values):
 
 
 def icc_profile(kinds, tags):
-    """Of version 2. `kinds` are the device's class, its colour space and the connection space."""
+    """Return a profile of version 2. `kinds` are the device's class, its colour space and the connection space."""
     tags = tags | {b"wtpt": b"XYZ \0\0\0\0" + fixed_point(D50)}
-    table, body, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    table = struct.pack(">I", len(tags))
+    body = b""
+    start = 132 + 12 * len(tags)
     for name, content in tags.items():
         table += struct.pack(">4sII", name, start + len(body), len(content))
         body += content + bytes(-len(content) % 4)
@@ -209,9 +216,8 @@ def test_a_cmyk_photo_is_shown_by_its_profile(tmp_path):
     head = struct.pack(">4s4xBBBx36sHH", b"mft2", 4, 3, 2, fixed_point(np.eye(3)), 256, 2)
     profile = icc_profile(b"prtrCMYKXYZ ", {b"A2B0": head + 4 * dot_gain + grid + 3 * straight})
     inks = np.pad(255 * (1 - light("adobe") ** (1 / 2.2)), ((0, 0), (0, 1))).round().astype(np.uint8)
-    Image.frombytes("CMYK", (256, 64), stripes(inks).tobytes()).save(
-        tmp_path / "a.jpg", icc_profile=profile, quality=100
-    )
+    photo = Image.frombytes("CMYK", (256, 64), stripes(inks).tobytes())
+    photo.save(tmp_path / "a.jpg", icc_profile=profile, quality=100)
     assert shown(tmp_path / "a.jpg") == pytest.approx(COLOURS, abs=5)
 
 

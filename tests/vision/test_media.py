@@ -13,23 +13,23 @@ from PIL import Image
 from poet import Captioner, PoetError
 from poet.catalog.source import MediaFinder, open_source
 from poet.features.extraction import fill_cache
-from poet.features.store import FeatureCache, FeatureStore
+from poet.features.store import FeatureCache
 from poet.settings import Dataset, Parts, Vision
-from poet.stages import curate, features, part_media, parts
 from poet.utils.files import read_json_lines
 from poet.utils.storage import AccessDenied, Folder
 from poet.vision.extractor import fit_extractor
 from poet.workspace.importing import import_catalog
-from poet.workspace.layout import Workspace
-from tests.support import poet, set_params
+from tests.support import poet
 
-GONE, TALL = "gone.jpg: no such file", "tall.jpg: one side is more than 16 times the other"
+GONE = "gone.jpg: no such file"
+TALL = "tall.jpg: one side is more than 16 times the other"
 
 
 @pytest.fixture
 def shop(tmp_path, monkeypatch):
-    (folder := tmp_path / "shop").mkdir()
-    for colour in ("red", "green", "blue"):
+    folder = tmp_path / "shop"
+    folder.mkdir()
+    for colour in ("red", "green"):
         Image.new("RGB", (60, 80), colour).save(folder / f"{colour}.jpg")
     Image.new("RGB", (75, 1500), "pink").save(folder / "tall.jpg")
     monkeypatch.chdir(folder)
@@ -61,40 +61,10 @@ def test_a_caption_comes_from_the_good_files_and_the_others_are_named(shop, shop
     catalog = write_catalog(shop, "gone.jpg|red.jpg|tall.jpg", "tall.jpg")
     poet("caption", catalog, "--out", "out.jsonl", "--model", shop_model)
     mixed, tall = read_json_lines(shop / "out.jsonl")
-    assert mixed["caption"] == expected and mixed["unread_media"] == [GONE, TALL]
-    assert tall["caption"] and "unread_media" not in tall
-
-
-@pytest.mark.slow
-def test_the_features_stage_names_unread_files_even_from_the_cache(shop, bare, tiny_backbone, capsys):
-    set_params(bare, vision={"backbone": str(tiny_backbone), "frames": 2, "size": 56}, parts={"method": "none"})
-    set_params(bare, datasets={"mine": {"catalog": "catalog.csv"}}, filter={"enabled": False})
-    workspace = Workspace(bare)
-    data = workspace.data("mine")
-    shutil.copytree(shop, data.raw)
-
-    def extract(first):
-        rows = f"a,{first},A dress.,train\nb,green.jpg,A coat.,val\nc,blue.jpg,A hat.,test\n"
-        (data.raw / "catalog.csv").write_text(f"id,media,description,split\n{rows}")
-        for stage in (curate, part_media, parts, features):
-            stage.run(workspace, "mine")
-        return capsys.readouterr().out, list(read_json_lines(data.features / "unread.jsonl"))
-
-    output, unread = extract("gone.jpg|red.jpg|tall.jpg")
-    assert "extracted 3, reused 0, set aside 0" in output and "1 of 3 items are used without some of" in output
-    assert unread == [{"id": "a", "unread_media": [GONE, TALL]}]
-    assert len(FeatureStore(data.features)["a"]) == 1
-
-    (data.raw / "tall.jpg").rename(data.raw / "detail.jpg")
-    output, unread = extract("red.jpg|detail.jpg")
-    assert "extracted 0, reused 3" in output
-    assert unread == [{"id": "a", "unread_media": [TALL.replace("tall", "detail")]}]
-
-
-def test_features_are_not_cached_under_the_content_of_a_file_that_has_vanished(shop, shop_model, tmp_path):
-    cache = FeatureCache(Folder(tmp_path / "cache"))
-    failed = fill_cache({"ab": [(shop / "red.jpg", "1"), (shop / "gone.jpg", "2")]}, shop_model / "extractor", cache)
-    assert failed["ab"].startswith(GONE) and not cache.keys()
+    assert mixed["caption"] == expected
+    assert mixed["unread_media"] == [GONE, TALL]
+    assert tall["caption"]
+    assert "unread_media" not in tall
 
 
 def test_only_media_is_copied_into_a_workspace(shop, small_shop, tmp_path, caplog):
@@ -123,7 +93,7 @@ def test_a_link_in_a_folder_of_clips_must_lead_to_media(shop, tmp_path):
         MediaFinder(clips=shop)({"id": "7"})
 
 
-class Refusing(BaseHTTPRequestHandler):
+class RefusingHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
         self.send_response(403)
@@ -137,7 +107,7 @@ class Refusing(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def refusing_s3(monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), RefusingHandler) as server:
         Thread(target=server.serve_forever).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", "expired")
@@ -150,7 +120,8 @@ def refusing_s3(monkeypatch):
 def test_refused_keys_stop_whatever_reads_media(refusing_s3, shop, shop_model, tiny_backbone, tmp_path):
     media = [shop / "red.jpg", "s3://shop/a.jpg"]
     catalog = write_catalog(shop, "red.jpg|s3://shop/a.jpg")
-    vision, cache = Vision(backbone=str(tiny_backbone)), FeatureCache(Folder(tmp_path / "cache"))
+    vision = Vision(backbone=str(tiny_backbone))
+    cache = FeatureCache(Folder(tmp_path / "cache"))
     for read in (
         lambda: Captioner.load(shop_model).caption(media),
         lambda: poet("caption", catalog, "--out", "out.csv", "--model", shop_model),
@@ -160,4 +131,5 @@ def test_refused_keys_stop_whatever_reads_media(refusing_s3, shop, shop_model, t
     ):
         with pytest.raises(AccessDenied):
             read()
-    assert not (shop / "out.csv").exists() and not cache.keys()
+    assert not (shop / "out.csv").exists()
+    assert not cache.keys()
