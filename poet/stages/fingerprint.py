@@ -1,4 +1,4 @@
-"""Check params.yaml, and hash the code that each stage and model runs."""
+"""Check params.yaml, and hash the code and the settings behind each stage and model."""
 
 from poet.workspace.fingerprints import write_fingerprints
 from poet.workspace.layout import Workspace
