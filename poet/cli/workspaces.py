@@ -59,23 +59,26 @@ def init(
         raise PoetError("--media and --traffic go with --catalog")
     if catalog and Path(catalog).is_dir():
         raise PoetError("--catalog takes a sheet with descriptions; name the folder of clips with --media")
+
     plan = WorkspacePlan()
     plan.update({"filter": {"enabled": not no_filter, "min_pv": min_pv, "min_ctr": min_ctr}})
     with ExitStack() as stack:
         if catalog:
-            exports = traffic and {"source": absolute(traffic), "days": traffic_days}
+            exports = {"source": absolute(traffic), "days": traffic_days} if traffic else None
             entry = dataset_from(
                 column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding, language=language
             )
-            plan.add_catalog(stack.enter_context(open_source(as_location(catalog), entry)), entry, name)
-        for dataset, source in pairs(features, "--features").items():
-            plan.add_release(
-                dataset, Path(source).expanduser(), dataset_from(column, encoding=encoding, language=language)
-            )
+            source = stack.enter_context(open_source(as_location(catalog), entry))
+            plan.add_catalog(source, entry, name)
+        for dataset, release_folder in pairs(features, "--features").items():
+            entry = dataset_from(column, encoding=encoding, language=language)
+            plan.add_release(dataset, Path(release_folder).expanduser(), entry)
         if preset == "paper":
             plan.follow_paper()
-        plan.choose_cells(models or ("all" if preset == "paper" else None), seeds)
+            models = models or "all"
+        plan.choose_cells(models, seeds)
         workspace = plan.create(folder)
+
     go_there = "" if workspace.root == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     print(*plan.notes, f"The workspace is ready. Next: {go_there}dvc repro", sep="\n")
 
@@ -96,20 +99,48 @@ def update(
 
     workspace = Workspace.here()
     name = chosen_dataset(workspace, dataset)
-    given = dataset_from(column, encoding=encoding)
+    options = dataset_from(column, encoding=encoding)
     if undo and (catalog or merge):
         raise PoetError("--undo takes no catalogue")
     if (merge and not catalog) or (column and not merge):
         raise PoetError("merge a sheet of corrections with: poet update SHEET --merge [--column NAME=YOURS]")
+
     if undo:
-        notes = [
-            f"The last update is undone. Its files are in {undo_update(workspace, name).relative_to(workspace.root)}."
-        ]
+        undone_files = undo_update(workspace, name).relative_to(workspace.root)
+        notes = [f"The last update is undone. Its files are in {undone_files}."]
     elif merge and catalog:
-        notes = Update(workspace, name, encoding).merge(catalog, given.columns)
+        notes = Update(workspace, name, encoding).merge(catalog, options.columns)
     else:
         notes = Update(workspace, name, encoding).take_export(catalog, allow_loss)
     print(*notes, "Next: dvc repro", sep="\n")
+
+
+@commands.command()
+def upgrade(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")] = False,
+) -> None:
+    """Bring an older workspace's files and registered models up to this release, keeping your own settings."""
+    from poet.tracking.migration import migrate_versions
+    from poet.workspace.upgrade import plan_upgrade
+
+    workspace = Workspace.here()
+    changes = plan_upgrade(workspace)
+    for change in changes:
+        print(change.diff(), end="\n\n")
+        if not dry_run:
+            change.apply()
+
+    migrated = 0
+    for version in migrate_versions(workspace, dry_run):
+        print(f"{version} {'would be' if dry_run else 'is'} migrated, so that MLflow loads it beside this release.")
+        migrated += 1
+
+    if not (changes or migrated):
+        print("The workspace is up to date.")
+    elif dry_run:
+        print("Nothing was changed. Next: poet upgrade")
+    else:
+        print("The workspace is upgraded. Next: dvc repro")
 
 
 @commands.command()

@@ -1,6 +1,5 @@
-"""A new workspace: git, DVC, the pipeline, its settings and the raw data."""
+"""`poet init`: a new workspace with git, DVC, the pipeline, its settings and the raw data."""
 
-import io
 import re
 import uuid
 from collections import Counter
@@ -11,7 +10,7 @@ from importlib.resources import files
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -27,6 +26,7 @@ from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
 from poet.settings import Dataset, Filter, Settings, Split, describe_errors
+from poet.utils.storage import Location
 from poet.workspace.git import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
 from poet.workspace.layout import Workspace
@@ -34,111 +34,176 @@ from poet.workspace.layout import Workspace
 TEMPLATES = files("poet.workspace") / "templates"  # none is named dvc.yaml, or DVC would take it for a pipeline
 # The sample's template makes these small; a real catalogue gets the schema's defaults.
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
-ITEMS_TO_PLAN_SPLITS = 4000
-# Validation and test shares, with the validation items for which each will do. Only the last takes from training.
-SPLIT_CHOICES = ((0.05, 0.3, 100), (0.1, 0.25, 100), (0.15, 0.2, 2), (0.2, 0.15, 2), (0.3, 0.2, 2))
+SMALL_CATALOG_ITEMS = 4000
+WORKSPACE_ID_DIGITS = 15
 
 
-def _template() -> Any:
-    return YAML().load((TEMPLATES / "params.yaml").read_text("utf-8"))
+class SplitChoice(NamedTuple):
+    """Shares to try on a small catalogue. They will do if they give it `min_val_items` validation items."""
+
+    val: float
+    test: float
+    min_val_items: int
+
+
+SPLIT_CHOICES = (
+    SplitChoice(val=0.05, test=0.3, min_val_items=100),
+    SplitChoice(val=0.1, test=0.25, min_val_items=100),
+    SplitChoice(val=0.15, test=0.2, min_val_items=2),
+    SplitChoice(val=0.2, test=0.15, min_val_items=2),
+    SplitChoice(val=0.3, test=0.2, min_val_items=2),  # the only one that takes rows from training
+)
+
+
+def read_template(name: str) -> str:
+    """Return the text of a file in the templates folder."""
+    return (TEMPLATES / name).read_text("utf-8")
+
+
+def _sample_params() -> Any:
+    return YAML().load(read_template("params.yaml"))
 
 
 @dataclass
 class WorkspacePlan:
-    """A workspace before anything is written, so that bad input leaves nothing behind."""
+    """A workspace before anything is written, so that bad input leaves nothing behind. It starts as the sample's."""
 
-    params: Any = field(default_factory=_template)
-    imports: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each fills a raw folder
-    notes: list[str] = field(default_factory=list)
+    params: Any = field(default_factory=_sample_params)  # params.yaml, with its comments
+    importers: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each fills a data set's raw folder
+    notes: list[str] = field(default_factory=list)  # for the user to read
 
     def update(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
+        """Set values in params.yaml, by section and key."""
         for section, values in changes.items():
             for key, value in values.items():
                 self.params[section][key] = value
 
-    def add_dataset(self, name: str, entry: dict[str, Any], fill: Callable[[Path], None]) -> None:
-        if name in self.imports:
-            raise PoetError(f"two data sets are named {name}")
-        if not self.imports:
-            defaults = {section: Settings.model_fields[section].default for section in SIZED_FOR_THE_SAMPLE}
-            self.update({section: values.model_dump() for section, values in defaults.items()})
-            self.params["split"]["group_descriptions"] = True
-            for sample_only in (self.params["matrix"]["datasets"], self.params["datasets"], self.params["rendered"]):
-                sample_only.clear()
-            self.params["rendered"] = {}
-            self.params["matrix"]["models"].remove("poet")  # the sample shows the paper's model too; a shop needs one
-        self.params["matrix"]["datasets"].append(name)
-        self.params["datasets"][name] = entry
-        self.imports[name] = fill
-
     def add_catalog(self, source: CatalogSource, dataset: Dataset, name: str | None) -> None:
-        catalog, table, totals = source.file, source.table, None
-        exports = traffic_exports(dataset.traffic.source) if dataset.traffic and dataset.traffic.source else {}
-        if dataset.traffic:
-            with TemporaryDirectory() as scratch:
-                import_files(exports, Path(scratch))
-                totals = sum_exports(Path(scratch), dataset, dataset.traffic)
-        elif not has_traffic(table):
-            self.params["filter"]["enabled"] = False
-            self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")
-        traffic = TrafficFilter.for_table(table, Filter(**self.params["filter"]), dataset.ctr_unit, totals)
-        items, dropped = gather_items(table, traffic, True, source.find_media)
-        self.notes += filter(None, [source.unmatched_note()])
-        if not items:
-            example = f"; row {dropped[0].row}: {dropped[0].reason}" if dropped else ""
-            advice = "; see --min-pv, --min-ctr and --no-filter" * any(row.kind in ("pv", "ctr") for row in dropped)
-            advice += "; to learn from corrected captions, add --column description=caption" * (
-                "caption" in table.header
-            )
-            raise PoetError(f"no row of {catalog.name} would be kept{example}{advice}")
+        """Add a shop's catalogue as a data set. Raises PoetError if none of its rows would be kept."""
+        pattern = dataset.traffic and dataset.traffic.source
+        exports = traffic_exports(pattern) if pattern else {}
+        items = self._kept_items(source, self._traffic_filter(source, dataset, exports))
         language = catalog_language(items) if dataset.language == "auto" else dataset.language
-        entry = {"catalog": catalog.name, "language": language} | dataset.model_dump(exclude_defaults=True)
 
-        def fill(raw: Path) -> None:
-            import_catalog(source, raw / catalog.name)
+        def import_into(raw: Path) -> None:
+            import_catalog(source, raw / source.file.name)
             import_files(exports, raw / TRAFFIC_FOLDER)
 
-        self.add_dataset(name or _name_for(Path(dataset.source or catalog)), entry, fill)
+        entry = {"catalog": source.file.name, "language": language} | dataset.model_dump(exclude_defaults=True)
+        self._add_dataset(name or _dataset_name(Path(dataset.source or source.file)), entry, import_into)
+
         items, foreign = in_language(items, language)
         if foreign:
             self.notes.append(f"Rows in another language than {language} are left out: {len(foreign):,}.")
-        self._choose_splits(items, source.find_media.local_folder)
-        if (source.find_media.local_folder / SYNTHETIC_MARK).exists():
-            self.update({"vision": _template()["vision"]})
+        media_folder = source.find_media.local_folder
+        self._choose_splits(items, media_folder)
+        if (media_folder / SYNTHETIC_MARK).exists():
+            self.update({"vision": _sample_params()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
 
     def add_release(self, name: str, folder: Path, dataset: Dataset) -> None:
+        """Add a data set that was released as features, as BFVD and FFVD were."""
         index, release = survey(folder)
         entry = {"catalog": index, "release": release.model_dump()} | dataset.model_dump(exclude_defaults=True)
-        items, _ = gather_items(
-            read_release(folder, Dataset.model_validate(entry), release), None, need_description=True
-        )
-        names = [index, SYNTHETIC_MARK, *(path for item in items for path in item.media)]
-        self.add_dataset(name, entry, lambda raw: import_files({name: folder / name for name in names}, raw))
-        counts, paper = Counter(item.split for item in items), published.SPLITS.get(name.upper(), {})
-        beside = {split: f" (the paper has {count:,})" for split, count in paper.items()}
-        self.notes.append(f"{name}: " + ", ".join(f"{s} {counts[s]:,}{beside.get(s, '')}" for s in SPLITS))
+        table = read_release(folder, Dataset.model_validate(entry), release)
+        items, _ = gather_items(table, None, need_description=True)
+
+        media = [path for item in items for path in item.media]
+        sources = {path: folder / path for path in (index, SYNTHETIC_MARK, *media)}
+        self._add_dataset(name, entry, lambda raw: import_files(sources, raw))
+        self.notes.append(_describe_splits(name, items))
 
     def follow_paper(self) -> None:
-        if not self.imports:
+        """Take the paper's settings. Raises PoetError if no data set was added."""
+        if not self.importers:
             raise PoetError("say where the data is: --features BFVD=DIR --features FFVD=DIR, or --catalog FILE")
-        self.update(YAML(typ="safe").load((TEMPLATES / "paper.yaml").read_text("utf-8")))
+        self.update(YAML(typ="safe").load(read_template("paper.yaml")))
 
     def choose_cells(self, models: str | None, seeds: int) -> None:
+        """Set the matrix. `models` is names joined by commas, "all", or None for the template's."""
         matrix = self.params["matrix"]
-        matrix["seeds"][:] = range(seeds)
+        matrix["seeds"][:] = range(seeds)  # in place, so that the lists keep their style and comments
         if models:
             matrix["models"][:] = MODELS if models == "all" else [name.strip() for name in models.split(",")]
         if models or seeds > 1:
             self.params["train"]["workers"] = 1  # whole cells side by side beat sharing one between workers
 
-    def _choose_splits(self, items: list[Item], folder: Path) -> None:
-        """A champion that is chosen on a few dozen rows is chosen by chance, so a small catalogue validates on more."""
+    def create(self, root: Path) -> Workspace:
+        """Write the workspace and return it. Raises PoetError if a setting is wrong or the folder holds one already."""
+        workspace = Workspace(root.resolve())
+        self._assign_id()
+        self._make_paths_portable(workspace)
+        try:
+            Settings.model_validate(self.params)
+        except ValidationError as error:
+            raise PoetError(describe_errors(error)) from None
+
+        raw_folders = {name: workspace.data(name).raw for name in self.importers}
+        for taken in (root / "params.yaml", root / "dvc.yaml", root / ".dvc", *raw_folders.values()):
+            if taken.exists():
+                raise PoetError(f"{taken} exists already; name a new folder: poet init DIR")
+        for name, raw in raw_folders.items():
+            raw.mkdir(parents=True)
+            self.importers[name](raw)
+        self._create_repository(workspace.root)
+        return workspace
+
+    def _add_dataset(self, name: str, entry: dict[str, Any], importer: Callable[[Path], None]) -> None:
+        if name in self.importers:
+            raise PoetError(f"two data sets are named {name}")
+        if not self.importers:
+            self._drop_sample()
+        self.params["matrix"]["datasets"].append(name)
+        self.params["datasets"][name] = entry
+        self.importers[name] = importer
+
+    def _drop_sample(self) -> None:
+        for section in SIZED_FOR_THE_SAMPLE:
+            self.update({section: Settings.model_fields[section].default.model_dump()})
+        self.params["split"]["group_descriptions"] = True
+        self.params["matrix"]["datasets"].clear()
+        self.params["datasets"].clear()
+        self.params["rendered"] = {}
+        self.params["matrix"]["models"].remove("poet")  # the sample shows the paper's model too; a shop needs one
+
+    def _traffic_filter(
+        self, source: CatalogSource, dataset: Dataset, exports: Mapping[str, Location]
+    ) -> TrafficFilter | None:
+        """Return the filter that the curate stage will apply. A catalogue without traffic switches it off."""
+        totals = None
+        if dataset.traffic:
+            with TemporaryDirectory() as scratch:
+                import_files(exports, Path(scratch))
+                totals = sum_exports(Path(scratch), dataset, dataset.traffic)
+        elif not has_traffic(source.table):
+            self.params["filter"]["enabled"] = False
+            self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")
+        return TrafficFilter.for_table(source.table, Filter(**self.params["filter"]), dataset.ctr_unit, totals)
+
+    def _kept_items(self, source: CatalogSource, traffic: TrafficFilter | None) -> list[Item]:
+        items, dropped = gather_items(source.table, traffic, True, source.find_media)
+        if note := source.unmatched_note():
+            self.notes.append(note)
+        if items:
+            return items
+
+        message = f"no row of {source.file.name} would be kept"
+        if dropped:
+            message += f"; row {dropped[0].row}: {dropped[0].reason}"
+        if any(row.kind in ("pv", "ctr") for row in dropped):
+            message += "; see --min-pv, --min-ctr and --no-filter"
+        if "caption" in source.table.header:
+            message += "; to learn from corrected captions, add --column description=caption"
+        raise PoetError(message)
+
+    def _choose_splits(self, items: list[Item], media_folder: Path) -> None:
+        """Let a small catalogue validate on more rows, as a champion chosen on a few dozen is chosen by chance."""
         chosen = Split(group_descriptions=True)
-        if len(items) <= ITEMS_TO_PLAN_SPLITS and not all(item.split for item in items):
-            fill_digests(items, folder, [])  # rows that share a picture share a split
-            chosen = _splits_for_few(items)
+        if len(items) <= SMALL_CATALOG_ITEMS and not all(item.split for item in items):
+            fill_digests(items, media_folder, [])  # rows that share a picture share a split
+            chosen = _split_for_small_catalog(items)
         self.update({"split": chosen.model_dump()})
+
         if chosen.val != Split().val:
             shares = f"split.val is {chosen.val} and split.test {chosen.test}"
             self.notes.append(f"The catalogue is small, so {shares} in params.yaml.")
@@ -146,68 +211,69 @@ class WorkspacePlan:
             self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
         curated = split_up(items, [], chosen)
         self.notes.append(curated.outlook())
-        if empty := [split for split, count in curated.funnel()["items"].items() if not count]:
+        empty = [split for split, count in curated.funnel()["items"].items() if not count]
+        if empty:
             self.notes.append(f"The {empty[0]} split is empty, so `dvc repro` will stop until you add rows.")
 
-    def create(self, root: Path) -> Workspace:
-        workspace = Workspace(root.resolve())
-        self._identify(workspace)
-        try:
-            Settings.model_validate(self.params)
-        except ValidationError as error:
-            raise PoetError(describe_errors(error)) from None
-        raw_folders = [workspace.data(name).raw for name in self.imports]
-        for taken in (root / "params.yaml", root / "dvc.yaml", root / ".dvc", *raw_folders):
-            if taken.exists():
-                raise PoetError(f"{taken} exists already; name a new folder: poet init DIR")
-        for fill, raw in zip(self.imports.values(), raw_folders, strict=True):
-            raw.mkdir(parents=True)
-            fill(raw)
-        self._write_files(workspace)
-        return workspace
+    def _assign_id(self) -> None:
+        identifier = f"w{uuid.uuid4().hex[:WORKSPACE_ID_DIGITS]}"
+        self.params.insert(len(self.params), "workspace_id", identifier, comment="clones share it, and a champion")
 
-    def _identify(self, workspace: Workspace) -> None:
-        """Gives it an id, and paths that hold wherever it is moved."""
-        self.params.insert(
-            len(self.params), "workspace_id", f"w{uuid.uuid4().hex[:15]}", "clones share it, and a champion"
-        )
+    def _make_paths_portable(self, workspace: Workspace) -> None:
         for entry in self.params["datasets"].values():
             for section, key in ((entry, "source"), (entry, "clips"), (entry.get("traffic", {}), "source")):
                 if key in section:
                     section[key] = workspace.portable(section[key])
 
-    def _write_files(self, workspace: Workspace) -> None:
-        root, is_new_repository = workspace.root, not (workspace.root / ".git").exists()
+    def _create_repository(self, root: Path) -> None:
+        """Set up git and DVC, and stage the workspace's files. Only a new repository gets a commit."""
+        is_new_repository = not (root / ".git").exists()
         root.mkdir(parents=True, exist_ok=True)
         if is_new_repository:
             run_git(root, "init", "--quiet")
         run_dvc(root, "init")
-        params = io.StringIO()
-        YAML().dump(self.params, params)
-        (root / "params.yaml").write_text(params.getvalue(), "utf-8")
-        (root / "dvc.yaml").write_bytes((TEMPLATES / "pipeline.yaml").read_bytes())
-        (root / ".dvc" / "config").write_bytes((TEMPLATES / "dvc_config.txt").read_bytes())
-        with (root / ".gitignore").open("a") as ignored:
-            ignored.write("\n" * bool(ignored.tell()) + (TEMPLATES / "gitignore.txt").read_text())
-        ours = [".dvc", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"]
-        if self.imports:
-            run_dvc(root, "add", *(f"data/raw/{name}" for name in self.imports))
-            ours += [str(path) for pattern in ("*.dvc", ".gitignore") for path in root.glob(f"data/raw/{pattern}")]
-        run_git(root, "add", *ours)
+        self._write_files(root)
+
+        staged = [".dvc", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"]
+        if self.importers:
+            run_dvc(root, "add", *(f"data/raw/{name}" for name in self.importers))
+            staged += map(str, [*root.glob("data/raw/*.dvc"), *root.glob("data/raw/.gitignore")])
+        run_git(root, "add", *staged)
         if is_new_repository:
             run_git(root, "commit", "--quiet", "--message", "Create a Poet workspace")
 
+    def _write_files(self, root: Path) -> None:
+        YAML().dump(self.params, root / "params.yaml")
+        (root / "dvc.yaml").write_bytes((TEMPLATES / "pipeline.yaml").read_bytes())
+        (root / ".dvc" / "config").write_bytes((TEMPLATES / "dvc_config.txt").read_bytes())
+        with (root / ".gitignore").open("a") as ignored:
+            if ignored.tell():
+                ignored.write("\n")
+            ignored.write(read_template("gitignore.txt"))
 
-def _splits_for_few(items: list[Item]) -> Split:
-    """The first choice that fills every split, if possible with equal descriptions kept together."""
-    for groups, (val, test, enough) in product((True, False), SPLIT_CHOICES):
-        split = Split(val=val, test=test, group_descriptions=groups)
+
+def _split_for_small_catalog(items: list[Item]) -> Split:
+    """Return the first choice that fills every split, if possible with equal descriptions kept together."""
+    for group_descriptions, choice in product((True, False), SPLIT_CHOICES):
+        split = Split(val=choice.val, test=choice.test, group_descriptions=group_descriptions)
         counts = split_up(deepcopy(items), [], split).funnel()["items"]
-        if counts["val"] >= enough and all(counts.values()):
+        if counts["val"] >= choice.min_val_items and all(counts.values()):
             return split
     return Split(group_descriptions=True)
 
 
-def _name_for(catalog: Path) -> str:
+def _describe_splits(name: str, items: list[Item]) -> str:
+    """Return a line with the size of each split, beside the paper's if it has this data set."""
+    counts = Counter(item.split for item in items)
+    in_paper = published.SPLITS.get(name.upper(), {})
+    sizes = []
+    for split in SPLITS:
+        comparison = f" (the paper has {in_paper[split]:,})" if split in in_paper else ""
+        sizes.append(f"{split} {counts[split]:,}{comparison}")
+    return f"{name}: {', '.join(sizes)}"
+
+
+def _dataset_name(catalog: Path) -> str:
+    """Return a name from the catalogue's file, or from its folder if the file's name says nothing."""
     stem = catalog.resolve().parent.name if catalog.stem.lower() in ("catalog", "catalogue") else catalog.stem
     return re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-") or "shop"

@@ -17,7 +17,7 @@ from poet.utils.files import read_json
 from poet.utils.storage import Folder
 from poet.workspace.layout import finished_cells
 from tests.stored import unpack
-from tests.support import poet, run
+from tests.support import poet, run, stages_run
 from tests.toy import fit
 
 CHAMPION = "models:/poet-shop@champion"
@@ -25,9 +25,10 @@ THROUGH_MLFLOW = f"""
 import json, sys
 import mlflow, pandas
 if sys.argv[1] == "today's code":
-    import poet.inference.trained
+    import poet
 rows = pandas.read_json("captions.json")[["media", "aspects"]]
 print(json.dumps(list(mlflow.pyfunc.load_model({CHAMPION!r}).predict(rows).caption)))
+assert ("poet.captioner" in sys.modules) == (sys.argv[1] == "its own code")
 """
 
 
@@ -70,21 +71,24 @@ def test_a_checkpoint_resumes_to_the_curve_of_the_undisturbed_run(workspace):
     history = fit(job, CheckpointStore(Folder(file.parent))).history
 
     (undisturbed,) = finished_cells(workspace)
-    assert len(stored) == 20 and history[:20] == stored
+    assert len(stored) == 20
+    assert history[:20] == stored
     expected = [epoch["val/loss"] for epoch in undisturbed.training.history]
     assert [epoch["val/loss"] for epoch in history] == pytest.approx(expected, rel=0.02)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", ["its own code", "today's code"])
-def test_mlflow_loads_the_registered_version(workspace, code):
-    poet("results")  # any command notices that the workspace has moved
+@pytest.mark.parametrize(
+    ("code", "command"), [("its own code", "results"), ("its own code", "upgrade"), ("today's code", "upgrade")]
+)
+def test_mlflow_loads_the_registered_version(workspace, code, command):
+    poet(command)  # any command notices that the workspace has moved
     output = run(workspace.root, "python", "-c", THROUGH_MLFLOW, code, MLFLOW_TRACKING_URI=local_uri(workspace))
     assert json.loads(output.splitlines()[0]) == [row["caption"] for row in recorded(workspace)]
 
 
 @pytest.mark.slow
-def test_the_oldest_workspace_reproduces_and_keeps_its_history(tmp_path, without_java):
+def test_the_oldest_workspace_reproduces_before_and_after_an_upgrade_and_keeps_its_history(tmp_path, without_java):
     workspace = unpack("d758295", tmp_path)
     splits = {item.id: item.split for item in load_items(workspace.data("shop").items)}
 
@@ -97,3 +101,6 @@ def test_the_oldest_workspace_reproduces_and_keeps_its_history(tmp_path, without
     assert {item.id: item.split for item in load_items(workspace.data("shop").items)} == splits
     row = recorded(workspace)[0]
     assert row["caption"] in run(workspace.root, "poet", "caption", row["media"], "--aspects", row["aspects"])
+
+    run(workspace.root, "poet", "upgrade")
+    assert stages_run(run(workspace.root, "dvc", "repro", **without_java)) == ["evaluate@shop-poet-0", "report"]
