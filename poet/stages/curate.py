@@ -2,7 +2,7 @@
 
 import gc
 
-from poet.catalog.curation import curate, require_every_split
+from poet.catalog.curation import Curated, curate, require_every_split
 from poet.catalog.items import save_items
 from poet.catalog.source import SYNTHETIC_MARK
 from poet.datasets.bfvd import read_release
@@ -15,24 +15,42 @@ from poet.workspace.layout import Workspace
 
 
 def run(workspace: Workspace, dataset: str) -> None:
-    settings, data = workspace.settings, workspace.data(dataset)
+    settings = workspace.settings
     source = settings.datasets[dataset]
+    data = workspace.data(dataset)
+
     gc.disable()  # millions of objects and no cycles, so collecting only costs time
     release = read_release(data.raw, source, source.release) if source.release else None
     curated = curate(data.raw, source, settings.filter, settings.split, workspace.digests(dataset), release)
+
+    # These come first, as they explain an empty split.
     write_json_lines(data.dropped, (row.record() for row in curated.dropped))
-    hours = total_hours(data.raw, [name for item in curated.items for name in item.media if not is_remote(name)])
+    local_media = [name for item in curated.items for name in item.media if not is_remote(name)]
+    hours = total_hours(data.raw, local_media)
     write_json(data.funnel, curated.funnel() | {"hours": hours, "split": settings.split.model_dump()})
-    print(f"{dataset}: {curated.summary()}")
-    if curated.traffic:
-        unknown = curated.unmatched_traffic()
-        write_json_lines(data.unmatched, ({"id": name} for name in unknown))
-        listed = f"; {len(unknown):,} are not in the catalogue, and are in {data.unmatched.relative_to(workspace.root)}"
-        print(f"{dataset}: {curated.traffic.summary()}{listed * bool(unknown)}")
-    if source.release and (splits := published.SPLITS.get(dataset.upper())):
-        print(f"{dataset}: the paper has", ", ".join(f"{split} {count:,}" for split, count in splits.items()))
-    if curated.dropped:
-        print(f"{dataset}: every dropped row is in {data.dropped.relative_to(workspace.root)}")
+    _report(workspace, dataset, curated)
+
     require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")
     save_items(data.items, curated.items)
     DatasetInfo(curated.language, synthetic=(data.raw / SYNTHETIC_MARK).exists()).save(data.about)
+
+
+def _report(workspace: Workspace, dataset: str, curated: Curated) -> None:
+    """Say what was kept, and list the ids that have traffic but no row."""
+    data = workspace.data(dataset)
+    print(f"{dataset}: {curated.summary()}")
+
+    if curated.traffic:
+        unmatched = curated.unmatched_traffic()
+        write_json_lines(data.unmatched, ({"id": name} for name in unmatched))
+        line = curated.traffic.summary()
+        if unmatched:
+            listing = data.unmatched.relative_to(workspace.root)
+            line += f"; {len(unmatched):,} are not in the catalogue, and are in {listing}"
+        print(f"{dataset}: {line}")
+
+    in_paper = published.SPLITS.get(dataset.upper())
+    if in_paper and workspace.settings.datasets[dataset].release:
+        print(f"{dataset}: the paper has", ", ".join(f"{split} {count:,}" for split, count in in_paper.items()))
+    if curated.dropped:
+        print(f"{dataset}: every dropped row is in {data.dropped.relative_to(workspace.root)}")

@@ -18,83 +18,99 @@ from poet.utils.storage import Folder, Location, as_location, is_remote, locate,
 
 
 class DatasetPaths:
+    """The files of one data set under data/, in the order in which the stages write them."""
+
     def __init__(self, data: Path, name: str) -> None:
         self.raw = data / "raw" / name
-        curated, text = data / "curated" / name, data / "text" / name
-        self.items, self.about = curated / "items.jsonl", curated / "about.json"
-        self.dropped, self.funnel = curated / "dropped.jsonl", curated / "funnel.json"
+
+        curated = data / "curated" / name
+        self.items = curated / "items.jsonl"
+        self.about = curated / "about.json"
+        self.dropped = curated / "dropped.jsonl"
+        self.funnel = curated / "funnel.json"
         self.unmatched = curated / "unmatched_traffic.jsonl"
-        self.tokenizer, self.lexicon, self.text_stats = text / "codec.json", text / "lexicon.json", text / "stats.json"
+
+        text = data / "text" / name
+        self.tokenizer = text / "codec.json"
+        self.lexicon = text / "lexicon.json"
+        self.text_stats = text / "stats.json"
+
         self.part_media = data / "part_media" / f"{name}.json"
-        self.extractor, self.features = data / "extractors" / name, data / "features" / name
+        self.extractor = data / "extractors" / name
+        self.features = data / "features" / name
         self.failed = self.features / "failed.jsonl"
 
     def media(self, names: Iterable[str]) -> list[Location]:
+        """Return where an item's media files are, in the raw folder or on S3."""
         return [locate(self.raw, name) for name in names]
 
 
 class CellPaths:
+    """The files that training and evaluating one cell write."""
+
     def __init__(self, root: Path, cell: Cell) -> None:
-        self.model, scores = root / "models" / str(cell), root / "reports" / "cells" / str(cell)
-        self.training, self.trained_on = self.model / TRAINING_FILE, self.model / TRAINED_ON_FILE
-        self.metrics, self.evaluation = scores / "metrics.json", scores / "test" / "evaluation.json"
-        self.captions, self.counts = scores / "test" / "captions.jsonl", scores / "test" / "counts.npz"
+        self.model = root / "models" / str(cell)
+        self.training = self.model / TRAINING_FILE
+        self.trained_on = self.model / TRAINED_ON_FILE
+
+        scores = root / "reports" / "cells" / str(cell)
+        self.metrics = scores / "metrics.json"
+        self.evaluation = scores / "test" / "evaluation.json"
+        self.captions = scores / "test" / "captions.jsonl"
+        self.counts = scores / "test" / "counts.npz"
+
         self.failure = root / ".poet" / "failures" / f"{cell}.txt"
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """A folder with params.yaml, dvc.yaml and everything that they produce."""
+
     root: Path
 
     @classmethod
     def find(cls) -> Self | None:
-        """The nearest one at or above the current folder."""
+        """Return the nearest workspace at or above the current folder, or None."""
         for folder in (Path.cwd(), *Path.cwd().parents):
-            if (pipeline := folder / "dvc.yaml").is_file() and b"poet.stages" in pipeline.read_bytes():
+            pipeline = folder / "dvc.yaml"
+            if pipeline.is_file() and b"poet.stages" in pipeline.read_bytes():
                 return cls(folder)
         return None
 
     @classmethod
     def here(cls) -> Self:
-        if (workspace := cls.find()) is None:
+        """Return the nearest workspace at or above the current folder. Raises PoetError if there is none."""
+        workspace = cls.find()
+        if workspace is None:
             raise PoetError("this is not a workspace; make one with `poet init DIR`, and run this inside it")
         return workspace
 
     @cached_property
     def settings(self) -> Settings:
+        """The validated contents of params.yaml, read once."""
         return load_settings(self.root / "params.yaml")
 
     @property
     def private(self) -> Path:
-        """What neither git nor DVC keeps: caches, checkpoints and the local services' data."""
+        """The folder for what neither git nor DVC keeps: caches, checkpoints and the local services' data."""
         return self.root / ".poet"
 
     @property
     def feature_cache(self) -> Folder:
-        chosen = as_location(named) if (named := os.environ.get("POET_FEATURE_CACHE")) else None
-        return Folder(chosen.resolve() if isinstance(chosen, Path) else chosen) if chosen else self._kept("features")
+        """The folder that POET_FEATURE_CACHE names, or else one in the shared storage or the workspace."""
+        chosen = os.environ.get("POET_FEATURE_CACHE")
+        if not chosen:
+            return self._storage_folder("features")
+        location = as_location(chosen)
+        return Folder(location.resolve() if isinstance(location, Path) else location)
 
     @property
     def checkpoints(self) -> Folder:
-        return self._kept("checkpoints")
-
-    def _kept(self, name: str) -> Folder:
-        return storage / name if (storage := shared_storage()) else Folder((self.private / name).resolve())
-
-    def portable(self, place: str) -> str:
-        """An absolute path as params.yaml keeps it: from the root if it lies in the workspace, which may move."""
-        return str(Path(place).relative_to(self.root)) if Path(place).is_relative_to(self.root) else place
-
-    def resolve(self, place: str) -> str:
-        """A path or an address from params.yaml, for use in any folder."""
-        return place if is_remote(place) else str(self.root / Path(place).expanduser())
-
-    def digests(self, dataset: str) -> Path:
-        (self.private / "digests").mkdir(parents=True, exist_ok=True)
-        return self.private / "digests" / f"{dataset}.db"
+        return self._storage_folder("checkpoints")
 
     @property
     def trial_mark(self) -> Path:
+        """The file that holds a trial's name. It exists only in the copy that a trial runs in."""
         return self.private / "trial-name"
 
     @property
@@ -118,7 +134,14 @@ class Workspace:
         return self.root / "reports" / "ratings"
 
     def fingerprint(self, name: str) -> Path:
+        """Return the fingerprint file of a stage, or of a model if `name` is train/MODEL."""
         return self.private / "fingerprints" / name
+
+    def digests(self, dataset: str) -> Path:
+        """Return the database that caches the hashes of a data set's media, and make its folder."""
+        folder = self.private / "digests"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{dataset}.db"
 
     def data(self, dataset: str) -> DatasetPaths:
         return DatasetPaths(self.root / "data", dataset)
@@ -127,34 +150,55 @@ class Workspace:
         return CellPaths(self.root, cell)
 
     def cells(self) -> list[Cell]:
+        """Return every combination of the matrix's data sets, models and seeds."""
         matrix = self.settings.matrix
         return [Cell(*cell) for cell in product(matrix.datasets, matrix.models, matrix.seeds)]
 
     def spec(self, model: str) -> ModelSpec:
+        """Return the spec of an entry under `models`. Raises PoetError if its base does not exist."""
         return ModelSpec.from_settings(model, self.settings.models[model], self.root)
 
-    def _mark_of(self, source: str) -> Path:
-        return self.private / "own-classes" / digest(source)
+    def portable(self, place: str) -> str:
+        """Return an absolute path as params.yaml keeps it: relative if it lies in the workspace, which may move."""
+        path = Path(place)
+        return str(path.relative_to(self.root)) if path.is_relative_to(self.root) else place
+
+    def resolve(self, place: str) -> str:
+        """Return a path or an address from params.yaml in a form that holds in any folder."""
+        return place if is_remote(place) else str(self.root / Path(place).expanduser())
 
     def remember_running(self, spec: ModelSpec) -> None:
+        """Record that the workspace has run a user's model file, so that `has_run` trusts this text from now on."""
         if spec.source is not None:
-            write_text(self._mark_of(spec.source), spec.base)
+            write_text(self._trust_mark(spec.source), spec.base)
 
     def has_run(self, source: str | None) -> bool:
         """Whether the workspace has trained a model from this source, or is set to. None is a built-in model."""
-        if source is None or self._mark_of(source).exists():
+        if source is None or self._trust_mark(source).exists():
             return True
-        files = (self.root / (variant.base or "").rpartition(":")[0] for variant in self.settings.models.values())
-        return any(file.is_file() and file.read_text(encoding="utf-8") == source for file in files)
+        for variant in self.settings.models.values():
+            file = self.root / (variant.base or "").rpartition(":")[0]
+            if file.is_file() and file.read_text(encoding="utf-8") == source:
+                return True
+        return False
+
+    def _trust_mark(self, source: str) -> Path:
+        return self.private / "own-classes" / digest(source)
+
+    def _storage_folder(self, name: str) -> Folder:
+        storage = shared_storage()
+        return storage / name if storage else Folder((self.private / name).resolve())
 
 
 def finished_cells(workspace: Workspace) -> list[FinishedCell]:
-    """Scores left over from an earlier training do not count."""
+    """Return the cells that are trained and evaluated. Scores left over from an earlier training do not count."""
     finished = []
     for cell in workspace.cells():
         paths = workspace.outputs(cell)
-        if paths.training.exists() and paths.evaluation.exists():
-            training, evaluation = TrainingRecord.load(paths.training), EvaluationRecord.load(paths.evaluation)
-            if training.identity == evaluation.identity:
-                finished.append(FinishedCell(cell, training, evaluation))
+        if not (paths.training.exists() and paths.evaluation.exists()):
+            continue
+        training = TrainingRecord.load(paths.training)
+        evaluation = EvaluationRecord.load(paths.evaluation)
+        if training.identity == evaluation.identity:
+            finished.append(FinishedCell(cell, training, evaluation))
     return finished

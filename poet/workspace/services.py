@@ -14,19 +14,38 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from poet.errors import PoetError
+from poet.utils.environment import silence_telemetry
 from poet.utils.processes import child_process, python
 from poet.utils.storage import Folder, endpoint_of, local_client_options, on_s3, provider_config
 from poet.workspace.credentials import BUCKET, USER, in_place_of_own_settings, secret, write_private
 from poet.workspace.layout import Workspace
 
-# Servers that run as children of one command, on loopback.
-
 HOST = "127.0.0.1"
 SECONDS_TO_START = 180
+SECONDS_TO_ANSWER = 5
+SECONDS_BETWEEN_POLLS = 0.3
+
+# SeaweedFS's own ports, which no client uses.
+SEAWEED_INNER_PORTS = (
+    "master.port",
+    "master.port.grpc",
+    "volume.port",
+    "volume.port.grpc",
+    "filer.port",
+    "filer.port.grpc",
+    "s3.port.grpc",
+)
+# Without these, the filer's and the volume's own ports serve every object to anyone.
+SEAWEED_SIGNING_KEYS = (
+    "WEED_JWT_SIGNING_KEY",
+    "WEED_JWT_SIGNING_READ_KEY",
+    "WEED_JWT_FILER_SIGNING_KEY",
+    "WEED_JWT_FILER_SIGNING_READ_KEY",
+)
 
 
 class Services(ExitStack):
-    """All that it starts is stopped when it closes."""
+    """A group of servers that log to .poet/logs, and are all stopped when it closes."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -34,35 +53,41 @@ class Services(ExitStack):
         self.running: dict[str, subprocess.Popen[str]] = {}
 
     def start(self, name: str, command: Sequence[str], env: Mapping[str, str]) -> None:
-        self._log(name).parent.mkdir(parents=True, exist_ok=True)
-        log = self.enter_context(self._log(name).open("w"))
-        self.running[name] = self.enter_context(
-            child_process(command, self.workspace.root, env, stdout=log, stderr=log)
-        )
+        """Start a server in the workspace, with `env` added to its environment."""
+        silence_telemetry()
+        log_path = self._log_path(name)
+        log_path.parent.mkdir(parents=True, exist_ok=True)
+        log = self.enter_context(log_path.open("w"))
+        process = child_process(command, self.workspace.root, env, stdout=log, stderr=log)
+        self.running[name] = self.enter_context(process)
 
     def wait_for(self, url: str) -> None:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        """Wait until a URL answers. Raises PoetError if it takes too long, or if a server stops meanwhile."""
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + SECONDS_TO_START
         while time.monotonic() < deadline:
             self.check()
             try:
-                return direct.open(url, timeout=5).close()
+                return without_proxy.open(url, timeout=SECONDS_TO_ANSWER).close()
             except OSError:
-                time.sleep(0.3)
-        raise PoetError(f"{url} did not answer in {SECONDS_TO_START} s; see {self._log('*')}")
+                time.sleep(SECONDS_BETWEEN_POLLS)
+        raise PoetError(f"{url} did not answer in {SECONDS_TO_START} s; see {self._log_path('*')}")
 
     def check(self) -> None:
+        """Raise PoetError if a server has stopped."""
         for name, process in self.running.items():
             if process.poll() is not None:
-                raise PoetError(f"{name} has stopped; see {self._log(name)}")
+                raise PoetError(f"{name} has stopped; see {self._log_path(name)}")
 
-    def _log(self, name: str) -> Path:
+    def _log_path(self, name: str) -> Path:
         return self.workspace.private / "logs" / f"{name}.log"
 
 
 def require_free(port: int, option: str, host: str = HOST) -> None:
+    """Raise PoetError if nothing can listen on a port. The message names the option that sets it."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        socket.create_server((host, port), family=family).close()
     except OSError as error:
         raise PoetError(
             f"cannot listen on {host} port {port} ({error.strerror}); choose another with {option}"
@@ -70,43 +95,33 @@ def require_free(port: int, option: str, host: str = HOST) -> None:
 
 
 def free_ports(count: int) -> list[int]:
+    """Return different ports that were free a moment ago."""
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
-
-
-# How MLflow, Prefect and SeaweedFS are started. Each `start_` function gives the environment of a client.
+        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in sockets]
 
 
 def start_mlflow(services: Services, name: str, store: str, port: int) -> dict[str, str]:
-    """With a login. `name` names the server's log."""
+    """Start MLflow's server with a login, and return a client's environment. `name` names the server's log."""
     require_free(port, "--mlflow-port")
     workspace = services.workspace
     folder = workspace.private / "mlflow"
     folder.mkdir(parents=True, exist_ok=True)
     storage = os.environ.get("POET_STORAGE")
     artifacts = f"{storage}/mlflow" if storage else str(folder / "artifacts")
-    # Each server has a new list of users: the password is then today's, and no other server's login is disturbed.
-    login = Path(services.enter_context(TemporaryDirectory(prefix="mlflow-login-", dir=workspace.private)))
-    settings = [
-        "[mlflow]",
-        f"database_uri = sqlite:///{login / 'users.db'}",
-        f"admin_username = {USER}",
-        "default_permission = NO_PERMISSIONS",
-        "auth_cache_ttl_seconds = 60",
-    ]
-    (login / "auth.ini").write_text("\n".join(settings).replace("%", "%%"))
+
     password = secret(workspace, "mlflow")
-    server = {
+    server_env = {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "MLFLOW_AUTH_CONFIG_PATH": str(login / "auth.ini"),
+        "MLFLOW_AUTH_CONFIG_PATH": str(_write_mlflow_auth_config(services)),
         "MLFLOW_AUTH_ADMIN_PASSWORD": password,
         "MLFLOW_FLASK_SERVER_SECRET_KEY": secret(workspace, "mlflow-session"),
     }
     if storage:
-        server |= _mlflow_s3_settings(storage)
+        server_env |= _mlflow_s3_settings(storage)
     command = python("mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1")
     command += ["--backend-store-uri", store, "--artifacts-destination", artifacts, "--app-name", "basic-auth"]
-    services.start(name, command, server)
+    services.start(name, command, server_env)
     return {
         "POET_MLFLOW_UI": f"http://{HOST}:{port}",
         "MLFLOW_TRACKING_USERNAME": USER,
@@ -114,8 +129,23 @@ def start_mlflow(services: Services, name: str, store: str, port: int) -> dict[s
     }
 
 
+def _write_mlflow_auth_config(services: Services) -> Path:
+    """Give the server a new list of users: the password is then today's, and no other server's login is disturbed."""
+    folder = Path(services.enter_context(TemporaryDirectory(prefix="mlflow-login-", dir=services.workspace.private)))
+    lines = [
+        "[mlflow]",
+        f"database_uri = sqlite:///{folder / 'users.db'}",
+        f"admin_username = {USER}",
+        "default_permission = NO_PERMISSIONS",
+        "auth_cache_ttl_seconds = 60",
+    ]
+    config = folder / "auth.ini"
+    config.write_text("\n".join(lines).replace("%", "%%"))
+    return config
+
+
 def _mlflow_s3_settings(storage: str) -> dict[str, str]:
-    """The variables with which MLflow's server, which runs none of Poet's code, reaches this storage."""
+    """Return the variables with which MLflow's server, which runs none of Poet's code, reaches this storage."""
     if local_client_options(storage):
         aws = in_place_of_own_settings(os.environ)
         return aws | {"MLFLOW_S3_ENDPOINT_URL": aws["AWS_ENDPOINT_URL"]}
@@ -128,39 +158,45 @@ def _mlflow_s3_settings(storage: str) -> dict[str, str]:
 
 
 def start_prefect(services: Services, port: int) -> dict[str, str]:
-    """The API can run code, so it takes a password even on loopback."""
+    """Start Prefect's server, and return a client's environment. The API can run code, so it takes a password."""
     require_free(port, "--prefect-port")
-    address, login = f"http://{HOST}:{port}", f"{USER}:{secret(services.workspace, 'prefect')}"
-    client = {
+    address = f"http://{HOST}:{port}"
+    login = f"{USER}:{secret(services.workspace, 'prefect')}"
+    client_env = {
         "PREFECT_HOME": str(services.workspace.private / "prefect"),
         "PREFECT_API_URL": f"{address}/api",
         "PREFECT_API_AUTH_STRING": login,
     }
-    server = {
+    server_env = {
         "PREFECT_SERVER_API_AUTH_STRING": login,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address,
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     }
-    services.start(
-        "prefect", python("prefect", "server", "start", "--host", HOST, "--port", str(port)), client | server
-    )
-    return client
+    command = python("prefect", "server", "start", "--host", HOST, "--port", str(port))
+    services.start("prefect", command, client_env | server_env)
+    return client_env
 
 
 def seaweed_program() -> str | None:
+    """Return the path of SeaweedFS's `weed`, on the PATH or beside Python, or None."""
     return shutil.which("weed") or shutil.which("weed", path=Path(sys.executable).parent)
 
 
 def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, str]:
+    """Start SeaweedFS as an S3 server, and return a client's environment. Raises PoetError if it is not installed."""
     require_free(port, "--s3-port")
-    if not (program := seaweed_program()):
+    program = seaweed_program()
+    if not program:
         raise PoetError("--s3 needs SeaweedFS's `weed` on the PATH; conda-forge has it as `seaweedfs`")
-    workspace, folder = services.workspace, services.workspace.private / "s3"
+
+    workspace = services.workspace
+    folder = workspace.private / "s3"
     keys = {"accessKey": USER, "secretKey": secret(workspace, "s3")}
     identity = {"name": USER, "credentials": [keys], "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
     write_private(folder / "identities.json", json.dumps({"identities": [identity]}))
-    inner = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
-    options = dict(zip([*inner, "s3.port.grpc"], free_ports(7), strict=True)) | {
+
+    inner_ports = dict(zip(SEAWEED_INNER_PORTS, free_ports(len(SEAWEED_INNER_PORTS)), strict=True))
+    options = inner_ports | {
         "dir": folder,
         "ip": HOST,
         "ip.bind": HOST,
@@ -174,13 +210,8 @@ def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, st
         "s3.port.iceberg": 0,
         "s3.config": folder / "identities.json",
     }
-    # Without these, the filer's and the volume's own ports serve every object to anyone.
-    signed = {
-        f"WEED_JWT_{part}SIGNING_{use}KEY": secret(workspace, "s3-inner")
-        for part in ("", "FILER_")
-        for use in ("", "READ_")
-    }
-    services.start("s3", [program, "server", *(f"-{name}={value}" for name, value in options.items())], signed)
+    command = [program, "server", *(f"-{name}={value}" for name, value in options.items())]
+    services.start("s3", command, dict.fromkeys(SEAWEED_SIGNING_KEYS, secret(workspace, "s3-inner")))
     return {
         "AWS_ENDPOINT_URL": f"http://{s3_host}:{port}",
         "AWS_ACCESS_KEY_ID": keys["accessKey"],
@@ -191,7 +222,7 @@ def start_s3(services: Services, port: int, s3_host: str = HOST) -> dict[str, st
 
 
 def make_bucket(services: Services) -> None:
-    """Once the client's environment is set."""
+    """Wait for the local S3, and make its bucket. The client's environment must be set by now."""
     address = f"s3://{BUCKET}"
     services.wait_for(f"{endpoint_of(address)}/healthz")
     on_s3(lambda s3: s3.makedirs(BUCKET, exist_ok=True), address)

@@ -1,4 +1,4 @@
-"""A copy of the workspace with other settings. It shares the caches and MLflow, and ends as a DVC experiment."""
+"""A trial: a copy of the workspace with other settings, which ends as a DVC experiment."""
 
 import re
 import shutil
@@ -12,7 +12,7 @@ from poet.settings import change_settings
 from poet.workspace.git import run_dvc, run_git
 from poet.workspace.layout import Workspace
 
-SHARED = ("mlflow", "features", "checkpoints")
+SHARED_FOLDERS = ("mlflow", "features", "checkpoints")  # within .poet
 READ_WHILE_SAVING = ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local")  # so they stay files, even if links
 
 
@@ -20,7 +20,10 @@ READ_WHILE_SAVING = ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local")
 def trial_workspace(
     home: Workspace, name: str, overrides: Mapping[str, Any], on_saved: Callable[[str], None]
 ) -> Iterator[Workspace]:
-    """Gives the copy. `on_saved` gets the experiment's name once it exists. The caller holds the workspace's lock."""
+    """Yield a copy of the workspace with settings overridden by dotted key, and then save it as an experiment.
+
+    `on_saved` gets the experiment's name once it exists. The caller must hold the workspace's lock.
+    """
     copy = Workspace(home.private / "trial")
     name = re.sub(r"[^A-Za-z0-9]+", "-", name).strip("-")
     shutil.rmtree(copy.root, ignore_errors=True)
@@ -31,23 +34,32 @@ def trial_workspace(
             yield copy
         except PoetError:
             with suppress(PoetError):  # the cells that did finish are worth keeping
-                _save(home, copy, name, links)
+                _save_experiment(home, copy, name, links)
                 on_saved(name)
             raise
-        _save(home, copy, name, links)
+        _save_experiment(home, copy, name, links)
         on_saved(name)
     finally:
         shutil.rmtree(copy.root, ignore_errors=True)
 
 
 def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> dict[str, Path]:
-    """Gives the targets of the workspace's symbolic links, by name."""
+    """Make the copy, and return the targets of the workspace's symbolic links by name."""
     run_git(home.root, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy.root))
     run_git(copy.root, "reset", "--quiet")
     shutil.copy(home.root / "params.yaml", copy.root / "params.yaml")
     change_settings(copy.root / "params.yaml", overrides)
-    if tracked := [str(path.relative_to(home.root)) for path in home.root.glob("data/raw/*.dvc")]:
-        run_dvc(home.root, "--wait-for-lock", "repro", *tracked)  # raw data as it is today
+
+    raw_data = [str(path.relative_to(home.root)) for path in home.root.glob("data/raw/*.dvc")]
+    if raw_data:
+        run_dvc(home.root, "--wait-for-lock", "repro", *raw_data)  # so that the copy gets it as it is today
+    links = _copy_working_tree(home, copy)
+    _share_caches(home, copy)
+    run_dvc(copy.root, "checkout", "--force", "--allow-missing")
+    return links
+
+
+def _copy_working_tree(home: Workspace, copy: Workspace) -> dict[str, Path]:
     names = run_git(home.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")
     links = {}
     for name in {*names, ".dvc/config.local"} - {"params.yaml"}:
@@ -57,26 +69,29 @@ def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> di
         if source.is_file():  # a link's content too, since a relative link would lead elsewhere from the copy
             (copy.root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy.root / name)
-    copy.private.mkdir()
-    for name in SHARED:
-        (home.private / name).mkdir(exist_ok=True)
-        (copy.private / name).symlink_to(home.private / name)
-    run_dvc(copy.root, "cache", "dir", "--local", run_dvc(home.root, "cache", "dir").strip())
-    run_dvc(copy.root, "config", "--local", "cache.type", "reflink,hardlink,copy")  # raw data can be huge
-    run_dvc(copy.root, "checkout", "--force", "--allow-missing")
     return links
 
 
-def _save(home: Workspace, copy: Workspace, name: str, links: Mapping[str, Path]) -> None:
+def _share_caches(home: Workspace, copy: Workspace) -> None:
+    copy.private.mkdir()
+    for name in SHARED_FOLDERS:
+        (home.private / name).mkdir(exist_ok=True)
+        (copy.private / name).symlink_to(home.private / name)
+    dvc_cache = run_dvc(home.root, "cache", "dir").strip()
+    run_dvc(copy.root, "cache", "dir", "--local", dvc_cache)
+    run_dvc(copy.root, "config", "--local", "cache.type", "reflink,hardlink,copy")  # raw data can be huge
+
+
+def _save_experiment(home: Workspace, copy: Workspace, name: str, links: Mapping[str, Path]) -> None:
     for link, target in links.items():
-        _put_link(copy.root / link, target)
+        _restore_link(copy.root / link, target)
     run_git(copy.root, "add", "--all")
     # DVC records its targets as up to date, and by default every stage, even one that failed or did not run.
     run_dvc(copy.root, "exp", "save", "--name", name, "fingerprint")
     run_git(home.root, "fetch", "--quiet", str(copy.root), "refs/exps/*:refs/exps/*", "^refs/exps/exec/*")
 
 
-def _put_link(path: Path, target: Path) -> None:
+def _restore_link(path: Path, target: Path) -> None:
     if path.is_dir():  # a stage has written there
         shutil.rmtree(path)
     path.unlink(missing_ok=True)

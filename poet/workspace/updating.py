@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from poet.catalog.corrections import CORRECTIONS_FILE, Cells, Corrections, products, read_corrections
 from poet.catalog.items import read_items
@@ -30,69 +30,76 @@ from poet.workspace.importing import (
 from poet.workspace.layout import Workspace
 
 # A loss is large if it is both of these: a share of the descriptions, and a number of them.
-LARGE_SHARE = 0.1
-LARGE_COUNT = 3
+LARGE_LOSS_SHARE = 0.1
+LARGE_LOSS_COUNT = 3
 IDS_SHOWN = 5
 
 
-class _Outline(NamedTuple):
+class _ProductSummary(NamedTuple):
     """Enough of a product to compare it, as a catalogue may not fit in memory twice."""
 
-    content: str
+    content_digest: str
     columns: frozenset[str]  # of media and aspects, those that it has
     descriptions: int
 
     @classmethod
-    def of(cls, cells: Cells) -> "_Outline":
-        return cls(digest(cells), frozenset(cells.keys() & {"media", "aspects"}), len(cells.get("description", ())))
+    def of(cls, cells: Cells) -> Self:
+        return cls(
+            content_digest=digest(cells),
+            columns=frozenset(cells.keys() & {"media", "aspects"}),
+            descriptions=len(cells.get("description", ())),
+        )
 
 
 @dataclass(frozen=True)
-class Difference:
-    """Between two catalogues, by id. Traffic does not count as a change."""
+class CatalogDiff:
+    """How two catalogues differ, by id. Traffic does not count as a change."""
 
     added: list[str]
     changed: list[str]
     removed: list[str]
-    descriptions: int  # before
+    descriptions: int  # in the earlier catalogue
     lost: int  # of those, the ones that are gone, or whose product has lost its media or its aspects
 
     @classmethod
-    def between(cls, before: Table, after: Table) -> "Difference":
-        old, new = ({name: _Outline.of(cells) for name, cells in products(table).items()} for table in (before, after))
+    def between(cls, before: Table, after: Table) -> Self:
+        old = _summarise(before)
+        new = _summarise(after)
 
-        def left(name: str) -> int:
+        def kept_descriptions(name: str) -> int:
             is_whole = name in new and new[name].columns >= old[name].columns
             return min(old[name].descriptions, new[name].descriptions) if is_whole else 0
 
-        descriptions = sum(outline.descriptions for outline in old.values())
+        descriptions = sum(summary.descriptions for summary in old.values())
         return cls(
             added=[name for name in new if name not in old],
             changed=[name for name in new if name in old and old[name] != new[name]],
             removed=[name for name in old if name not in new],
             descriptions=descriptions,
-            lost=descriptions - sum(map(left, old)),
+            lost=descriptions - sum(map(kept_descriptions, old)),
         )
 
     @property
     def is_large_loss(self) -> bool:
-        return self.lost >= min(LARGE_COUNT, self.descriptions) and self.lost > LARGE_SHARE * self.descriptions
+        is_many = self.lost >= min(LARGE_LOSS_COUNT, self.descriptions)
+        return is_many and self.lost > LARGE_LOSS_SHARE * self.descriptions
 
     def __str__(self) -> str:
         return f"{len(self.added):,} rows added, {len(self.changed):,} changed, {len(self.removed):,} removed"
 
     def lines(self, dataset: str) -> list[str]:
-        """The counts, and the first ids of each kind."""
+        """Return a line with the counts, and one with the first ids of each kind."""
         lines = [f"{dataset}: {self}."]
         for kind, ids in {"added": self.added, "changed": self.changed, "removed": self.removed}.items():
             if ids:
-                lines.append(f"  {kind}: {', '.join(ids[:IDS_SHOWN])}{', ...' if len(ids) > IDS_SHOWN else ''}")
+                shown = ids if len(ids) <= IDS_SHOWN else [*ids[:IDS_SHOWN], "..."]
+                lines.append(f"  {kind}: {', '.join(shown)}")
         return lines
 
 
 @dataclass
 class Update:
-    """Of one data set. `take_export` and `merge` give the lines that say what they did."""
+    """An update of one data set. Raises PoetError for a data set that is no imported catalogue."""
 
     workspace: Workspace
     name: str
@@ -104,10 +111,14 @@ class Update:
         self.data = self.workspace.data(self.name)
         if self.name in self.workspace.settings.rendered or self.dataset.release:
             raise PoetError(f"{self.name} is no imported catalogue; start from yours with `poet init DIR --catalog`")
+        self.catalog_copy = self.data.raw / self.dataset.catalog
         self.corrections = Corrections.stored_in(self.data.raw)
 
     def take_export(self, catalog: str | None = None, allow_loss: bool = False) -> list[str]:
-        """Take in today's catalogue, media and traffic, by default from where they came."""
+        """Take in today's catalogue, media and traffic, by default from where they came. Return lines for the user.
+
+        Raises PoetError, and changes nothing, if many descriptions would be lost and `allow_loss` is not set.
+        """
         pattern = self.dataset.traffic and self.dataset.traffic.source
         exports = traffic_exports(self.workspace.resolve(pattern)) if pattern else {}
         if not (catalog or self.dataset.source or exports):
@@ -117,18 +128,20 @@ class Update:
                 self._replace_catalog(absolute(catalog), allow_loss, backup)
             elif self.dataset.source:
                 origin = self.workspace.resolve(self.dataset.source)
-                if was_edited(self.data.raw / self.dataset.catalog):
-                    copy = f"data/raw/{self.name}/{self.dataset.catalog}"
-                    raise PoetError(f"{copy} was edited; to replace it, run: poet update {origin}")
+                self._require_unedited(origin)
                 self._replace_catalog(origin, allow_loss, backup)
             import_files(exports, self.data.raw / TRAFFIC_FOLDER, backup)
             self._pin_splits(backup)
-        return self._closing(backup)
+        return self._report(backup)
 
-    def merge(self, sheet: str, columns: Mapping[Column, str] = {}) -> list[str]:
-        """Lay a sheet's filled cells over the rows with the same ids, and add its other rows."""
-        table = read_catalog(self.data.raw / self.dataset.catalog, self.dataset)
-        with open_corrections(as_location(sheet), self._for_new_file(), columns) as source:
+    def merge(self, sheet: str, columns: Mapping[Column, str] | None = None) -> list[str]:
+        """Lay a sheet's filled cells over the rows with the same ids, and add its other rows.
+
+        Return lines for the user. Raises PoetError, and changes nothing, if a row cannot be used.
+        """
+        columns = columns or {}
+        table = read_catalog(self.catalog_copy, self.dataset)
+        with open_corrections(as_location(sheet), self._incoming_settings(), columns) as source:
             if "description" not in columns and _has_second_description(source.table):
                 raise PoetError(
                     "the sheet has both descriptions and captions; choose with --column description=caption"
@@ -141,14 +154,19 @@ class Update:
                 else:
                     rows = import_merged_media(rows, source, self.data.raw, backup)
                 corrections = self.corrections.with_rows(rows)
-                difference = Difference.between(self.corrections.over(table), corrections.over(table))
+                difference = CatalogDiff.between(self.corrections.over(table), corrections.over(table))
                 self.notes += difference.lines(self.name)
-                self._save(corrections, backup)
+                self._save_corrections(corrections, backup)
                 self._pin_splits(backup)
-        return self._closing(backup)
+        return self._report(backup)
+
+    def _require_unedited(self, origin: str) -> None:
+        if was_edited(self.catalog_copy):
+            shown = f"data/raw/{self.name}/{self.dataset.catalog}"
+            raise PoetError(f"{shown} was edited; to replace it, run: poet update {origin}")
 
     def _require_whole(self, rows: Mapping[str, Cells], known: Collection[str]) -> None:
-        """A row that corrects nothing and cannot stand alone has most likely lost its id's leading zeros."""
+        """Refuse a row that corrects nothing and cannot stand alone. Most likely its id has lost leading zeros."""
         needed = {"description"} if self.dataset.clips else {"description", "media"}
         for name, cells in rows.items():
             if name not in known and not needed <= cells.keys():
@@ -156,8 +174,9 @@ class Update:
                 raise PoetError(f"the catalogue has no id {name!r}, and as a new row it lacks its {lacking}")
 
     def _earlier_catalog(self, allow_loss: bool) -> Table:
-        copy = self.data.raw / self.dataset.catalog
-        for dataset in (self.dataset, self._for_new_file()):
+        """Return the workspace's copy, in either encoding, or an empty table if there is none to lose."""
+        copy = self.catalog_copy
+        for dataset in (self.dataset, self._incoming_settings()):
             with suppress(PoetError):
                 table = read_catalog(copy, dataset)
                 deque(table.rows, maxlen=0)  # a fault further down shows only now
@@ -168,21 +187,22 @@ class Update:
             )
         return Table.of(["id"], [])
 
-    def _for_new_file(self) -> Dataset:
+    def _incoming_settings(self) -> Dataset:
+        """Return the data set's settings as they apply to the incoming file."""
         clips = self.dataset.clips and self.workspace.resolve(self.dataset.clips)
         changes = {"clips": clips, "encoding": self.encoding or self.dataset.encoding}
         return Dataset.model_validate(self.dataset.model_dump() | changes)
 
     def _replace_catalog(self, origin: str, allow_loss: bool, backup: Backup) -> None:
-        copy = self.data.raw / self.dataset.catalog
+        copy = self.catalog_copy
         if Path(origin).suffix.lower() != copy.suffix.lower():
             raise PoetError(
                 f"datasets.{self.name}.catalog is {copy.name}; export in that format, or change the setting"
             )
-        with open_source(as_location(origin), self._for_new_file()) as source:
+        with open_source(as_location(origin), self._incoming_settings()) as source:
             before = self._earlier_catalog(allow_loss)
             corrections = self.corrections.outliving(before, source.table)
-            difference = Difference.between(self.corrections.over(before), corrections.over(source.table))
+            difference = CatalogDiff.between(self.corrections.over(before), corrections.over(source.table))
             if difference.is_large_loss and not allow_loss:
                 raise PoetError(
                     f"{Path(origin).name} would lose {difference.lost:,} of {difference.descriptions:,} descriptions "
@@ -193,37 +213,47 @@ class Update:
             if was_edited(copy):
                 self.notes.append(f"The edits in data/raw/{self.name}/{copy.name} are replaced.")
             import_catalog(replace(source, table=corrections.over(source.table)), copy, backup)
-            self.notes += filter(None, [source.unmatched_note()])
-        self._save(corrections, backup)
-        # Or the next refresh would bring back the older export.
-        self._set({"source": self.workspace.portable(origin), "encoding": self._for_new_file().encoding}, backup)
+            if note := source.unmatched_note():
+                self.notes.append(note)
+        self._save_corrections(corrections, backup)
+        # Without this, the next refresh would bring back the older export.
+        settings = {"source": self.workspace.portable(origin), "encoding": self._incoming_settings().encoding}
+        self._change_settings(settings, backup)
 
-    def _save(self, corrections: Corrections, backup: Backup) -> None:
+    def _save_corrections(self, corrections: Corrections, backup: Backup) -> None:
         if corrections != self.corrections:
             backup.keep(self.data.raw / CORRECTIONS_FILE)
             corrections.save(self.data.raw / CORRECTIONS_FILE)
 
     def _pin_splits(self, backup: Backup) -> None:
-        if not (backup.changed.files and self.data.items.exists()):
+        """Record the split of every curated row, so that new and changed rows move no other."""
+        if not (backup.record.files and self.data.items.exists()):
             return
         settings = read_json(self.data.funnel).get("split") or self.workspace.settings.split.model_dump()
-        by_id = earlier_splits(self.data.raw, settings) | {item.id: item.split for item in read_items(self.data.items)}
+        current = {item.id: item.split for item in read_items(self.data.items)}
+        by_id = earlier_splits(self.data.raw, settings) | current
         backup.keep(self.data.raw / EARLIER_SPLITS_FILE)
         EarlierSplits(settings, by_id).save(self.data.raw / EARLIER_SPLITS_FILE)
 
-    def _set(self, values: Mapping[str, Any], backup: Backup) -> None:
+    def _change_settings(self, values: Mapping[str, Any], backup: Backup) -> None:
         for key, value in values.items():
-            if (earlier := getattr(self.dataset, key)) != value:
-                backup.changed.settings[f"datasets.{self.name}.{key}"] = earlier
-                change_settings(self.workspace.root / "params.yaml", {f"datasets.{self.name}.{key}": value})
+            earlier = getattr(self.dataset, key)
+            if earlier != value:
+                dotted_key = f"datasets.{self.name}.{key}"
+                backup.record.settings[dotted_key] = earlier
+                change_settings(self.workspace.root / "params.yaml", {dotted_key: value})
 
-    def _closing(self, backup: Backup) -> list[str]:
+    def _report(self, backup: Backup) -> list[str]:
         if not backup.folder.exists():
             return [*self.notes, "No file has changed."]
         place = backup.folder.relative_to(self.workspace.root)
         return [*self.notes, f"What was replaced is in {place}; `poet update --undo` puts it back."]
 
 
+def _summarise(table: Table) -> dict[str, _ProductSummary]:
+    return {name: _ProductSummary.of(cells) for name, cells in products(table).items()}
+
+
 def _has_second_description(table: Table) -> bool:
-    """As a file from `poet caption` has, if its input had descriptions."""
+    """Whether a sheet has captions beside its descriptions, as one from `poet caption` may."""
     return "caption" in table.header and table.headers.get("description") != "caption"

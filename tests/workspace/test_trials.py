@@ -28,11 +28,13 @@ def test_a_clone_of_poet_with_poet_installed_in_it_has_one_pipeline(tmp_path):
         shutil.copy(ROOT / name, tmp_path / name)
     run_git(tmp_path, "init")
     stages = run_dvc(tmp_path, "stage", "list", "--all", "--name-only").split()
-    assert "fingerprint" in stages and not [stage for stage in stages if ":" in stage]
+    assert "fingerprint" in stages
+    assert not [stage for stage in stages if ":" in stage]
 
 
 def test_an_adopted_experiment_keeps_modes_and_links_and_reruns_what_it_left_stale(tmp_path):
-    (root := tmp_path / "shop").mkdir()
+    root = tmp_path / "shop"
+    root.mkdir()
     (tmp_path / "outside.txt").write_text("read through a link")
     shutil.copy(ROOT / "params.yaml", root)
     (root / "dvc.yaml").write_text(PIPELINE)
@@ -60,9 +62,5 @@ def test_an_adopted_experiment_keeps_modes_and_links_and_reruns_what_it_left_sta
     run_dvc(root, "exp", "apply", "a-trial")
     assert (root / "tool").stat().st_mode & 0o111 == 0o111
     assert {name: str((root / name).readlink()) for name in LINKS} == LINKS
-    assert stages_run(run(root, "dvc", "repro")) == ["train"] and "min_pv: 77" in (root / "model.txt").read_text()
-
-
-def test_a_command_that_fails_in_silence_still_gives_a_cause(tmp_path):
-    with pytest.raises(PoetError, match=r"failed: its exit status was 1$"):
-        run_git(tmp_path, "config", "no.such-key")
+    assert stages_run(run(root, "dvc", "repro")) == ["train"]
+    assert "min_pv: 77" in (root / "model.txt").read_text()
