@@ -1,3 +1,5 @@
 """Poet timed beside its baselines, in one run."""
 
-import poet  # noqa: F401  (ahead of torch, so that ours and the baseline both get its huge pages)
+from poet.utils.environment import configure_process
+
+configure_process()  # before torch is imported, so that Poet and the baseline both get huge pages

@@ -1,3 +1,5 @@
 """Prefect flows. Their tasks run DVC's stages: DVC says what is stale, and Prefect when it runs."""
 
-import poet  # noqa: F401  (turns Prefect's telemetry off before it is imported)
+from poet.utils.environment import configure_process
+
+configure_process()  # before any flow imports Prefect

@@ -5,7 +5,7 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from flows.runs import recorded
+from flows.runs import recorded_run
 from flows.stages import run_command
 from poet.guard.constraints import MAX_CANDIDATES
 from poet.utils.processes import python
@@ -23,7 +23,7 @@ def caption(
     """Write a description for each row. Paths are relative to the workspace. A rerun carries on where it stopped."""
     options = [("out", out), ("model", model), ("candidates", candidates), ("max-length", max_length)]
     options += [("ban", word) for word in banned or ()]
-    command = python("poet", "caption", *(f"--{name}={value}" for name, value in options if value), "--", catalog)
-    with recorded() as run:
-        for line in run_command(run.workspace, "captioning", command):
-            run.summary.say(line)
+    flags = [f"--{name}={value}" for name, value in options if value]
+    with recorded_run() as run:
+        for line in run_command(run.workspace, "captioning", python("poet", "caption", *flags, "--", catalog)):
+            run.summary.add_text(line)

@@ -3,18 +3,21 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from prefect import flow
 from pydantic import Field
 
-from flows.parameters import Epochs, OtherSettings, overrides
-from flows.runs import Run, in_turn
-from flows.stages import preparation, reproduce, stop_stages
+from flows.parameters import Epochs, OtherSettings, collect_overrides
+from flows.runs import Run, exclusive_run
+from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce, stop_stages
 from poet.errors import PoetError
 from poet.evaluation.records import Cell
 from poet.utils.files import write_text
 from poet.workspace.layout import Workspace
+
+if TYPE_CHECKING:
+    from poet.cluster.connection import RayCluster
 
 
 @flow(name="poet")
@@ -26,46 +29,58 @@ def matrix(
     cells_at_once: Annotated[int | None, Field(ge=1, description="Cells at once: by default, as many as fit")] = None,
 ) -> None:
     """Train and score cells side by side, then report and publish. Values given here apply to this run alone."""
-    from poet.cluster import CELLS_AT_ONCE
     from poet.cluster.connection import ray_cluster
 
-    changes = overrides({"matrix.models": models, "matrix.seeds": seeds, "train.epochs": epochs}, settings)
-    with in_turn(changes) as run, ray_cluster() as cluster:
-        workspace, env = run.workspace, cluster.environment()
-        for stage in preparation(workspace):
-            reproduce(workspace, stage, env)
-        slots = cells_at_once or cluster.room_for(
-            workspace.settings.train.workers, workspace.settings.cluster.gpu_per_cell
-        )
-        slots = min(slots, len(workspace.cells()))
-        env[CELLS_AT_ONCE] = str(slots)
-        env["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // slots))  # scoring runs on this machine
-        with ThreadPoolExecutor(slots) as pool:
-            try:
-                cells = {
-                    cell: pool.submit(copy_context().run, _run, workspace, cell, env) for cell in workspace.cells()
-                }
-                failed = {str(cell): cause for cell, outcome in cells.items() if (cause := outcome.result())}
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                stop_stages()
+    overrides = collect_overrides({"matrix.models": models, "matrix.seeds": seeds, "train.epochs": epochs}, settings)
+    with exclusive_run(overrides) as run, ray_cluster() as cluster:
+        run.override_entries(epochs=epochs)
+        workspace = run.workspace
+        for stage in preparation_stages(workspace):
+            reproduce(workspace, stage, cluster.environment())
+        failures = _run_cells(workspace, cluster, count_slots(workspace, cluster, cells_at_once))
         try:
             _report(run)
         except PoetError as error:
-            if not failed:
+            if not failures:
                 raise
-            run.summary.say(str(error))  # the cells' failure is the likelier cause, and so goes first
-        if failed:
-            headline = f"{len(failed)} of {len(cells)} cells failed: {', '.join(failed)}"
-            raise PoetError("\n".join([headline, *failed.values()]))
+            run.summary.add_text(str(error))  # the cells' failure is the likelier cause, and so goes first
+        if failures:
+            headline = f"{len(failures)} of {len(workspace.cells())} cells failed: {', '.join(failures)}"
+            raise PoetError("\n".join([headline, *failures.values()]))
 
 
-def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> str:
-    """Gives the cause of the cell's failure, or "" if it finished."""
+def count_slots(workspace: Workspace, cluster: "RayCluster", wanted: int | None = None) -> int:
+    """Return how many cells run at once: `wanted`, or as many as fit of the cells that have the most workers."""
+    settings = workspace.settings
+    workers = {settings.train_for(model).workers for model in settings.matrix.models}
+    fitting = min(cluster.max_concurrent_cells(count, settings.cluster.gpu_per_cell) for count in workers)
+    return min(wanted or fitting, len(workspace.cells()))
+
+
+def _run_cells(workspace: Workspace, cluster: "RayCluster", slots: int) -> dict[str, str]:
+    """Run every cell, `slots` at a time, and return the cause for each one that failed."""
+    from poet.cluster import CELLS_AT_ONCE_VARIABLE
+
+    env = cluster.environment()
+    env[CELLS_AT_ONCE_VARIABLE] = str(slots)
+    env["OMP_NUM_THREADS"] = str(max(1, (os.cpu_count() or 1) // slots))  # scoring runs on this machine
+    cells = workspace.cells()
+    with ThreadPoolExecutor(slots) as pool:
+        try:
+            futures = [pool.submit(copy_context().run, _run_cell, workspace, cell, env) for cell in cells]
+            causes = [future.result() for future in futures]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            stop_stages()
+    return {str(cell): cause for cell, cause in zip(cells, causes, strict=True) if cause}
+
+
+def _run_cell(workspace: Workspace, cell: Cell, env: dict[str, str]) -> str:
+    """Train and score a cell. Return the cause of its failure, or "" if it finished."""
     failure = workspace.outputs(cell).failure
     failure.unlink(missing_ok=True)
     try:
-        for stage in ("train", "evaluate"):
+        for stage in CELL_STAGES:
             reproduce(workspace, cell.stage(stage), env)
     except PoetError as error:
         write_text(failure, str(error))
@@ -76,7 +91,7 @@ def _run(workspace: Workspace, cell: Cell, env: dict[str, str]) -> str:
 def _report(run: Run) -> None:
     for folder in ("models", "reports/cells"):  # the report depends on them even if every cell failed
         (run.workspace.root / folder).mkdir(parents=True, exist_ok=True)
-    for stage in ("report", "publish"):
+    for stage in FINAL_STAGES:
         reproduce(run.workspace, stage)
     run.summary.add_data(run.workspace)
     run.summary.add_cells(run.workspace)

@@ -11,6 +11,7 @@ OtherSettings = Annotated[
 ]
 
 
-def overrides(named: dict[str, Any], others: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Those of the named settings that were given, over the others."""
-    return (others or {}) | {key: value for key, value in named.items() if value not in (None, [], "")}
+def collect_overrides(named: dict[str, Any], others: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Return a run's changes to params.yaml by dotted key. A named setting that was given wins over `others`."""
+    given = {key: value for key, value in named.items() if value not in (None, [], "")}
+    return (others or {}) | given

@@ -5,26 +5,17 @@ from typing import Annotated
 from prefect import flow
 from pydantic import Field
 
-from flows.parameters import Epochs, LearningRate, OtherSettings, overrides
-from flows.runs import Run, in_turn
-from flows.stages import preparation, reproduce
+from flows.parameters import Epochs, LearningRate, OtherSettings, collect_overrides
+from flows.runs import Run, exclusive_run
+from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce
 from poet.workspace.updating import Update
-
-
-def _everything(run: Run) -> None:
-    workspace = run.workspace
-    cells = [cell.stage(name) for cell in workspace.cells() for name in ("train", "evaluate")]
-    for stage in (*preparation(workspace), *cells, "report", "publish"):
-        reproduce(workspace, stage)
-    run.summary.add_data(workspace)
-    run.summary.add_cells(workspace)
 
 
 @flow(name="poet")
 def pipeline() -> None:
     """Filter by traffic, extract features, train, evaluate and publish: what `dvc repro` does."""
-    with in_turn() as run:
-        _everything(run)
+    with exclusive_run() as run:
+        _reproduce_all(run)
 
 
 @flow(name="poet")
@@ -35,8 +26,9 @@ def curate(
     ] = None,
 ) -> None:
     """Read the catalogue, filter it by traffic and split it. Values given here apply to this run alone."""
-    with in_turn(overrides({"filter.min_pv": min_pv, "filter.min_ctr": min_ctr})) as run:
-        for stage in preparation(run.workspace, until="curate"):
+    overrides = collect_overrides({"filter.min_pv": min_pv, "filter.min_ctr": min_ctr})
+    with exclusive_run(overrides) as run:
+        for stage in preparation_stages(run.workspace, until="curate"):
             reproduce(run.workspace, stage)
         run.summary.add_data(run.workspace, extracted=False)
 
@@ -48,8 +40,9 @@ def extract(
     backbone: Annotated[str | None, Field(description="Backbone: vision.backbone: a hub name or a folder")] = None,
 ) -> None:
     """Curate, then extract the features that the cache lacks. Values given here apply to this run alone."""
-    with in_turn(overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})) as run:
-        for stage in preparation(run.workspace):
+    overrides = collect_overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})
+    with exclusive_run(overrides) as run:
+        for stage in preparation_stages(run.workspace):
             reproduce(run.workspace, stage)
         run.summary.add_data(run.workspace)
 
@@ -63,20 +56,36 @@ def train(
     settings: OtherSettings = None,
 ) -> None:
     """Train and score one model, or by default those of params.yaml. Values given here apply to this run alone."""
-    cell = {"matrix.models": [model] if model else None, "matrix.seeds": None if seed is None else [seed]}
-    with in_turn(overrides(cell | {"train.epochs": epochs, "train.lr": learning_rate}, settings)) as run:
-        _everything(run)
+    named = {
+        "matrix.models": [model] if model else None,
+        "matrix.seeds": None if seed is None else [seed],
+        "train.epochs": epochs,
+        "train.lr": learning_rate,
+    }
+    with exclusive_run(collect_overrides(named, settings)) as run:
+        run.override_entries(epochs=epochs, lr=learning_rate)
+        _reproduce_all(run)
 
 
 @flow(name="poet")
 def refresh() -> None:
     """Take in new rows and traffic, extract only new media, retrain, and move `champion` if the new model wins."""
-    with in_turn() as run:
-        datasets = {name: run.workspace.settings.datasets[name] for name in run.workspace.settings.matrix.datasets}
-        for name, dataset in datasets.items():
+    with exclusive_run() as run:
+        settings = run.workspace.settings
+        for name in settings.matrix.datasets:
+            dataset = settings.datasets[name]
             if not (dataset.source or (dataset.traffic and dataset.traffic.source)):
-                run.summary.say(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
+                run.summary.add_text(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
                 continue
             for note in Update(run.workspace, name).take_export():
-                run.summary.say(note)
-        _everything(run)
+                run.summary.add_text(note)
+        _reproduce_all(run)
+
+
+def _reproduce_all(run: Run) -> None:
+    workspace = run.workspace
+    cell_stages = [cell.stage(name) for cell in workspace.cells() for name in CELL_STAGES]
+    for stage in (*preparation_stages(workspace), *cell_stages, *FINAL_STAGES):
+        reproduce(workspace, stage)
+    run.summary.add_data(workspace)
+    run.summary.add_cells(workspace)

@@ -16,35 +16,46 @@ from poet.utils.processes import child_process, exit_reason, python, stop_group
 from poet.workspace.layout import Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features")
+CELL_STAGES = ("train", "evaluate")
+FINAL_STAGES = ("report", "publish")
 LINES_IN_ERROR = 12
 _OWN_ERROR = re.compile(r"error: |[\w.]*(Error|Exception)\b")  # Poet's message, or the last line of a traceback
 
 _running: set["subprocess.Popen[str]"] = set()
 
 
-def preparation(workspace: Workspace, until: str = "features") -> list[str]:
-    """The stages that come before any training, in order."""
+def preparation_stages(workspace: Workspace, until: str = "features") -> list[str]:
+    """Return the stages that come before any training, in order, up to and including `until`."""
+    dataset_stages = DATASET_STAGES[: DATASET_STAGES.index(until) + 1]
     stages = ["fingerprint"]
     for name in workspace.settings.matrix.datasets:
+        raw_data = f"data/raw/{name}.dvc"
         if name in workspace.settings.rendered:
             stages.append(f"render@{name}")
-        elif (workspace.root / (tracked := f"data/raw/{name}.dvc")).exists():
-            stages.append(tracked)
-        stages += [f"{stage}@{name}" for stage in DATASET_STAGES[: DATASET_STAGES.index(until) + 1]]
+        elif (workspace.root / raw_data).exists():
+            stages.append(raw_data)
+        stages += [f"{stage}@{name}" for stage in dataset_stages]
     return stages
 
 
 @task(task_run_name="{stage}", cache_policy=NO_CACHE)
-def reproduce(workspace: Workspace, stage: str, env: Mapping[str, str] = {}) -> None:
+def reproduce(workspace: Workspace, stage: str, env: Mapping[str, str] | None = None) -> None:
+    """Have DVC run one stage if it is stale. Raises PoetError if it fails."""
     run_command(workspace, stage, python("dvc", "--wait-for-lock", "repro", "--single-item", stage), env)
 
 
-def run_command(workspace: Workspace, title: str, command: Sequence[str], env: Mapping[str, str] = {}) -> list[str]:
-    """Its output goes to the run's log. Gives the last lines, or raises an error whose first line is the cause."""
+def run_command(
+    workspace: Workspace, title: str, command: Sequence[str], env: Mapping[str, str] | None = None
+) -> list[str]:
+    """Run a command with its output in the flow run's log, and return its last lines.
+
+    Raises a PoetError whose first line is the cause, if the command fails.
+    """
     log = get_run_logger()
     tail = deque[str](maxlen=LINES_IN_ERROR)
-    own_error = dvc_error = ""
-    env = {**env, FLOW_RUN_VARIABLE: str(flow_run.id)}
+    own_error = ""
+    dvc_error = ""
+    env = {**(env or {}), FLOW_RUN_VARIABLE: str(flow_run.id)}
     with child_process(command, workspace.root, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         _running.add(process)
         for line in filter(None, map(str.rstrip, process.stdout or ())):
@@ -63,7 +74,7 @@ def run_command(workspace: Workspace, title: str, command: Sequence[str], env: M
 
 
 def stop_stages() -> None:
-    """Those that other threads are running, which a cancellation does not reach."""
+    """Stop the stages that other threads are running, which a cancellation does not reach."""
     processes = list(_running)
     with ThreadPoolExecutor(len(processes) or 1) as pool:  # together, since Prefect kills a cancelled run after 30 s
         list(pool.map(stop_group, processes))

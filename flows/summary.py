@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,70 +11,96 @@ from poet.stages.publish import PublishRecord
 from poet.utils.files import read_json, read_json_lines
 from poet.workspace.layout import Workspace, finished_cells
 
-
-class Link(str):
-    """Markdown that is already safe."""
-
-
-def _text(value: Any) -> str:
-    """Ids, paths and errors stay text."""
-    if isinstance(value, Link):
-        return value
-    return re.sub(r"[^\w\s.,]|_", lambda mark: f"&#{ord(mark[0])};", " ".join(str(value).split()))
-
-
-def _link(title: str, experiment: str, run: str) -> Link:
-    address = os.environ.get("POET_MLFLOW_UI") or os.environ.get("MLFLOW_TRACKING_URI", "")
-    address = re.sub(r"//[^/]*@", "//", address) if address.startswith("http") else "http://127.0.0.1:5000"
-    return Link(f"[{_text(title)}]({address.rstrip('/')}/#/experiments/{experiment}/runs/{run})")
+DEFAULT_MLFLOW_UI = "http://127.0.0.1:5000"
 
 
 @dataclass
 class Summary:
+    """Markdown blocks for Prefect's UI, and figures for MLflow. Whatever is added is escaped."""
+
     blocks: list[str] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
 
     def markdown(self) -> str:
         return "\n\n".join(self.blocks)
 
-    def say(self, text: str) -> None:
-        self.blocks.append(_text(text))
+    def add_text(self, text: str) -> None:
+        self.blocks.append(_escape(text))
 
-    def say_first(self, text: str) -> None:
-        """Each line as a paragraph, above all that was said before."""
-        self.blocks[:0] = map(_text, text.splitlines())
+    def prepend(self, text: str) -> None:
+        """Put each line, as a paragraph, above all that was added before."""
+        self.blocks[:0] = map(_escape, text.splitlines())
 
-    def link(self, title: str, experiment: str, run: str) -> None:
-        self.blocks.append(_link(f"{title}, in MLflow", experiment, run))
+    def add_link(self, title: str, experiment_id: str, run_id: str) -> None:
+        """Add a link to an MLflow run."""
+        self.blocks.append(_run_link(f"{title}, in MLflow", experiment_id, run_id))
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        lines = [map(_text, header), ["---"] * len(header), *(map(_text, row) for row in rows)]
-        self.blocks.append("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    def add_table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        rule = [_Markdown("---")] * len(header)
+        self.blocks.append("\n".join(_table_row(row) for row in (header, rule, *rows)))
 
     def add_data(self, workspace: Workspace, extracted: bool = True) -> None:
+        """Add each data set's counts of rows, as a table and as figures."""
         rows = []
         for name in workspace.settings.matrix.datasets:
-            data = workspace.data(name)
-            funnel = read_json(data.funnel)
-            counts = funnel["items"] | {f"dropped {kind}": count for kind, count in funnel["dropped"].items()}
-            if data.unmatched.exists():
-                counts["traffic ids not in the catalogue"] = sum(1 for _ in read_json_lines(data.unmatched))
-            if extracted:
-                counts["unreadable"] = sum(1 for _ in read_json_lines(data.failed))
+            counts = _row_counts(workspace, name, extracted)
             self.figures |= {f"{name}/{what}": count for what, count in counts.items()}
             rows.append([name, ", ".join(f"{what} {count:,}" for what, count in counts.items())])
-        self.table(["Data set", "Rows"], rows)
+        self.add_table(["Data set", "Rows"], rows)
 
     def add_cells(self, workspace: Workspace) -> None:
-        receipt, rows = PublishRecord.load(PublishRecord.path(workspace)), []
+        """Add each finished cell's scores, what became of the champion, and a link to the report."""
+        published = PublishRecord.load(PublishRecord.path(workspace))
+        rows = []
         for done in finished_cells(workspace):
-            title = (
-                str(done.cell)
-                + " (synthetic data)" * DatasetInfo.load(workspace.data(done.cell.dataset).about).synthetic
-            )
-            scores = (f"{s['CIDEr']:.1f}" if "CIDEr" in s else "-" for s in (done.evaluation.val, done.evaluation.test))
-            rows.append([_link(title, *receipt.runs[str(done.cell)]), *scores])
-        self.table(["MLflow run", "Validation CIDEr", "Test CIDEr"], rows)
-        for verdict in receipt.verdicts:
-            self.say(verdict)
-        self.link("The report", *receipt.runs["report"])
+            is_synthetic = DatasetInfo.load(workspace.data(done.cell.dataset).about).synthetic
+            title = f"{done.cell} (synthetic data)" if is_synthetic else str(done.cell)
+            link = _run_link(title, *published.runs[str(done.cell)])
+            rows.append([link, _cider(done.evaluation.val), _cider(done.evaluation.test)])
+        self.add_table(["MLflow run", "Validation CIDEr", "Test CIDEr"], rows)
+        for verdict in published.verdicts:
+            self.add_text(verdict)
+        self.add_link("The report", *published.runs["report"])
+
+
+class _Markdown(str):
+    """Text that needs no escaping."""
+
+
+def _escape(value: Any) -> str:
+    """Return a value as one line in which Markdown finds no markup, so that ids, paths and errors stay text."""
+    if isinstance(value, _Markdown):
+        return value
+    line = " ".join(str(value).split())
+    return re.sub(r"[^\w\s.,]|_", lambda mark: f"&#{ord(mark[0])};", line)
+
+
+def _table_row(cells: Iterable[Any]) -> str:
+    return f"| {' | '.join(map(_escape, cells))} |"
+
+
+def _run_link(title: str, experiment_id: str, run_id: str) -> _Markdown:
+    return _Markdown(f"[{_escape(title)}]({_mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id})")
+
+
+def _mlflow_ui() -> str:
+    """Return the address of MLflow's UI, without any login that it holds."""
+    address = os.environ.get("POET_MLFLOW_UI") or os.environ.get("MLFLOW_TRACKING_URI", "")
+    if not address.startswith("http"):
+        return DEFAULT_MLFLOW_UI
+    return re.sub(r"//[^/]*@", "//", address).rstrip("/")
+
+
+def _row_counts(workspace: Workspace, dataset: str, extracted: bool) -> dict[str, int]:
+    data = workspace.data(dataset)
+    funnel = read_json(data.funnel)
+    counts = funnel["items"] | {f"dropped {kind}": count for kind, count in funnel["dropped"].items()}
+    if data.unmatched.exists():
+        counts["traffic ids not in the catalogue"] = sum(1 for _ in read_json_lines(data.unmatched))
+    if extracted:
+        counts["unreadable"] = sum(1 for _ in read_json_lines(data.failed))
+    return counts
+
+
+def _cider(scores: dict[str, float]) -> str:
+    return f"{scores['CIDEr']:.1f}" if "CIDEr" in scores else "-"

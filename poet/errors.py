@@ -15,6 +15,7 @@ class MediaError(PoetError):
 
 @contextmanager
 def exit_on_error() -> Iterator[None]:
+    """Turn a PoetError or an OSError into one line on standard error and exit status 1."""
     try:
         yield
     except (PoetError, OSError) as error:

@@ -1,3 +1,8 @@
+from poet.utils.environment import configure_process
+
+configure_process()  # before torch and the services' clients are imported
+
+# ruff: noqa: E402
 import pytest
 import torch
 from hypothesis import settings
@@ -7,14 +12,16 @@ from poet.workspace.creation import TEMPLATES
 from tests.shop import train_model
 from tests.support import SHARED, environment
 
+LONGEST_FILES = ["test_team", "test_flows", "test_pipeline", "test_sample"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files first, so that the two test processes end together."""
-    longest = ["test_team", "test_flows", "test_pipeline", "test_sample"]
-    items.sort(key=lambda item: longest.index(item.path.stem) if item.path.stem in longest else len(longest))
+    """Run the longest files first, so that the two test processes end together."""
+    rank = {name: index for index, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +49,7 @@ def shared():
 
 @pytest.fixture(scope="session")
 def tiny_backbone(tmp_path_factory):
-    """Untrained, and so only for tests of the machinery around it."""
+    """A backbone that is untrained, and so only for tests of the machinery around it."""
     from transformers import Dinov2Config, Dinov2Model
 
     folder = tmp_path_factory.mktemp("backbone")
@@ -63,7 +70,8 @@ def bare(tmp_path):
 
 @pytest.fixture(scope="session")
 def small_shop(tmp_path_factory):
-    render_shop(folder := tmp_path_factory.mktemp("small shop"), 90, 0)
+    folder = tmp_path_factory.mktemp("small shop")
+    render_shop(folder, 90, 0)
     return folder
 
 

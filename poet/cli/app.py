@@ -9,6 +9,7 @@ import typer
 from poet.cli import captioning, datasets, inspecting, ratings, services, workspaces
 from poet.errors import exit_on_error
 from poet.tracking.location import follow_move
+from poet.utils.environment import configure_process
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
 
@@ -29,6 +30,8 @@ def before_any_command() -> None:
 
 
 def main() -> None:
+    """Run the `poet` command."""
+    configure_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # captions and JSON, whatever the locale
     notes = logging.StreamHandler()

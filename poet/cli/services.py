@@ -18,30 +18,8 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwise opens on its pages for LLM traces
 
-
-def _start_mlflow(services: "Services", name: str, port: int) -> dict[str, str]:
-    from poet.workspace.services import start_mlflow
-
-    if (uri := tracking_uri(services.workspace)).startswith("http"):
-        return {"POET_MLFLOW_UI": uri}  # a server that is running already
-    client = start_mlflow(services, name, uri, port)
-    services.wait_for(f"{client['POET_MLFLOW_UI']}/health")
-    return client
-
-
-def _print_mlflow(client: dict[str, str]) -> None:
-    line = f"MLflow   {client['POET_MLFLOW_UI']}{TRAINING_VIEW}"
-    if "MLFLOW_TRACKING_PASSWORD" in client:
-        line += f"  user: {client['MLFLOW_TRACKING_USERNAME']}  password: {client['MLFLOW_TRACKING_PASSWORD']}"
-    print(line)
-
-
-def _keep_running(services: "Services") -> None:
-    print("Stop with Ctrl-C.", flush=True)
-    with suppress(KeyboardInterrupt):
-        while services.running:
-            services.check()
-            time.sleep(1)
+WithS3 = Annotated[bool, typer.Option("--s3", help="Also start SeaweedFS, and keep caches and artefacts on it.")]
+RefreshCron = Annotated[str, typer.Option(metavar="CRON", help="When to run poet/refresh, in UTC: '0 3 * * *'.")]
 
 
 @commands.command()
@@ -57,10 +35,8 @@ def ui(mlflow_port: Port = 5000) -> None:
 
 @commands.command()
 def up(
-    s3: Annotated[
-        bool, typer.Option("--s3", help="Also start SeaweedFS, and keep caches and artefacts on it.")
-    ] = False,
-    refresh: Annotated[str, typer.Option(metavar="CRON", help="When to run poet/refresh, in UTC: '0 3 * * *'.")] = "",
+    s3: WithS3 = False,
+    refresh: RefreshCron = "",
     mlflow_port: Port = 5000,
     prefect_port: Port = 4200,
     s3_port: Port = 8333,
@@ -81,9 +57,7 @@ def up(
             make_bucket(services)
         env |= _start_mlflow(services, "mlflow", mlflow_port)
         services.wait_for(f"{env['PREFECT_API_URL']}/health")
-        (ready := workspace.private / "deployments-ready").unlink(missing_ok=True)
-        services.start("flows", python("flows", "--ready", str(ready), "--refresh", refresh), env)
-        services.wait_for(ready.as_uri())
+        _serve_deployments(services, refresh, env)
         credentials.publish_environment(workspace, env)
         _print_mlflow(env)
         print(f"Prefect  {env['PREFECT_API_URL'].removesuffix('/api')}  password: {env['PREFECT_API_AUTH_STRING']}")
@@ -91,3 +65,38 @@ def up(
             print(f"S3       {local_s3['AWS_ENDPOINT_URL']}  bucket: {credentials.BUCKET}  keys: in .poet/s3.env")
         print("From another shell: source .poet/env && prefect deployment run poet/pipeline --watch")
         _keep_running(services)
+
+
+def _start_mlflow(services: "Services", name: str, port: int) -> dict[str, str]:
+    """Start MLflow's server, unless the workspace logs to one already, and return a client's environment."""
+    from poet.workspace.services import start_mlflow
+
+    uri = tracking_uri(services.workspace)
+    if uri.startswith("http"):
+        return {"POET_MLFLOW_UI": uri}
+    env = start_mlflow(services, name, uri, port)
+    services.wait_for(f"{env['POET_MLFLOW_UI']}/health")
+    return env
+
+
+def _serve_deployments(services: "Services", refresh: str, env: dict[str, str]) -> None:
+    ready = services.workspace.private / "deployments-ready"
+    ready.unlink(missing_ok=True)
+    services.start("flows", python("flows", "--ready", str(ready), "--refresh", refresh), env)
+    services.wait_for(ready.as_uri())
+
+
+def _print_mlflow(env: dict[str, str]) -> None:
+    line = f"MLflow   {env['POET_MLFLOW_UI']}{TRAINING_VIEW}"
+    if "MLFLOW_TRACKING_PASSWORD" in env:
+        line += f"  user: {env['MLFLOW_TRACKING_USERNAME']}  password: {env['MLFLOW_TRACKING_PASSWORD']}"
+    print(line)
+
+
+def _keep_running(services: "Services") -> None:
+    """Return on Ctrl-C. Raises PoetError if a service stops."""
+    print("Stop with Ctrl-C.", flush=True)
+    with suppress(KeyboardInterrupt):
+        while services.running:
+            services.check()
+            time.sleep(1)

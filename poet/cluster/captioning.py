@@ -28,8 +28,11 @@ def _run_on_ray(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
         folder = job.model.path
         staged_job = replace(job, model=stage_model(folder, folder / EXTRACTOR_FOLDER, cluster))
         staged_tasks = (task._replace(media=[stage_media(file, cluster) for file in task.media]) for task in tasks)
-        batches = map_tasks(
-            catalog_job.caption_rows, staged_tasks, len(tasks), catalog_job.ROWS_PER_TASK, cluster, staged_job
-        )
+        batches = map_tasks(_caption_rows, staged_tasks, len(tasks), catalog_job.ROWS_PER_TASK, cluster, staged_job)
         for batch, results in batches:
             yield list(zip(batch, results or [RowResult([], CRASHED)], strict=True))
+
+
+def _caption_rows(tasks: list[RowTask], job: CaptionJob) -> list[RowResult]:
+    """Defined here so that a worker imports this package, which configures its process."""
+    return catalog_job.caption_rows(tasks, job)

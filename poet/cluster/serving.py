@@ -20,15 +20,6 @@ from poet.inference.loading import load_captioner
 BATCH_SIZE = 16
 SPARE_CONNECTIONS = 1000  # the application refuses at the queue's limit, and health checks and pages must still get in
 
-
-def _keep_replica_on_loopback() -> None:
-    """Serve opens a replica's own gRPC port on every interface, and has no setting for it."""
-    from ray.serve._private import replica
-
-    add_port = replica.add_port_to_grpc_server
-    replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))
-
-
 AppFactory = Callable[[Any], Any]  # from a handle on the model to an ASGI application
 
 
@@ -64,7 +55,7 @@ class Replica:
 def serving(
     model: Path, options: LoadOptions, make_app: AppFactory, host: str, port: int, max_queue: int
 ) -> Iterator[None]:
-    """On a Ray of its own, which ends with the block."""
+    """Serve the application for the length of the block. Raises PoetError if the model cannot be loaded."""
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
@@ -79,5 +70,14 @@ def serving(
         try:
             serve.run(deployment.bind(model, options, make_app))
         except RuntimeError as error:
-            raise PoetError(f"the model could not be served: {str(error).strip().splitlines()[-1]}") from None
+            cause = str(error).strip().splitlines()[-1]
+            raise PoetError(f"the model could not be served: {cause}") from None
         yield
+
+
+def _keep_replica_on_loopback() -> None:
+    """Patch Serve, which opens a replica's own gRPC port on every interface and has no setting for it."""
+    from ray.serve._private import replica
+
+    add_port = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, address: add_port(server, address.replace("[::]", "127.0.0.1"))

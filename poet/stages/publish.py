@@ -3,7 +3,7 @@
 Safe to repeat. It is the only stage that moves an alias.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar
@@ -15,16 +15,19 @@ from poet.utils.files import Record, digest, file_digest
 from poet.workspace.layout import Workspace, finished_cells
 
 UNCHANGED = "Nothing has changed since the last run."
+UP_TO_DATE = "MLflow is up to date"
+
+Runs = dict[str, tuple[str, str]]  # the ids of the experiment and the run, for each cell and for the report
 
 
 @dataclass(frozen=True)
 class PublishRecord(Record):
-    """Loading MLflow takes seconds, so this says when it has everything already."""
+    """What was published last. Importing MLflow takes seconds, which this saves when nothing has changed."""
 
     format: ClassVar[int] = 2
 
     state: str  # a hash of what was published
-    runs: dict[str, tuple[str, str]]  # the ids of the experiment and the run, for each cell and for the report
+    runs: Runs
     verdicts: list[str]
     stamp: list[list[int]] = field(default_factory=list)  # of the workspace's own MLflow afterwards
 
@@ -37,40 +40,56 @@ def run(workspace: Workspace, force: bool = False) -> None:
     finished = finished_cells(workspace)
     if not all(done.evaluation.guarded_val for done in finished):
         raise PoetError("these results are from an earlier release; run `dvc repro`")
-    evaluations = [file_digest(workspace.outputs(done.cell).evaluation) for done in finished]
-    settings = workspace.settings.model_dump(include={"workspace_id", "guard"})
-    state = digest(tracking_uri(workspace), settings, evaluations, file_digest(workspace.report))
+    state = _state(workspace, finished)
     path = PublishRecord.path(workspace)
     last = PublishRecord.load(path) if path.exists() and not force else PublishRecord("", {}, [])
-    if last.state == state and is_local(workspace) and last.stamp == store_stamp(workspace):
-        PublishRecord(state, last.runs, [UNCHANGED], last.stamp).save(path)
-        print("MLflow is up to date")
+    is_new = last.state != state
+    if not is_new and is_local(workspace) and last.stamp == store_stamp(workspace):
+        replace(last, verdicts=[UNCHANGED]).save(path)
+        print(UP_TO_DATE)
         return
+
+    runs, verdicts = _publish(workspace, finished, is_new)
+    print("\n".join(verdicts) or UP_TO_DATE)
+    if not verdicts and not is_new:
+        verdicts = [UNCHANGED]
+    PublishRecord(state, runs, verdicts, store_stamp(workspace)).save(path)
+
+
+def _state(workspace: Workspace, finished: list[FinishedCell]) -> str:
+    """Return a hash of all that is to be published, and of where it goes."""
+    evaluations = [file_digest(workspace.outputs(done.cell).evaluation) for done in finished]
+    settings = workspace.settings.model_dump(include={"workspace_id", "guard"})
+    return digest(tracking_uri(workspace), settings, evaluations, file_digest(workspace.report))
+
+
+def _publish(workspace: Workspace, finished: list[FinishedCell], is_new: bool) -> tuple[Runs, list[str]]:
+    """Complete the runs and choose the champions. Return the runs, and the lines to tell the user."""
     from poet.tracking.runs import complete_runs, log_report
     from poet.tracking.store import reaching_mlflow
 
-    runs: dict[str, tuple[str, str]] = {}
+    runs: Runs = {}
     verdicts: list[str] = []
     with reaching_mlflow():
         for dataset, cells in by_dataset(finished).items():
-            ids = complete_runs(workspace, dataset, cells)
-            runs |= {str(cell): pair for cell, pair in ids.items()}
+            refs = complete_runs(workspace, dataset, cells)
+            runs |= {str(cell): ref for cell, ref in refs.items()}
             if not workspace.is_trial:  # settings that were tried once must not decide what later runs caption with
-                run_ids = {cell: run_id for cell, (_, run_id) in ids.items()}
-                lines = _choose_champion(workspace, cells, run_ids, is_new=last.state != state)
-                verdicts += [f"{dataset}: {line}" for line in lines]
+                run_ids = {cell: ref.run_id for cell, ref in refs.items()}
+                verdicts += [f"{dataset}: {line}" for line in _choose_champion(workspace, cells, run_ids, is_new)]
         runs["report"] = log_report(workspace)
-    print(*verdicts or ["MLflow is up to date"], sep="\n")
-    PublishRecord(state, runs, verdicts or [UNCHANGED] * (last.state == state), store_stamp(workspace)).save(path)
+    return runs, verdicts
 
 
-def _choose_champion(workspace: Workspace, cells: list[FinishedCell], runs: dict[Cell, str], is_new: bool) -> list[str]:
-    """Without new results, an alias that a person has moved stays where it is."""
+def _choose_champion(
+    workspace: Workspace, cells: list[FinishedCell], run_ids: dict[Cell, str], is_new: bool
+) -> list[str]:
+    """Return what happened, in lines. Without new results, an alias that a person has moved stays where it is."""
     from poet.tracking.champion import ChampionSelection
 
     with TemporaryDirectory() as scratch:
-        contest = ChampionSelection(workspace, cells, Path(scratch))
-        lines = [contest.restore_alias()]
-        if is_new or not contest.registry.champion():
-            lines += [contest.hold(runs), *contest.remarks()]
-    return list(filter(None, lines))
+        selection = ChampionSelection(workspace, cells, Path(scratch))
+        lines = [selection.restore_alias()]
+        if is_new or not selection.registry.champion():
+            lines += [selection.select(run_ids), *selection.remarks()]
+    return [line for line in lines if line]

@@ -1,4 +1,4 @@
-"""The publish stage's contest: a data set's best cell is registered, and meets the champion on validation rows.
+"""Chooses a data set's champion: its best cell is registered, and compared with the champion on validation rows.
 
 Models are compared on guarded captions, which are what users get. Test scores play no part.
 """
@@ -21,15 +21,22 @@ from poet.inference.trained import export_model
 from poet.models.config import EXTRACTOR_FOLDER, TRAINED_ON_FILE, TRAINING_FILE
 from poet.settings import Guard, Search
 from poet.tracking.location import is_local
-from poet.tracking.registry import SCRIPT, Registry, Version, download
+from poet.tracking.registry import Registry, Version, download
 from poet.utils.files import digest, file_digest, read_json
 from poet.utils.storage import AccessDenied
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.fingerprints import code_digest
 from poet.workspace.layout import Workspace
 
+PYFUNC_SOURCE = Path(__file__).with_name("pyfunc.py")
+
 
 class ChampionSelection:
+    """Decides between the challenger, which is the best of a data set's cells, and the incumbent, which has the alias.
+
+    A model is sound unless most of its captions are malformed. Downloads and exports go into `scratch`.
+    """
+
     def __init__(self, workspace: Workspace, cells: list[FinishedCell], scratch: Path) -> None:
         self.workspace = workspace
         self.cells = cells
@@ -39,50 +46,39 @@ class ChampionSelection:
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions and the shop's word lists, and goes stale with either.
         self.package = digest(
-            code_digest("poet.inference.caption_model"), file_digest(SCRIPT), workspace.settings.guard.model_dump()
+            code_digest("poet.inference.caption_model"),
+            file_digest(PYFUNC_SOURCE),
+            workspace.settings.guard.model_dump(),
         )
 
     def restore_alias(self) -> str:
-        """Give the alias back to its last holder, if it was deleted. Says so."""
-        holder = self.registry.champion()
+        """Give the alias back to the last champion if it was deleted. Return a line that says so, or else ""."""
+        incumbent = self.registry.champion()
         last = self.registry.last_champion()
-        if holder and holder != last:  # a person has moved it
-            self.registry.promote(holder)
-        if holder or not last:
+        if incumbent and incumbent != last:  # a person has moved it
+            self.registry.promote(incumbent)
+        if incumbent or not last:
             return ""
         self.registry.promote(last)
         return f"the alias `champion` of {last.name} was missing, and is restored to version {last.version}"
 
-    def hold(self, run_ids: dict[Cell, str]) -> str:
-        """Says what happened. The challenger wins a tie, as it has the newer data."""
+    def select(self, run_ids: dict[Cell, str]) -> str:
+        """Register the best cell, make it champion if it wins, and return a line that says what happened."""
         self.registry.claim()
-        holder = self.registry.champion()
+        incumbent = self.registry.champion()
         if not self.best.ranking.is_sound:
-            return self._without_challenger(holder)
+            return self._select_without_challenger(incumbent)
         challenger = self._register_best(run_ids[self.best.cell])
         name = f"{challenger.name} version {challenger.version} ({self.best.cell})"
-        if holder is None:
+        if incumbent is None:
             self.registry.promote(challenger)
             return f"{name} is the first champion"
-        if holder.version == challenger.version:
+        if incumbent.version == challenger.version:
             return f"{name} remains champion"
-        try:
-            if not self._is_sound(holder):
-                self.registry.promote(challenger)
-                return f"{name} is the new champion, as the captions of version {holder.version} are mostly malformed"
-            metric, (ours, theirs) = self._standings(challenger, holder)
-        except AccessDenied:
-            raise
-        except PoetError as error:
-            return f"{self._keep(holder)}, as {name} cannot be compared with it: {error}"
-        verdict = f"validation {metric} {ours.score:.2f} against {theirs.score:.2f} for version {holder.version}"
-        if ours >= theirs:
-            self.registry.promote(challenger)
-            return f"{name} is the new champion: {verdict}"
-        return f"{name} is registered but not champion: {verdict}; {self._keep(holder)}"
+        return self._compare(challenger, incumbent, name)
 
     def remarks(self) -> Iterator[str]:
-        """On the cells that cannot be champion, and on what this much data gives."""
+        """Yield lines on the cells that cannot be champion, and on what to expect from this much data."""
         for done in self.cells:
             if not done.ranking.is_sound:
                 share = done.evaluation.guarded_val["malformed"]
@@ -90,37 +86,57 @@ class ChampionSelection:
         best = self.best.ranking
         if best.learns and best.is_sound:
             return
-        if not best.learns and (trained := [done.ranking.score for done in self.cells if done.ranking.learns]):
+        trained_scores = [done.ranking.score for done in self.cells if done.ranking.learns]
+        if trained_scores and not best.learns:
             yield (
                 f"no trained model beats `{self.best.cell.model}`, which writes nothing new: validation "
-                f"{self.best.evaluation.selection_metric} {max(trained):.1f} against {best.score:.1f}"
+                f"{self.best.evaluation.selection_metric} {max(trained_scores):.1f} against {best.score:.1f}"
             )
         yield outlook(read_json(self.data.funnel)["items"]["train"])
 
-    def _without_challenger(self, holder: Version | None) -> str:
-        if holder is None:
-            return "there is no champion; add `nearest` to matrix.models in params.yaml, or train for longer"
+    def _compare(self, challenger: Version, incumbent: Version, name: str) -> str:
+        """Promote the challenger if it is at least as good: it wins a tie, as it has the newer data."""
         try:
-            is_sound = self._is_sound(holder)
+            if not self._is_sound(incumbent):
+                self.registry.promote(challenger)
+                reason = f"the captions of version {incumbent.version} are mostly malformed"
+                return f"{name} is the new champion, as {reason}"
+            metric, (new, old) = self._rankings(challenger, incumbent)
         except AccessDenied:
             raise
         except PoetError as error:
-            return f"{self._keep(holder)}, and cannot be checked: {error}"
+            return f"{self._keep(incumbent)}, as {name} cannot be compared with it: {error}"
+        scores = f"validation {metric} {new.score:.2f} against {old.score:.2f} for version {incumbent.version}"
+        if new >= old:
+            self.registry.promote(challenger)
+            return f"{name} is the new champion: {scores}"
+        return f"{name} is registered but not champion: {scores}; {self._keep(incumbent)}"
+
+    def _select_without_challenger(self, incumbent: Version | None) -> str:
+        if incumbent is None:
+            return "there is no champion; add `nearest` to matrix.models in params.yaml, or train for longer"
+        try:
+            is_sound = self._is_sound(incumbent)
+        except AccessDenied:
+            raise
+        except PoetError as error:
+            return f"{self._keep(incumbent)}, and cannot be checked: {error}"
         if is_sound:
-            return self._keep(holder)
+            return self._keep(incumbent)
         self.registry.demote()
-        return f"there is no champion, as the captions of version {holder.version} are mostly malformed too"
+        return f"there is no champion, as the captions of version {incumbent.version} are mostly malformed too"
 
     def _is_sound(self, version: Version) -> bool:
-        """Today's code registers no other. For this, it does not matter which rows a model has seen."""
         if not self._is_stale(version):
-            return True
-        return self._standing(self._captioner(version), self._split("val"), "ROUGE_L").is_sound
+            return True  # today's code registers only sound models
+        # Any metric will do, and it does not matter which rows the model has seen.
+        return self._score(self._load(version), self._split("val"), "ROUGE_L").is_sound
 
     def _is_stale(self, version: Version) -> bool:
         return version.tags.get("package") != self.package
 
     def _register_best(self, run_id: str) -> Version:
+        """Return the best cell's version, registering it unless its run has one with today's code."""
         for version in self.registry.versions():
             if version.run_id == run_id and not self._is_stale(version):
                 return version
@@ -145,52 +161,57 @@ class ChampionSelection:
         exported = export_model(folder, self.scratch / digest(str(folder)), with_shop_words)
         return self.registry.register(exported, run_id, tags | {"package": self.package})
 
-    def _keep(self, holder: Version) -> str:
-        """A stale champion is registered again, so that MLflow serves its weights with today's guard."""
-        if not self._is_stale(holder):
-            return f"version {holder.version} remains champion"
-        tags = {name: holder.tags.get(name, "") for name in ("cell", "synthetic")}
-        renewed = self._register(self._folder(holder), LoadOptions(), holder.run_id, tags)
+    def _keep(self, incumbent: Version) -> str:
+        """Keep the champion. A stale one is registered again, so that MLflow serves its weights with today's guard."""
+        if not self._is_stale(incumbent):
+            return f"version {incumbent.version} remains champion"
+        tags = {name: incumbent.tags.get(name, "") for name in ("cell", "synthetic")}
+        renewed = self._register(self._folder(incumbent), LoadOptions(), incumbent.run_id, tags)
         self.registry.promote(renewed)
-        return f"version {holder.version} remains champion, and with today's code is version {renewed.version}"
+        return f"version {incumbent.version} remains champion, and with today's code is version {renewed.version}"
 
-    def _standings(self, challenger: Version, holder: Version) -> tuple[str, list[Ranking]]:
-        if not self._is_stale(holder) and holder.tags.get("validation_rows") == challenger.tags["validation_rows"]:
-            theirs = Ranking(True, float(holder.tags["val_score"]), holder.tags["learns"] == "true")
-            return self.best.evaluation.selection_metric, [self.best.ranking, theirs]
-        ours = load_captioner(self.workspace.outputs(self.best.cell).model, self._options_of_best())
-        return self._rescore([ours, self._captioner(holder)])
+    def _rankings(self, challenger: Version, incumbent: Version) -> tuple[str, list[Ranking]]:
+        """Return a metric and both rankings by it. Stored scores serve if the code and the rows are the same."""
+        has_same_rows = incumbent.tags.get("validation_rows") == challenger.tags["validation_rows"]
+        if has_same_rows and not self._is_stale(incumbent):
+            stored = Ranking(True, float(incumbent.tags["val_score"]), learns=incumbent.tags["learns"] == "true")
+            return self.best.evaluation.selection_metric, [self.best.ranking, stored]
+        best = load_captioner(self.workspace.outputs(self.best.cell).model, self._options_of_best())
+        return self._rescore([best, self._load(incumbent)])
 
     def _folder(self, version: Version) -> Path:
         folder = self.scratch / version.version
-        return inspect_model(folder if folder.exists() else download(version.uri, folder)).folder
+        if not folder.exists():
+            folder = download(version.uri, folder)
+        return inspect_model(folder).folder
 
-    def _captioner(self, version: Version) -> Captioner:
+    def _load(self, version: Version) -> Captioner:
+        """Load a version without its shop's word lists, since the challenger is scored without them."""
         folder = self._folder(version)
         is_trusted = is_local(self.workspace) or self.workspace.has_run(inspect_model(folder).source)
-        return load_captioner(folder, LoadOptions(guard=Guard(), trust_code=is_trusted))  # no rival has bans to obey
+        return load_captioner(folder, LoadOptions(guard=Guard(), trust_code=is_trusted))
 
-    def _rescore(self, rivals: list[Captioner]) -> tuple[str, list[Ranking]]:
-        """On today's validation rows, less those that any of them was trained on."""
-        seen = {mark for rival in rivals for mark in read_json(rival.folder / TRAINED_ON_FILE)}
+    def _rescore(self, captioners: list[Captioner]) -> tuple[str, list[Ranking]]:
+        """Score the captioners on today's validation rows, less those that any of them was trained on."""
+        seen = {mark for captioner in captioners for mark in read_json(captioner.folder / TRAINED_ON_FILE)}
         rows = [item for item in self._split("val") if seen.isdisjoint(item.marks())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
         rows = deciding_rows(rows, self._split("train"), DatasetInfo.load(self.data.about).language)
         metric = ranking_metric(len(rows))
-        return metric, [self._standing(rival, rows, metric) for rival in rivals]
+        return metric, [self._score(captioner, rows, metric) for captioner in captioners]
 
     def _split(self, name: str) -> list[Item]:
         return FeatureStore(self.data.features).split(read_items(self.data.items), name)
 
-    def _standing(self, rival: Captioner, rows: list[Item], metric: str) -> Ranking:
+    def _score(self, captioner: Captioner, rows: list[Item], metric: str) -> Ranking:
         store = FeatureStore(self.data.features)
-        extractor = ExtractorSpec.load(rival.folder / EXTRACTOR_FOLDER)
+        extractor = ExtractorSpec.load(captioner.folder / EXTRACTOR_FOLDER)
         reads_store = extractor.identity == ExtractorSpec.load(self.data.extractor).identity
 
         def read_clip(item: Item) -> Clip:
-            return store[item.id] if reads_store else rival.read_media(self.data.media(item.media))
+            return store[item.id] if reads_store else captioner.read_media(self.data.media(item.media))
 
         language = DatasetInfo.load(self.data.about).language
-        scores = guarded_scores(rival, rows, self._split("train"), read_clip, language)
-        return Ranking.of(scores, metric, learns=bool(TrainingRecord.load(rival.folder / TRAINING_FILE).history))
+        scores = guarded_scores(captioner, rows, self._split("train"), read_clip, language)
+        return Ranking.of(scores, metric, learns=bool(TrainingRecord.load(captioner.folder / TRAINING_FILE).history))

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from poet.workspace.layout import Workspace
 
-_ARTIFACTS = "/.poet/mlflow/artifacts"
+FLOW_RUN_VARIABLE = "POET_FLOW_RUN"  # a flow gives its run's id to the stages that it starts
+LOCK_TIMEOUT_SECONDS = 60
+
+_ARTIFACTS_SUFFIX = "/.poet/mlflow/artifacts"
 _ADDRESS_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -15,27 +18,30 @@ _ADDRESS_COLUMNS = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
-FLOW_RUN_VARIABLE = "POET_FLOW_RUN"  # a flow gives its run's id to the stages that it starts
 
 
 def local_store(workspace: Workspace) -> Path:
+    """Return the folder of the workspace's own MLflow."""
     return (workspace.private / "mlflow").resolve()  # in a trial it is a link
 
 
 def local_uri(workspace: Workspace) -> str:
+    """Return the tracking URI of the workspace's own MLflow."""
     return f"sqlite:///{local_store(workspace) / 'mlflow.db'}"
 
 
 def tracking_uri(workspace: Workspace) -> str:
+    """Return MLFLOW_TRACKING_URI, or by default the workspace's own."""
     return os.environ.get("MLFLOW_TRACKING_URI") or local_uri(workspace)
 
 
 def is_local(workspace: Workspace) -> bool:
+    """Return whether the workspace logs to its own MLflow."""
     return tracking_uri(workspace) == local_uri(workspace)
 
 
 def store_stamp(workspace: Workspace) -> list[list[int]]:
-    """Changes whenever the workspace's own database does."""
+    """Return a value that changes whenever the workspace's own database does."""
     statuses = map(Path.stat, sorted(local_store(workspace).glob("mlflow.db*")))
     return [[status.st_mtime_ns, status.st_size] for status in statuses]
 
@@ -46,14 +52,21 @@ def follow_move(workspace: Workspace) -> None:
     MLflow records absolute addresses, and its API cannot change them.
     """
     database = local_store(workspace) / "mlflow.db"
-    here = (local_store(workspace) / "artifacts").as_uri()
-    if not (database.exists() and here.endswith(_ARTIFACTS)):
+    artifacts = (local_store(workspace) / "artifacts").as_uri()
+    if not (database.exists() and artifacts.endswith(_ARTIFACTS_SUFFIX)):
         return
-    values = {"here": here, "mark": _ARTIFACTS}
-    # The database may be read-only, or its tables still being made.
-    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(database, timeout=60)) as db, db:
+    with (
+        suppress(sqlite3.OperationalError),  # the database may be read-only, or its tables still being made
+        closing(sqlite3.connect(database, timeout=LOCK_TIMEOUT_SECONDS)) as connection,
+        connection,
+    ):
         for table, column in _ADDRESS_COLUMNS:
-            stale = f"{column} LIKE 'file:%' AND instr({column}, :mark) AND instr({column}, :here) != 1"
-            if db.execute(f"SELECT 1 FROM {table} WHERE {stale}", values).fetchone():
-                rest = f"substr({column}, instr({column}, :mark) + length(:mark))"
-                db.execute(f"UPDATE {table} SET {column} = :here || {rest} WHERE {stale}", values)
+            _rewrite_addresses(connection, table, column, artifacts)
+
+
+def _rewrite_addresses(connection: sqlite3.Connection, table: str, column: str, artifacts: str) -> None:
+    values = {"artifacts": artifacts, "suffix": _ARTIFACTS_SUFFIX}
+    is_stale = f"{column} LIKE 'file:%' AND instr({column}, :suffix) AND instr({column}, :artifacts) != 1"
+    if connection.execute(f"SELECT 1 FROM {table} WHERE {is_stale}", values).fetchone():
+        rest = f"substr({column}, instr({column}, :suffix) + length(:suffix))"
+        connection.execute(f"UPDATE {table} SET {column} = :artifacts || {rest} WHERE {is_stale}", values)

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 from mlflow import MlflowException
-from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel
 
 from poet.guard.constraints import Wishes
@@ -21,11 +20,14 @@ SERVING_VARIABLES = ("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", "__pyfunc_model_path__
 
 
 def is_served() -> bool:
+    """Return whether this process answers other people's requests, and so must not read the paths that they send."""
     is_mlserver = "mlserver" in sys.modules  # which Seldon and KServe use
     return is_mlserver or any(name in os.environ for name in SERVING_VARIABLES)
 
 
 class PoetModel(PythonModel):
+    """A `Captioner` behind MLflow's interface. Every registered version imports it by this name and module."""
+
     def load_context(self, context: Any) -> None:
         # Whoever loads a model through MLflow has run its code already.
         self.captioner = load_captioner(Path(context.artifacts["captioner"]), LoadOptions(trust_code=True))
@@ -44,7 +46,7 @@ class PoetModel(PythonModel):
         return result.best, " ".join(filter(None, notes))
 
     def _make_request(self, row: dict[str, str], wishes: Wishes) -> CaptionRequest:
-        """`content` is the file itself in base64. `media` holds paths, joined by bars."""
+        """Read a row's `content`, which is a file in base64, or else its `media`, which is paths joined by bars."""
         if content := base64.b64decode(row.get("content", "")):
             with NamedTemporaryFile() as file:
                 file.write(content)
@@ -54,6 +56,3 @@ class PoetModel(PythonModel):
             raise MlflowException.invalid_parameter_value("a served model reads no paths; send the file as `content`")
         paths = [Path(name) for name in row.get("media", "").split("|") if name]
         return self.captioner.make_request(paths, row.get("aspects"), wishes)
-
-
-set_model(PoetModel())

@@ -45,7 +45,7 @@ def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[P
         options = LoadOptions(
             search=_search_it_was_scored_with(model.folder),
             guard=workspace.settings.guard if workspace else None,
-            trust_code=trust_code or _is_from(workspace, model),
+            trust_code=trust_code or _is_trusted(workspace, model),
         )
         yield model.folder, options
 
@@ -59,8 +59,8 @@ def _find_folder(path_or_uri: ModelName, workspace: Workspace | None, scratch: P
     return Path(name).expanduser().resolve()
 
 
-def _is_from(workspace: Workspace | None, model: ModelInfo) -> bool:
-    """Whether the workspace registered this model, or has run its source before."""
+def _is_trusted(workspace: Workspace | None, model: ModelInfo) -> bool:
+    """Return whether the workspace registered this model, or has run its source before."""
     if workspace is None:
         return False
     return model.folder.is_relative_to(local_store(workspace)) or workspace.has_run(model.source)
@@ -91,8 +91,11 @@ def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Pa
 
 
 def _search_it_was_scored_with(folder: Path) -> Search | None:
-    """For a cell's folder. The folder cannot hold these settings, or a new beam width would train it again."""
-    is_cell = len(folder.parts) >= 5 and folder.parts[-4] == "models" and folder.name.isdecimal()
+    """Return the search settings of a cell's evaluation, or None if the folder is no scored cell's.
+
+    The folder cannot hold these settings itself, or a new beam width would train it again.
+    """
+    is_cell = folder.match("models/*/*/*") and folder.name.isdecimal()  # models/DATASET/MODEL/SEED
     if not is_cell:
         return None
     dataset, model, seed = folder.parts[-3:]

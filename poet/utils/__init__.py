@@ -1,1 +1,1 @@
-"""Files, storage, devices, processes and the hub."""
+"""Files, storage, devices, processes, environment variables, HTML and the hub."""

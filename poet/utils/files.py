@@ -15,14 +15,16 @@ from typing import Any, ClassVar, Self
 
 from poet.errors import PoetError
 
-# Whole-or-nothing writes, JSON, format versions and digests.
+DIGEST_LENGTH = 32  # hex digits, so 128 bits
 
-_line, _canonical = json.JSONEncoder(ensure_ascii=False).encode, json.JSONEncoder(sort_keys=True).encode
+_to_json_line = json.JSONEncoder(ensure_ascii=False).encode
+_to_canonical_json = json.JSONEncoder(sort_keys=True).encode
+_to_compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` once written, so no reader sees half a file."""
+    """Yield a scratch path that becomes `path` once written, so no reader sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
@@ -33,11 +35,13 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically."""
     with atomic_write(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write indented JSON atomically."""
     write_text(path, json.dumps(value, ensure_ascii=False, indent=1) + "\n")
 
 
@@ -46,8 +50,9 @@ def read_json(path: Path) -> Any:
 
 
 def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
+    """Write one JSON value to a line, atomically."""
     with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8") as file:
-        file.writelines(_line(row) + "\n" for row in rows)
+        file.writelines(_to_json_line(row) + "\n" for row in rows)
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:
@@ -56,9 +61,10 @@ def read_json_lines(path: Path) -> Iterator[Any]:
 
 
 def check_format(stored: dict[str, Any], version: int, path: Path | str) -> dict[str, Any]:
-    """The stored mapping without its `format`, if it is `version` or older."""
+    """Return the stored mapping without its `format`. Raises PoetError unless that is `version` or older."""
     rest = dict(stored)
-    if (found := rest.pop("format", None)) not in range(1, version + 1):
+    found = rest.pop("format", None)
+    if found not in range(1, version + 1):
         raise PoetError(f"{path} has format {found}, and this release reads format {version}; upgrade Poet")
     return rest
 
@@ -78,47 +84,49 @@ class Record:
 
 
 def digest(*values: Any) -> str:
-    """128 bits that stand for JSON-like values."""
-    return hashlib.sha256(_canonical(values).encode()).hexdigest()[:32]
+    """Return a hash of JSON-like values. The order of a mapping's keys does not count."""
+    return hashlib.sha256(_to_canonical_json(values).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def file_digest(path: Path) -> str:
+    """Return a hash of a file's content."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def folder_digest(folder: Path) -> str:
+    """Return a hash of the names and contents of a folder's files, at any depth."""
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return digest([(path.relative_to(folder).as_posix(), file_digest(path)) for path in files])
 
 
 def decode_filename(text: str) -> str:
-    """For a file's name that is not UTF-8, which is how a zip from a Chinese Windows unpacks."""
+    """Return a file's name as valid text. One that is not UTF-8 is read as GB18030, as in a Chinese Windows zip."""
     try:
         return text.encode().decode()
     except UnicodeEncodeError:
         return text.encode(errors="surrogateescape").decode("gb18030", "replace")
 
 
-# A list that lives in a temporary file, so that only its index takes memory.
-
-
 class DiskList:
-    """Of JSON-like records."""
+    """A read-only list of JSON-like records in a temporary file, so that only its index takes memory."""
 
     def __init__(self, records: Iterable[Any]) -> None:
-        self._file, self._starts = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._offsets = array("q", [0])
         for record in records:
-            self._starts.append(self._starts[-1] + self._file.write(json.dumps(record, separators=(",", ":")).encode()))
+            size = self._file.write(_to_compact_json(record).encode())
+            self._offsets.append(self._offsets[-1] + size)
         self._file.flush()
 
     def __len__(self) -> int:
-        return len(self._starts) - 1
+        return len(self._offsets) - 1
 
     def __getitem__(self, index: int) -> Any:
-        start = self._starts[index]
-        return json.loads(os.pread(self._file.fileno(), self._starts[index + 1] - start, start))
+        start = self._offsets[index]
+        size = self._offsets[index + 1] - start
+        return json.loads(os.pread(self._file.fileno(), size, start))
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

@@ -1,15 +1,24 @@
 """A model's files from the Hugging Face hub."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from poet.errors import PoetError
+from poet.utils.environment import silence_telemetry
 
 
 def from_hub(name: str, revision: str, wanted: Sequence[str], needed: Sequence[str]) -> Path:
-    """The cache folder, named after its commit, with the files that match the patterns."""
-    from huggingface_hub import snapshot_download
+    """Return the cache folder, named after its commit, with the model's files that match the `wanted` patterns.
+
+    The hub is asked only if the cache lacks a `needed` pattern. Raises PoetError if the download fails.
+    """
+    silence_telemetry()
+    from huggingface_hub import constants, snapshot_download
+
+    if os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":
+        constants.HF_HUB_DISABLE_TELEMETRY = True  # transformers may have imported the client before the switch was set
 
     with suppress(OSError, ValueError):  # a cached copy spares the network, and keeps `main` from moving
         cached = Path(snapshot_download(name, revision=revision, allow_patterns=list(wanted), local_files_only=True))

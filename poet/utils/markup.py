@@ -8,16 +8,23 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
+JPEG_QUALITY = 80
+
 
 def render(package: str, template: str, **values: Any) -> str:
+    """Fill in a Jinja template that lies in a package. Values are escaped, and a missing one is an error."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string((files(package) / template).read_text("utf-8")).render(values)
+    source = (files(package) / template).read_text("utf-8")
+    return environment.from_string(source).render(values)
 
 
 def data_uri(kind: str, content: io.BytesIO) -> str:
+    """Return an encoded image as a data URI. `kind` is its MIME subtype, such as "png"."""
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def jpeg_uri(image: Image.Image) -> str:
-    image.save(content := io.BytesIO(), "JPEG", quality=80)
+    """Return a picture as the data URI of a JPEG."""
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=JPEG_QUALITY)
     return data_uri("jpeg", content)

@@ -10,28 +10,39 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from poet.utils.environment import silence_telemetry
+
 SECONDS_TO_STOP = 10
+POLL_SECONDS = 0.05
+SIGNAL_EXIT_BASE = 128  # shells report a death by signal N as status 128 + N
 
 
 def python(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs a module with this Python."""
     return [sys.executable, "-m", module, *arguments]
 
 
 def exit_reason(code: int) -> str:
-    """A failed process's return code in words."""
-    return f"it was ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"its exit status was {code}"
+    """Return a failed process's return code in words."""
+    if code < 0:
+        return f"it was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"its exit status was {code}"
 
 
 @contextmanager
 def child_process(
-    command: Sequence[str], folder: Path, env: Mapping[str, str] = {}, **streams: Any
+    command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None, **streams: Any
 ) -> Iterator["subprocess.Popen[str]"]:
-    """In a process group of its own, with this Python first on the path."""
+    """Run a command in a process group of its own, and stop that group when the block ends.
+
+    The command gets this process's environment and `env`, with telemetry off and this Python first on the path.
+    """
+    silence_telemetry()
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     process = subprocess.Popen(
         command,
         cwd=folder,
-        env={**os.environ, "PATH": path, **env},
+        env={**os.environ, "PATH": path, **(env or {})},
         stdin=subprocess.DEVNULL,
         text=True,
         start_new_session=True,
@@ -44,13 +55,14 @@ def child_process(
 
 
 def stop_group(process: "subprocess.Popen[str]") -> None:
+    """Terminate a process and its group, and kill whatever is left after SECONDS_TO_STOP."""
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGTERM)
         deadline = time.monotonic() + SECONDS_TO_STOP
         while time.monotonic() < deadline:
             process.poll()
             os.killpg(process.pid, 0)  # raises once the group is empty
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
 
@@ -59,4 +71,4 @@ def unwind_on_terminate() -> None:
     """Have SIGTERM and a closed terminal run the `finally` blocks, as Ctrl-C does."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup keeps its meaning
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
+            signal.signal(number, lambda received, _: sys.exit(SIGNAL_EXIT_BASE + received))

@@ -39,7 +39,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr("boto3.DEFAULT_SESSION", None)
-    monkeypatch.setattr(storage, "SECONDS_OF_PATIENCE", 2)
+    monkeypatch.setattr(storage, "RETRY_SECONDS", 2)
     s3fs.S3FileSystem.clear_instance_cache()
     _cached_get_s3_client.cache_clear()
     (tmp_path / "sitecustomize.py").write_text(RESOLVER)
