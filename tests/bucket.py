@@ -12,7 +12,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-BUCKET, KEY_ID = "shop", "shops-own-key"
+BUCKET = "shop"
+KEY_ID = "shops-own-key"
 OSS_HOST = "s3.oss-cn-hangzhou.aliyuncs.localhost"  # a reserved name, so no request can reach the real service
 # Not every resolver knows that such names mean loopback. This is run by the tests, and by the programs they start.
 RESOLVER = """
@@ -31,7 +32,9 @@ class Bucket(ThreadingHTTPServer):
     def __init__(self, oss_folder=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.is_oss = oss_folder is not None
-        self.objects, self.parts, self.requests = {}, {}, []
+        self.objects = {}
+        self.parts = {}  # of uploads that are under way
+        self.requests = []
         self.faults = []  # the status and code with which the next requests are answered
         self.env = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server_port}",
@@ -40,7 +43,8 @@ class Bucket(ThreadingHTTPServer):
         }
         if self.is_oss:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificate := write_certificate(oss_folder))
+            certificate = write_certificate(oss_folder)
+            context.load_cert_chain(certificate)
             self.socket = context.wrap_socket(self.socket, server_side=True)
             self.env["AWS_ENDPOINT_URL"] = f"https://{OSS_HOST}:{self.server_port}"
             self.env["AWS_CA_BUNDLE"] = str(certificate)
@@ -78,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
-    def answer(self):
+    def respond(self):
         url = urlsplit(self.path)
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         is_virtual = self.headers["Host"].startswith(f"{BUCKET}.")
@@ -111,7 +115,7 @@ class Handler(BaseHTTPRequestHandler):
         first, _, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
         return self.send(200, objects[key][int(first) : int(last) + 1 if last else None], ETag=etag(objects[key]))
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = answer
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":

@@ -11,13 +11,17 @@ from tests.support import environment, free_port, wait_until
 
 
 def exported(file):
+    """Return the variables that a shell script exports."""
     lines = (line for line in file.read_text().splitlines() if line.startswith("export "))
     return dict(shlex.split(line)[1].split("=", 1) for line in lines)
 
 
 class Running:
+    """A command that has started its servers. Leaving the block stops it, and checks that nothing is left."""
+
     def __init__(self, root, *arguments, **env):
-        self.root, self.printed = root, ""
+        self.root = root
+        self.printed = ""
         self.process = psutil.Popen(
             ["poet", *arguments], cwd=root, env=environment(**env), stdout=subprocess.PIPE, text=True
         )
@@ -38,7 +42,8 @@ class Running:
 
 class Ui(Running):
     def __init__(self, root, **env):
-        super().__init__(root, "ui", f"--mlflow-port={(port := free_port())}", **env)
+        port = free_port()
+        super().__init__(root, "ui", f"--mlflow-port={port}", **env)
         self.address = f"http://127.0.0.1:{port}"
 
     @property
@@ -62,12 +67,12 @@ class Up(Running):
         return self.client.read_flow_run(run_id).state
 
     def summary(self, run_id):
-        """Of a run that must complete."""
+        """Wait for a run, which must complete, and return its summary."""
         assert self.finish(run_id).is_completed(), self.log()[-4000:]
         return self.record(run_id)
 
     def record(self, run_id):
-        """The summary of a run that has ended."""
+        """Return the summary of a run that has ended."""
         (artifact,) = (found for found in self.client.read_artifacts() if found.flow_run_id == run_id and found.key)
         return artifact.data
 

@@ -251,7 +251,7 @@ class Folder:
 
 
 def shared_storage() -> Folder | None:
-    """Return POET_STORAGE, where caches, checkpoints and artefacts go when they must outlive, or leave, this machine."""
+    """Return POET_STORAGE, where caches, checkpoints and artefacts go to outlive, or leave, this machine."""
     address = os.environ.get("POET_STORAGE")
     if not address:
         return None

@@ -21,9 +21,10 @@ from tests.support import poet, run, set_params, wait_until
 from tests.up import Up
 
 pytestmark = pytest.mark.slow
-# One of each kind. tests/test_models.py covers every model, without a process for each stage.
+# One of each kind. tests/models covers every model, without a process for each stage.
 MODELS = ["poet", "poet-plus", "poet-pointer", "poet-no-kl", "hrl", "nearest"]
-COLOURS, GARMENTS = ["红色", "蓝色", "绿色"], ["连衣裙", "衬衫"]
+COLOURS = ["红色", "蓝色", "绿色"]
+GARMENTS = ["连衣裙", "衬衫"]
 HOSTILE = "=1+1 <script>alert(1)"
 OWN_MODEL = """
 from poet.models.baselines.lstm import MeanPoolLSTM
@@ -40,11 +41,13 @@ class Mine(MeanPoolLSTM):
 
 
 def write_release(folder):
-    rng, index = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    index = {}
     for name in ("global128", "local64"):
         (folder / name).mkdir(parents=True)
     for i in range(100):
-        colour, garment = i % 3, GARMENTS[i % 2]
+        colour = i % 3
+        garment = GARMENTS[i % 2]
         np.save(folder / "global128" / f"{i}.npy", rng.normal(size=(30, 128)) + np.eye(3).repeat(43, 1)[colour, :128])
         np.save(folder / "local64" / f"{i}.npy", rng.normal(size=(30, 8, 64)).astype(np.float32))
         title = f"这件{COLOURS[colour]}的{garment}很好看，面料柔软。"
@@ -87,7 +90,7 @@ def test_prefect_wants_its_password(up):
 
 
 def record(up, run_id):
-    """A flow run's summary as paragraphs, the status of its own MLflow run, and the runs that have not ended."""
+    """Return a flow run's summary as paragraphs, the status of its own MLflow run, and the runs that have not ended."""
     client = MlflowClient(local_uri(Workspace(up.root)))
     runs = client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
     (own,) = (found for found in runs if found.data.tags["poet.key"] == str(run_id))
@@ -101,7 +104,8 @@ def test_a_run_with_settings_is_saved_though_later_stages_never_ran(root, up):
 
 
 def test_a_run_with_a_wrong_setting_gives_the_cause_first_and_offers_no_experiment(up):
-    up.finish(run_id := up.trigger("train", model="no-such-model"))
+    run_id = up.trigger("train", model="no-such-model")
+    up.finish(run_id)
     paragraphs, status, running = record(up, run_id)
     assert "no-such-model" in paragraphs[0] and "dvc exp apply" not in "".join(paragraphs)
     assert (status, running) == ("FAILED", [])
@@ -117,7 +121,8 @@ def test_a_cancelled_matrix_leaves_its_record_and_no_process_or_open_run(root, u
         return experiment and client.search_runs([experiment.experiment_id], "status = 'RUNNING'")
 
     client = MlflowClient(local_uri(Workspace(root)))
-    idle, run_id = set(up.process.children(recursive=True)), up.trigger("matrix")
+    idle = set(up.process.children(recursive=True))
+    run_id = up.trigger("matrix")
     wait_until(has_an_open_run)
     started = set(up.process.children(recursive=True)) - idle
     for stage in training_stages():
@@ -130,7 +135,8 @@ def test_a_cancelled_matrix_leaves_its_record_and_no_process_or_open_run(root, u
 
 
 def test_a_failed_cell_stops_no_other(root, up):
-    state = up.finish(run_id := up.trigger("matrix"))
+    run_id = up.trigger("matrix")
+    state = up.finish(run_id)
     assert state.is_failed() and f"1 of {len(MODELS) + 1} cells failed: BFVD/mine/0" in state.message
     paragraphs, status, running = record(up, run_id)
     assert paragraphs[1] == "train@BFVD-mine-0 failed: NameError: name 'MISSPELT' is not defined"
@@ -173,14 +179,18 @@ def test_a_users_model_is_saved_with_its_code_and_takes_features_not_media(root,
 def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch, without_java):
     monkeypatch.chdir(root)
     poet("ratings", "export", "--out", tmp_path / "a.xlsx", "--items", 12, "--model", "poet", "--model", "nearest")
-    book, (key,) = load_workbook(tmp_path / "a.xlsx"), (root / "reports/ratings/keys").iterdir()
-    rows, models = list(book.active.iter_rows(min_row=3)), read_json(key)["models"]
+    book = load_workbook(tmp_path / "a.xlsx")
+    (key,) = (root / "reports/ratings/keys").iterdir()
+    rows = list(book.active.iter_rows(min_row=3))
+    models = read_json(key)["models"]
     assert len(rows) == 24 and set(list(models.values())[::2]) == {"poet", "nearest"}
     assert all(row[2].value.startswith("=1+1") and row[2].data_type == "s" for row in rows)
     assert not any("nearest" in str(cell.value) for row in rows for cell in row)
 
     for row in rows:
-        row[4].value, row[5].value, row[6].value = 5 if models[row[0].value] == "poet" else 2, 3, None
+        row[4].value = 5 if models[row[0].value] == "poet" else 2
+        row[5].value = 3
+        row[6].value = None
     book.save(tmp_path / "a.xlsx")
     with (tmp_path / "b.csv").open("w", newline="", encoding="gb18030") as file:
         csv.writer(file, delimiter=";").writerows([cell.value for cell in row] for row in book.active.iter_rows())

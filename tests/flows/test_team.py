@@ -38,7 +38,8 @@ def put_catalog(s3, shop, rows):
 
 
 def put_traffic(s3, day, pv):
-    rows = "".join(f"{i:05},{pv * (i > 0)},{pv // 10 * (i > 0)}\n" for i in range(90))
+    """Write a day's export, in which the first product has no traffic and one id is not in the catalogue."""
+    rows = "00000,0,0\n" + "".join(f"{i:05},{pv},{pv // 10}\n" for i in range(1, 90))
     s3.pipe(f"s3://poet/exports/2026-03-{day:02}.csv", f"id,pv,clicks\n{rows}stranger,5,1\n".encode())
 
 
@@ -62,19 +63,8 @@ def up(tmp_path_factory, own, small_shop, tiny_backbone, without_java):
         put_catalog(services.s3, small_shop, 80)
         put_traffic(services.s3, 1, 100)
         made = tmp_path_factory.mktemp("made")
-        run(
-            made,
-            "poet",
-            "init",
-            "--catalog",
-            CATALOG,
-            "--name",
-            "shop",
-            "--min-pv=0",
-            "--traffic",
-            "s3://poet/exports/*.csv",
-            **services.s3_env,
-        )
+        options = ["--catalog", CATALOG, "--name", "shop", "--min-pv=0", "--traffic", "s3://poet/exports/*.csv"]
+        run(made, "poet", "init", *options, **services.s3_env)
         run(root, "rm", "-r", "data/raw/shop")
         (made / "data/raw/shop").rename(root / "data/raw/shop")
         set_params(root, datasets={"shop": Workspace(made).settings.datasets["shop"].model_dump(exclude_defaults=True)})
@@ -90,10 +80,8 @@ def champion(up):
 
 
 def linked_runs(up, summary):
-    return [
-        mlflow(up).get_run(run_id)
-        for run_id in re.findall(rf"\({up.env['POET_MLFLOW_UI']}/#/experiments/\d+/runs/(\w+)\)", summary)
-    ]
+    link = rf"\({up.env['POET_MLFLOW_UI']}/#/experiments/\d+/runs/(\w+)\)"
+    return [mlflow(up).get_run(run_id) for run_id in re.findall(link, summary)]
 
 
 def status_of(url):
@@ -110,11 +98,9 @@ def test_every_service_is_on_loopback_and_gives_nothing_without_its_password(up)
     assert on_loopback(addresses)
     assert status_of(f"{up.env['POET_MLFLOW_UI']}/api/2.0/mlflow/experiments/get?experiment_id=0") == 401
     assert status_of(f"{up.s3_env['AWS_ENDPOINT_URL']}/poet/ready") == 403
-    assert 200 not in {
-        status_of(f"http://127.0.0.1:{address.port}/buckets/poet/ready")
-        for address in addresses
-        if address.port != int(re.search(r":(\d+)/", up.env["PREFECT_API_URL"])[1])
-    }
+    prefect_port = int(re.search(r":(\d+)/", up.env["PREFECT_API_URL"])[1])
+    other_ports = {address.port for address in addresses} - {prefect_port}
+    assert 200 not in {status_of(f"http://127.0.0.1:{port}/buckets/poet/ready") for port in other_ports}
 
 
 def test_poet_ui_has_the_same_login_and_leaves_that_of_poet_up_alone(up, own):
@@ -155,12 +141,12 @@ def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up):
             for name in ("params.yaml", "dvc.lock", "models/shop/poet/0/weights.safetensors")
         ]
 
-    before, start = state(), len(up.log())
-    longer, stricter = (
-        up.trigger("train", epochs=25, settings={"search.beams": 2}),
-        up.trigger("curate", min_pv=50, min_ctr=0.09),
-    )
-    cell, _, own = linked_runs(up, summary := up.summary(longer))
+    before = state()
+    start = len(up.log())
+    longer = up.trigger("train", epochs=25, settings={"search.beams": 2})
+    stricter = up.trigger("curate", min_pv=50, min_ctr=0.09)
+    summary = up.summary(longer)
+    cell, _, own = linked_runs(up, summary)
     assert cell.data.params["train.epochs"] == own.data.params["train.epochs"] == "25"
     assert linked_runs(up, up.summary(stricter))[0].data.params["filter.min_pv"] == "50"
     assert "Waiting for another run" in up.log()[start:] and "Running stage 'features@" not in up.log()[start:]
@@ -183,12 +169,22 @@ def test_a_refresh_retrains_only_for_new_rows_and_extracts_only_those(up, small_
     assert "on 2 of the 30 days to 2026-03-02" in up.log()[start:] and "Running stage 'train@" not in up.log()[start:]
 
     put_catalog(up.s3, small_shop, 90)
-    summary = up.summary(up.trigger("refresh"))
+    incumbent = champion(up)
+    summary = html.unescape(up.summary(up.trigger("refresh")))
     assert "extracted 10, reused 79" in up.log()[start:]
-    challenger, holder = map(
-        float, re.search(r"validation \w+ ([\d.]+) against ([\d.]+)", html.unescape(summary)).groups()
+    assert "Running stage 'train@shop-poet-0'" in up.log()[start:]
+
+    # Which of the two wins depends on the CPU. tests/tracking/test_champion.py pins the rule with fixed scores.
+    challenger = incumbent + 1
+    verdict = re.search(
+        rf"version {challenger} \(shop/poet/0\) is (the new|registered but not) champion: "
+        rf"validation \w+ ([\d.]+) against ([\d.]+) for version {incumbent}\b",
+        summary,
     )
-    assert ("is the new champion" in summary) == (challenger >= holder)
+    new_score, old_score = map(float, verdict.group(2, 3))
+    assert new_score > 0 and old_score > 0
+    expected = ("the new", challenger) if new_score >= old_score else ("registered but not", incumbent)
+    assert (verdict[1], champion(up)) == expected
 
 
 def test_the_caption_deployment_reads_s3_and_obeys_its_parameters(up):
@@ -213,7 +209,8 @@ def test_a_second_clone_pulls_reruns_nothing_and_captions_with_the_champion(up, 
     run(up.root, "dvc", "push", **up.s3_env)
     commit(up.root)
     run(tmp_path, "git", "clone", "-q", up.root, "clone")
-    env, before = up.env | up.s3_env | without_java | {"MLFLOW_TRACKING_URI": up.env["POET_MLFLOW_UI"]}, champion(up)
+    env = up.env | up.s3_env | without_java | {"MLFLOW_TRACKING_URI": up.env["POET_MLFLOW_UI"]}
+    before = champion(up)
     run(tmp_path / "clone", "dvc", "pull", **env)
     assert stages_run(run(tmp_path / "clone", "dvc", "repro", **env)) == [] and champion(up) == before
     assert "连衣裙" in run(tmp_path / "clone", "poet", "caption", small_shop / "videos/00003.mp4", **env)
@@ -223,7 +220,8 @@ def test_an_object_replaced_after_it_was_listed_is_refused(up, small_shop, monke
     for name, value in up.s3_env.items():
         monkeypatch.setenv(name, value)
     item = next(read_json_lines(Workspace(up.root).data("shop").items))
-    require_unchanged(files := list(zip(item["media"], item["digests"], strict=True)))
+    files = list(zip(item["media"], item["digests"], strict=True))
+    require_unchanged(files)
     up.s3.pipe(item["media"][0], b"another video")
     with pytest.raises(PoetError, match="has changed since it was listed"):
         require_unchanged(files)

@@ -13,7 +13,9 @@ from poet.utils.processes import python
 from poet.workspace.services import Services, make_bucket, start_s3
 from tests.support import ROOT, environment, run, wait_until
 
-HEAD, MLFLOW = "10.77.0.1", "http://127.0.0.1:5000"
+HEAD = "10.77.0.1"
+NOBODY = 65534
+MLFLOW = "http://127.0.0.1:5000"
 
 
 class Lab(Services):
@@ -24,11 +26,13 @@ class Lab(Services):
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
         }
-        self.s3, self.env = {}, {}
+        self.s3 = {}
+        self.env = {}
 
     def stop(self, name):
-        """As a power cut would."""
-        process = psutil.Process((service := self.running.pop(name)).pid)
+        """Kill a service and all that it started, as a power cut would."""
+        service = self.running.pop(name)
+        process = psutil.Process(service.pid)
         for member in (*process.children(recursive=True), process):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
@@ -59,23 +63,12 @@ class Lab(Services):
     def _start_postgres(self):
         programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
         folder = self.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        os.chown(folder, 65534, 65534)
-        as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-        run(
-            "/",
-            *as_nobody,
-            programs / "initdb",
-            "--username=poet",
-            "--auth=trust",
-            "--encoding=UTF8",
-            "--no-sync",
-            folder,
-        )
-        self.start(
-            "postgres",
-            [*as_nobody, "env", "-C", "/", str(programs / "postgres"), "-D", folder, "-k", folder, "-h", "127.0.0.1"],
-            {},
-        )
+        os.chown(folder, NOBODY, NOBODY)
+        as_nobody = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+        options = ["--username=poet", "--auth=trust", "--encoding=UTF8", "--no-sync"]
+        run("/", *as_nobody, programs / "initdb", *options, folder)
+        server = [str(programs / "postgres"), "-D", folder, "-k", folder, "-h", "127.0.0.1"]
+        self.start("postgres", [*as_nobody, "env", "-C", "/", *server], {})
         wait_until(lambda: subprocess.run([programs / "pg_isready", "-qh", "127.0.0.1"]).returncode == 0, 30)
 
     def start_mlflow(self):
@@ -84,7 +77,8 @@ class Lab(Services):
         self.start("mlflow", command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 
     def start_node(self, number, gpus=0):
-        name, link = f"node{number}", f"v{secrets.token_hex(3)}"
+        name = f"node{number}"
+        link = f"v{secrets.token_hex(3)}"
         scratch = self.workspace.root.parent
         script = f"""
             until ip link show {link} > /dev/null 2>&1; do sleep 0.1; done
@@ -107,6 +101,6 @@ class Lab(Services):
         wait_until(lambda: "Ray runtime started" in self._log(name).read_text() or self.check(), 120)
 
     def workers(self, number, title):
-        """That node's Ray workers whose process title holds this."""
+        """Return that node's Ray workers whose process title holds this."""
         members = psutil.Process(self.running[f"node{number}"].pid).children(recursive=True)
         return [process for process in members if title in " ".join(process.as_dict(["cmdline"])["cmdline"] or ())]

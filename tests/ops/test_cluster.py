@@ -19,12 +19,13 @@ from tests.shop import small_workspace
 from tests.support import ROOT, environment, run, set_params, wait_until
 
 pytestmark = pytest.mark.ops
-EPOCHS, TRAIN = 16, "train@shop-poet-0"
+EPOCHS = 16
+TRAIN = "train@shop-poet-0"
 AS_IF_TORCH_HAD_THE_GPUS = """
 from poet.cluster import connection
 from poet.stages.__main__ import main
 
-connection._where_torch_has_cuda = list
+connection._nodes_with_cuda = list
 main("train", "shop", "poet", "0")
 """
 
@@ -37,9 +38,11 @@ def lab(tmp_path_factory, small_shop, tiny_backbone, without_java):
     )
     with pytest.MonkeyPatch.context() as patch, Lab(Workspace(root)) as lab:
         lab.start_all(patch)
-        lab.root, lab.env = root, lab.env | without_java
+        lab.root = root
+        lab.env |= without_java
         lab.first_run = run(root, "dvc", "repro", **lab.env)
-        lab.weights, lab.features = weights(lab), folder_digest(root / "data/features")
+        lab.weights = weights(lab)
+        lab.features = folder_digest(root / "data/features")
         yield lab
 
 
@@ -53,8 +56,9 @@ def cell_runs():
 
 
 def disturbed(lab, stage, when, fault):
-    """Runs a stage again, with a fault once its output matches. Gives the output and whether it finished."""
-    command, lines = ["dvc", "repro", "--force", "--single-item", stage], []
+    """Run a stage again, and call `fault` once its output holds `when`. Return the output and whether it finished."""
+    command = ["dvc", "repro", "--force", "--single-item", stage]
+    lines = []
     with psutil.Popen(
         command,
         cwd=lab.root,
@@ -66,7 +70,8 @@ def disturbed(lab, stage, when, fault):
         for line in dvc.stdout:
             lines.append(line)
             if fault and when in line:
-                fault, _ = None, fault(dvc)
+                fault(dvc)
+                fault = None
     assert fault is None, "".join(lines)
     return "".join(lines), dvc.returncode == 0
 
@@ -91,9 +96,8 @@ def test_extraction_training_and_captioning_run_on_the_nodes(lab, small_shop):
     assert not list(lab.root.glob(".poet/features/*")) and not (lab.root / ".poet/mlflow/mlflow.db").exists()
     for number in (2, 3):
         home = f"/proc/{lab.running[f'node{number}'].pid}/root"
-        assert not run(".", "ls", f"{home}{ROOT}/poet") and "items.jsonl" in run(
-            ".", "find", f"{home}{lab.root.parent}/home/.cache/poet"
-        )
+        assert not run(".", "ls", f"{home}{ROOT}/poet")
+        assert "items.jsonl" in run(".", "find", f"{home}{lab.root.parent}/home/.cache/poet")
     run(lab.root, "poet", "caption", small_shop / "catalog.csv", "--out", "../captions.jsonl", **lab.env)
     assert sum("连衣裙" in row["caption"] for row in read_json_lines(lab.root.parent / "captions.jsonl")) == 90
 
@@ -115,11 +119,19 @@ def test_a_killed_training_worker(lab):
 
 
 def test_a_killed_driver(lab):
-    survives(lab, lambda dvc: [process.kill() for process in (*dvc.children(recursive=True), dvc)], by_itself=False)
+    def kill_all(dvc):
+        for process in (*dvc.children(recursive=True), dvc):
+            process.kill()
+
+    survives(lab, kill_all, by_itself=False)
 
 
 def test_a_lost_node_that_is_replaced(lab):
-    survives(lab, lambda _: (lab.stop("node2"), lab.start_node(4)))
+    def replace_node(_):
+        lab.stop("node2")
+        lab.start_node(4)
+
+    survives(lab, replace_node)
 
 
 def test_mlflow_and_s3_away_for_a_minute(lab):
@@ -128,7 +140,12 @@ def test_mlflow_and_s3_away_for_a_minute(lab):
         start_s3(lab, 8333, HEAD)
         lab.start_mlflow()
 
-    survives(lab, lambda _: (lab.stop("mlflow"), lab.stop("s3"), threading.Thread(target=return_later).start()))
+    def go_away(_):
+        lab.stop("mlflow")
+        lab.stop("s3")
+        threading.Thread(target=return_later).start()
+
+    survives(lab, go_away)
 
 
 def test_one_setting_puts_a_worker_on_every_gpu(lab):

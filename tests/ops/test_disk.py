@@ -15,7 +15,8 @@ TRAIN = ["python", "-m", "poet.stages", "train", "shop", "poet", "0"]
 
 def test_a_full_disk_costs_one_epoch_and_other_settings_start_afresh(tmp_path, small_shop, tiny_backbone):
     root = small_workspace(tmp_path, tiny_backbone, "--catalog", small_shop / "catalog.csv", epochs=12, patience=12)
-    weights, disk = root / "models/shop/poet/0/weights.safetensors", root / ".poet/checkpoints"
+    weights = root / "models/shop/poet/0/weights.safetensors"
+    disk = root / ".poet/checkpoints"
     run(root, "dvc", "repro", "train")
     undisturbed = file_digest(weights)
     weights.unlink()

@@ -15,7 +15,8 @@ OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
 def test_init_and_repro_work(source, tmp_path, tiny_backbone):
     run(tmp_path, sys.executable, "-m", "venv", "--without-pip", "venv")
     (next(tmp_path.glob("venv/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    python, env = tmp_path / "venv/bin/python", {"PATH": f"{tmp_path}/venv/bin:/usr/bin:/bin"}
+    python = tmp_path / "venv/bin/python"
+    env = {"PATH": f"{tmp_path}/venv/bin:/usr/bin:/bin"}
     package = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         run(tmp_path, python, "-m", "pip", "wheel", *OFFLINE, package)
@@ -23,7 +24,8 @@ def test_init_and_repro_work(source, tmp_path, tiny_backbone):
     run(tmp_path, python, "-m", "pip", "install", *OFFLINE, "--ignore-installed", package)
     assert run(tmp_path, python, "-c", "import poet; print(poet.__file__)").startswith(str(tmp_path))
 
-    run(tmp_path, tmp_path / "venv/bin/poet", "init", root := tmp_path / "shop", **env)
+    root = tmp_path / "shop"
+    run(tmp_path, tmp_path / "venv/bin/poet", "init", root, **env)
     set_params(
         root,
         rendered={"sample": {"videos": 80}},

@@ -15,7 +15,9 @@ from tests.support import environment, free_port, on_loopback, run, wait_until
 from tests.up import Up
 
 pytestmark = pytest.mark.ops
-HERE, GATEWAY, IPV4 = "192.0.2.1", "192.0.2.2", 0x0800
+HERE = "192.0.2.1"
+GATEWAY = "192.0.2.2"
+IPV4 = 0x0800
 
 
 def command_of(pid):
@@ -34,7 +36,9 @@ def watched():
         ip link add out type veth peer name sink; ip link set out arp off up; ip link set sink up
         ip address add {HERE}/24 dev out; ip route add default via {GATEWAY}""",
     )
-    sent, listeners, stop = [], {}, threading.Event()
+    sent = []
+    listeners = {}
+    stop = threading.Event()
     tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(IPV4))
     tap.bind(("sink", IPV4))
     tap.settimeout(0.3)
@@ -48,7 +52,8 @@ def watched():
                 if connection.status == psutil.CONN_LISTEN and not listeners.get(connection.laddr):
                     listeners[connection.laddr] = command_of(connection.pid)
 
-    (thread := threading.Thread(target=watch)).start()
+    thread = threading.Thread(target=watch)
+    thread.start()
     yield sent, listeners
     stop.set()
     thread.join()
@@ -74,15 +79,16 @@ def test_no_component_calls_out(watched, tmp_path, small_shop, tiny_backbone):
         run(root, "dvc", "repro")
         with Up(root, "--s3") as up:
             up.summary(up.trigger("matrix", models=["nearest"]))
-        command = ["poet", "serve", "--port", str(port := free_port())]
+        port = free_port()
+        command = ["poet", "serve", "--port", str(port)]
         with subprocess.Popen(command, cwd=root, env=environment(), stdout=subprocess.PIPE, text=True) as server:
             assert any("Ctrl-C" in line for line in server.stdout)
             media = {"media": (small_shop / "videos/00000.mp4").read_bytes()}
-            answer = httpx.post(f"http://127.0.0.1:{port}/captions", files=media, timeout=60, trust_env=False)
+            response = httpx.post(f"http://127.0.0.1:{port}/captions", files=media, timeout=60, trust_env=False)
             rebound = httpx.get(f"http://127.0.0.1:{port}/", headers={"Host": "shop.example"}, trust_env=False)
             server.terminate()
     sent, listeners = watched
-    assert (answer.status_code, rebound.status_code) == (200, 403)
+    assert (response.status_code, rebound.status_code) == (200, 403)
     assert not sent, set(sent)
     exposed = {address: command for address, command in listeners.items() if not on_loopback([address])}
     assert not exposed, exposed

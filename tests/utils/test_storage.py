@@ -32,7 +32,7 @@ LOCAL_S3 = {
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """Without the developer's own AWS settings, or the clients of an earlier test."""
+    """A home folder without the developer's own AWS settings, or the clients of an earlier test."""
     for name in list(os.environ):
         if re.match(r"AWS_(?!EC2)|.*_proxy$", name, re.IGNORECASE):
             monkeypatch.delenv(name)
@@ -72,7 +72,8 @@ def write_aws_config(home, text):
 
 
 def artifacts_round_trip(folder, size):
-    (folder / "weights").write_bytes(content := os.urandom(size))
+    content = os.urandom(size)
+    (folder / "weights").write_bytes(content)
     (folder / "back").mkdir(exist_ok=True)
     with reaching_mlflow():
         artifacts = get_artifact_repository("s3://shop/mlflow")
@@ -81,8 +82,9 @@ def artifacts_round_trip(folder, size):
     assert (folder / "back/model/weights").read_bytes() == content
 
 
-def test_oss_holds_media_caches_and_parcels(oss, tmp_path):
-    (folder := Folder("s3://shop/商店")).write("视频/a.mp4", b"clip")
+def test_oss_holds_media_caches_and_staged_files(oss, tmp_path):
+    folder = Folder("s3://shop/商店")
+    folder.write("视频/a.mp4", b"clip")
     assert folder.read("视频/a.mp4") == b"clip" and folder.file_names() == {"a.mp4"}
     (listed,) = list_objects(["s3://shop/商店/视频/a.mp4", "s3://shop/商店/视频/absent.mp4"])
     require_unchanged([(listed["uri"], object_digest(listed))])
@@ -123,7 +125,8 @@ def test_oss_holds_ray_trains_files(oss):
 @pytest.mark.slow
 def test_oss_is_a_dvc_remote_with_the_documented_settings(oss, home):
     write_aws_config(home, re.search(r"```ini\n(.*?)```", (ROOT / "docs/operations.md").read_text(), re.DOTALL)[1])
-    (root := home / "workspace").mkdir()
+    root = home / "workspace"
+    root.mkdir()
     (root / "data").write_text("rows")
     for command in ("init --no-scm", "remote add --default store s3://shop/dvc", "add data", "push"):
         run(root, "dvc", *command.split())
@@ -140,8 +143,14 @@ def test_mlflows_server_is_given_the_rules_of_oss(oss, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "minio.company.localhost"])
 def test_other_endpoints_keep_the_bucket_in_the_path(plain, tmp_path, monkeypatch, host):
-    hosts, resolve = set(), socket.getaddrinfo
-    monkeypatch.setattr(socket, "getaddrinfo", lambda name, *a, **k: hosts.add(name) or resolve(name, *a, **k))
+    hosts = set()
+    resolve = socket.getaddrinfo
+
+    def record_and_resolve(name, *args, **kwargs):
+        hosts.add(name)
+        return resolve(name, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", record_and_resolve)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{host}:{plain.server_port}")
     Folder("s3://shop").write("a", b"1")
     artifacts_round_trip(tmp_path, 10)
@@ -163,7 +172,7 @@ ACTIONS = {
     [(403, "SecurityTokenExpired"), (403, "UserDisable"), (403, ""), (401, "Unauthorized"), (400, "InvalidToken")],
     ids=str,
 )
-def test_a_refusal_is_forbidden_and_never_retried(plain, tmp_path, fault):
+def test_a_refusal_is_access_denied_and_never_retried(plain, tmp_path, fault):
     for name, action in ACTIONS.items():
         plain.faults = [fault] * 99
         plain.requests.clear()
@@ -200,7 +209,7 @@ def test_an_outage_is_waited_out_on_any_system(plain, monkeypatch, fault):
 
 
 def sourced(root, script=". .poet/env", **env):
-    """The endpoint and key that a shell's S3 clients then use."""
+    """Return the endpoint and key that a shell's S3 clients then use."""
     return run(root, "sh", "-ec", f"{script}; echo $AWS_ENDPOINT_URL $AWS_ACCESS_KEY_ID", **env).split()
 
 
@@ -222,7 +231,8 @@ def test_dvc_remotes_in_the_local_bucket_have_its_keys_only_while_it_is_served(t
     urls = {"store": "s3://poet/dvc", "own": "s3://poetry/dvc", "minio": "s3://poet/dvc"}
     (tmp_path / ".dvc/config").write_text("".join(f"['remote \"{n}\"']\n    url = {u}\n" for n, u in urls.items()))
     local = tmp_path / ".dvc/config.local"
-    local.write_text(before := "['remote \"minio\"']\n    endpointurl = http://127.0.0.1:9000\n")
+    before = "['remote \"minio\"']\n    endpointurl = http://127.0.0.1:9000\n"
+    local.write_text(before)
     killed = credentials.local_dvc_remotes(Workspace(tmp_path), LOCAL_S3 | {"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
     killed.__enter__()
     with credentials.local_dvc_remotes(Workspace(tmp_path), LOCAL_S3):
