@@ -1,6 +1,5 @@
 """Which model becomes champion."""
 
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -67,7 +66,7 @@ def test_a_few_lucky_validation_captions_do_not_hide_a_stutter(root, monkeypatch
 
     def stutter_unless_validating(requests):
         caption = "新款。" if len(requests) == 2 else "新款新款。"
-        return [replace(result, captions=[caption]) for result in generate(requests)]
+        return [result._replace(captions=[caption]) for result in generate(requests)]
 
     monkeypatch.setattr(captioner, "generate", stutter_unless_validating)
     assert guarded_scores(captioner, val[:2], train, lambda item: store[item.id], "zh")["malformed"] == 100
