@@ -1,5 +1,7 @@
 """How work fits on a cluster, and what a local Ray is started with. No Ray runs."""
 
+import inspect
+
 import pytest
 import ray
 
@@ -35,5 +37,5 @@ def test_a_local_ray_gets_a_home_that_stops_its_probes_and_keeps_the_users_cache
     assert (tmp_path / "ray_bootstrap_config.yaml").exists()
 
 
-def test_ray_still_documents_the_option_for_its_temporary_folder():
-    assert "_temp_dir:" in ray.init.__doc__
+def test_ray_still_takes_the_private_option_for_its_temporary_folder():
+    assert 'kwargs.pop("_temp_dir"' in inspect.getsource(ray.init)

@@ -90,7 +90,7 @@ def test_the_library_turns_telemetry_off_before_it_imports_a_service(name, bare)
 
 
 def test_the_hubs_client_is_silenced_even_if_it_was_imported_first(tmp_path, monkeypatch):
-    import huggingface_hub
+    import huggingface_hub.constants
 
     from poet.utils.hub import from_hub
 
