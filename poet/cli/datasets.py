@@ -1,4 +1,4 @@
-"""Commands that make inputs for a workspace."""
+"""Commands that make inputs for a workspace: a landmark detector, and catalogues of public data sets."""
 
 import os
 from collections import Counter
@@ -15,11 +15,6 @@ from poet.workspace.layout import Workspace
 commands = typer.Typer()
 
 
-def _require_new(folder: Path) -> None:
-    if folder.exists() and any(folder.iterdir()):
-        raise PoetError(f"{folder} is not empty; name a new folder with --out")
-
-
 @commands.command()
 def train_landmarks(
     deepfashion: Annotated[Path, typer.Argument(help="DeepFashion's folder.")],
@@ -29,16 +24,19 @@ def train_landmarks(
 ) -> None:
     """Train the detector behind `parts.method: landmarks`, for the workspace's backbone and frame size."""
     workspace = Workspace.find()
-    vision, parts = (workspace.settings.vision, workspace.settings.parts) if workspace else (Vision(), Parts())
-    out = out or (workspace.root if workspace else Path()) / parts.detector
-    _require_new(out)
-    from poet.training.landmarks import train_detector
+    vision = workspace.settings.vision if workspace else Vision()
+    parts = workspace.settings.parts if workspace else Parts()
+    root = workspace.root if workspace else Path()
+    out = out or root / parts.detector
+    _require_empty(out)
+
+    from poet.training.landmarks import train_detector  # after the check, because torch is slow to import
 
     detector = train_detector(deepfashion, out, vision, photos, epochs)
     print(f"Normalised error on {detector.photos['val']:,} validation photos")
     print(f"{'':<14}", *(f"{view:>12}" for view in detector.errors))
-    for name in detector.errors["box"]:
-        print(f"{name:<14}", *(f"{errors[name]:12.4f}" for errors in detector.errors.values()))
+    for landmark in detector.errors["box"]:
+        print(f"{landmark:<14}", *(f"{errors[landmark]:12.4f}" for errors in detector.errors.values()))
     print(f"The detector is in {out}.")
 
 
@@ -52,7 +50,7 @@ def render_adgen(
     """Draw a video for each row of an ADGEN-format data set: real Chinese text, synthetic pictures."""
     from poet.datasets import adgen
 
-    _require_new(out)
+    _require_empty(out)
     rows = adgen.render_adgen(train, dev, out, seed)
     print(f"Rendered {rows:,} videos. Next: poet init DIR --catalog {out / 'catalog.csv'}")
 
@@ -69,8 +67,16 @@ def read_annotations(
     if out.suffix != ".jsonl" or out.exists():
         raise PoetError(f"--out takes a new .jsonl file, not {out}")
     rows = [row for file in files for row in annotations.read_annotations(file)]
-    folder = Path(os.path.relpath(videos.resolve(), out.resolve().parent))
-    write_json_lines(out, (row | {"media": (folder / f"{row['id']}.mp4").as_posix()} for row in rows))
-    splits = ", ".join(f"{split} {count:,}" for split, count in Counter(row["split"] for row in rows).items())
-    print(f"Wrote {len(rows):,} videos ({splits}) with {sum(len(row['description']) for row in rows):,} references.")
+    video_folder = Path(os.path.relpath(videos.resolve(), out.resolve().parent))  # as seen from the catalogue
+    write_json_lines(out, (row | {"media": (video_folder / f"{row['id']}.mp4").as_posix()} for row in rows))
+
+    split_sizes = Counter(row["split"] for row in rows)
+    splits = ", ".join(f"{split} {size:,}" for split, size in split_sizes.items())
+    references = sum(len(row["description"]) for row in rows)
+    print(f"Wrote {len(rows):,} videos ({splits}) with {references:,} references.")
     print(f"Next: poet init DIR --catalog {out}")
+
+
+def _require_empty(folder: Path) -> None:
+    if folder.exists() and any(folder.iterdir()):
+        raise PoetError(f"{folder} is not empty; name a new folder with --out")

@@ -3,20 +3,26 @@
 import json
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from
 from poet.errors import PoetError
+from poet.evaluation.records import DatasetInfo, FinishedCell, by_dataset
 from poet.models.registry import MODELS
 from poet.settings import Filter, Split
 from poet.utils.files import decode_filename, read_json_lines
 from poet.utils.storage import as_location
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import Workspace, finished_cells
+
+if TYPE_CHECKING:
+    from poet.catalog.curation import Curated
+
+DROPPED_ROWS_SHOWN = 20
+RESULT_COLUMNS = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
 
 commands = typer.Typer()
-ROWS_SHOWN = 20
 
 
 @commands.command()
@@ -41,29 +47,45 @@ def check(
     shares = workspace.settings.split if workspace else Split(group_descriptions=True)
     dataset = dataset_from(column, ctr_unit, media, encoding=encoding, language=language)
     with open_source(as_location(catalog), dataset) as source:
-        if not (is_counted := has_traffic(source.table)):
-            typer.echo("note: the catalogue has no pv or ctr column, so no row is filtered by traffic", err=True)
-        traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit) if is_counted and not no_filter else None
-        found = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
+        traffic = None
+        if not has_traffic(source.table):
+            _print_note("the catalogue has no pv or ctr column, so no row is filtered by traffic")
+        elif not no_filter:
+            traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit)
+        curated = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
         if note := source.unmatched_note():
-            typer.echo(f"note: {note}", err=True)
+            _print_note(note)
+
     if as_json:
-        kept = [
-            {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
-            for item in found.items
-        ]
-        dropped = [{key: value for key, value in row.record().items() if key != "kind"} for row in found.dropped]
-        clips = {"unmatched_clips": list(map(decode_filename, source.find_media.unmatched()))} if media else {}
-        print(json.dumps({"kept": kept, "dropped": dropped} | clips, ensure_ascii=False))
-        return
-    print(found.summary())
-    faults_first = sorted(found.dropped, key=lambda row: row.kind in ("pv", "ctr"))
-    for row in faults_first[:ROWS_SHOWN]:
+        output = _curation_as_json(curated)
+        if media:
+            output["unmatched_clips"] = [decode_filename(name) for name in source.find_media.unmatched()]
+        print(json.dumps(output, ensure_ascii=False))
+    else:
+        _print_curation(curated)
+
+
+def _curation_as_json(curated: "Curated") -> dict[str, Any]:
+    kept = [
+        {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
+        for item in curated.items
+    ]
+    dropped = []
+    for row in curated.dropped:
+        dropped.append({key: value for key, value in row.record().items() if key != "kind"})
+    return {"kept": kept, "dropped": dropped}
+
+
+def _print_curation(curated: "Curated") -> None:
+    print(curated.summary())
+    faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr"))  # low traffic is no fault
+    for row in faults_first[:DROPPED_ROWS_SHOWN]:
         print(f"  row {row.row}, id {row.id!r}: {row.reason}")
-    if len(faults_first) > ROWS_SHOWN:
-        print(f"  and {len(faults_first) - ROWS_SHOWN:,} more; --json lists all")
-    if any(item.descriptions for item in found.items):
-        print(found.outlook())
+    not_shown = len(faults_first) - DROPPED_ROWS_SHOWN
+    if not_shown > 0:
+        print(f"  and {not_shown:,} more; --json lists all")
+    if any(item.descriptions for item in curated.items):
+        print(curated.outlook())
 
 
 @commands.command()
@@ -81,7 +103,7 @@ def frames(
         raise PoetError(f"{out} holds numbered PNGs already; name another folder")
     pictures = sample_frames(list(map(as_location, media)), count)
     for file in pictures.unread:
-        typer.echo(f"note: {file}", err=True)
+        _print_note(str(file))
     out.mkdir(parents=True, exist_ok=True)
     for number, picture in enumerate(pictures):
         Image.fromarray(picture).save(out / f"{number:03}.png", compress_level=1)
@@ -97,16 +119,17 @@ def score(
 ) -> None:
     """Score captions against references. Both are JSON Lines of `id` and `caption`."""
     from poet.evaluation import metrics
-    from poet.evaluation.pairing import paired_captions
+    from poet.evaluation.pairing import read_caption_pairs
 
-    captions, truths = paired_captions(predictions, references)
-    scores = metrics.score(metrics.tokenized(captions, truths, language))
+    captions, reference_texts = read_caption_pairs(predictions, references)
+    scores = metrics.score(metrics.tokenized(captions, reference_texts, language))
     if 1 < len(captions) < metrics.MIN_ITEMS_FOR_CIDER:
-        typer.echo(f"note: CIDEr says little on {len(captions)} items", err=True)
+        _print_note(f"CIDEr says little on {len(captions)} items")
     if as_json:
-        print(json.dumps({name: scores.values.get(name) for name in metrics.METRICS}))
+        values = scores.values
+        print(json.dumps({name: values.get(name) for name in metrics.METRICS}))
         for name, reason in scores.not_computed.items():
-            typer.echo(f"note: {name} is not computed: {reason}", err=True)
+            _print_note(f"{name} is not computed: {reason}")
     else:
         print(*scores.lines(), sep="\n")
 
@@ -121,24 +144,34 @@ def models() -> None:
 @commands.command()
 def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show for each data set.")] = 3) -> None:
     """Print the workspace's test scores and some captions."""
-    from poet.evaluation.records import DatasetInfo, by_dataset
-    from poet.workspace.layout import finished_cells
-
     workspace = Workspace.here()
-    if not (finished := finished_cells(workspace)):
+    finished = finished_cells(workspace)
+    if not finished:
         raise PoetError("there are no results yet; run `dvc repro`")
-    columns = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
+
     for dataset, cells in by_dataset(finished).items():
-        synthetic = DatasetInfo.load(workspace.data(dataset).about).synthetic
-        print(f"\nTest scores on {dataset}" + " (synthetic data: they say nothing about real products)" * synthetic)
-        print(f"{'model':<21}seed", *(f"{name:>8}" for name in columns))
-        for done in cells:
-            values = (f"{done.evaluation.test[n]:8.1f}" if n in done.evaluation.test else f"{'-':>8}" for n in columns)
-            print(f"{done.cell.model:<21}{done.cell.seed:>4}", *values)
-        for name, reason in cells[0].evaluation.not_computed.items():
-            print(f"{name} is not computed: {reason}")
+        info = DatasetInfo.load(workspace.data(dataset).about)
+        warning = " (synthetic data: they say nothing about real products)" if info.synthetic else ""
+        print(f"\nTest scores on {dataset}{warning}")
+        _print_test_scores(cells)
+
         best = max(cells, key=lambda done: done.ranking).cell
         print(f"Best on validation rows: {best.model}. The scores and captions here are without the guard.")
         for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
             print(f"\n{row['id']}  {' | '.join(row['aspects'])}")
-            print(f"  {best.model + ':':<11}{row['caption']}\n  reference: {row['references'][0]}")
+            print(f"  {best.model + ':':<11}{row['caption']}")
+            print(f"  reference: {row['references'][0]}")
+
+
+def _print_test_scores(cells: list[FinishedCell]) -> None:
+    print(f"{'model':<21}seed", *(f"{name:>8}" for name in RESULT_COLUMNS))
+    for done in cells:
+        scores = done.evaluation.test
+        columns = [f"{scores[name]:8.1f}" if name in scores else f"{'-':>8}" for name in RESULT_COLUMNS]
+        print(f"{done.cell.model:<21}{done.cell.seed:>4}", *columns)
+    for name, reason in cells[0].evaluation.not_computed.items():
+        print(f"{name} is not computed: {reason}")
+
+
+def _print_note(text: str) -> None:
+    typer.echo(f"note: {text}", err=True)

@@ -30,22 +30,32 @@ DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the
 
 
 def chosen_dataset(workspace: Workspace, dataset: str | None) -> str:
+    """Return the data set that --dataset names, or else the matrix's first. Raises PoetError for an unknown one."""
     if dataset is not None and dataset not in workspace.settings.datasets:
         raise PoetError(f"params.yaml has no data set {dataset!r}")
     return dataset or workspace.settings.matrix.datasets[0]
 
 
-def pairs(written: list[str] | None, option: str) -> dict[str, str]:
-    if bad := [text for text in written or [] if "=" not in text]:
-        raise PoetError(f"{option} takes NAME=VALUE, not {bad[0]!r}")
-    return dict(text.split("=", 1) for text in written or [])
+def pairs(arguments: list[str] | None, option: str) -> dict[str, str]:
+    """Parse the NAME=VALUE arguments of a repeatable option. Raises PoetError for one without `=`."""
+    values = {}
+    for argument in arguments or []:
+        name, equals_sign, value = argument.partition("=")
+        if not equals_sign:
+            raise PoetError(f"{option} takes NAME=VALUE, not {argument!r}")
+        values[name] = value
+    return values
 
 
 def dataset_from(columns: list[str] | None, ctr_unit: str = "auto", clips: Path | None = None, **more: Any) -> Dataset:
+    """Return the data set settings that a command's options describe. Raises PoetError if they are not valid."""
+    fields = {
+        "columns": pairs(columns, "--column"),
+        "ctr_unit": ctr_unit,
+        "clips": str(clips.resolve()) if clips else None,
+        **more,
+    }
     try:
-        return Dataset.model_validate(
-            {"columns": pairs(columns, "--column"), "ctr_unit": ctr_unit, "clips": clips and str(clips.resolve())}
-            | more
-        )
+        return Dataset.model_validate(fields)
     except ValidationError as error:
         raise PoetError(describe_errors(error)) from None

@@ -1,6 +1,6 @@
 """`poet ratings`: people's judgements of the captions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +8,7 @@ import typer
 
 from poet.cli.options import DatasetName, chosen_dataset
 from poet.errors import PoetError
-from poet.evaluation.records import FinishedCell
+from poet.evaluation.records import Cell
 from poet.workspace.layout import Workspace, finished_cells
 
 commands = typer.Typer(name="ratings", help="Have people rate captions blind.", no_args_is_help=True)
@@ -22,18 +22,17 @@ def export(
     items: Annotated[int, typer.Option(min=1, help="Test items to draw.")] = 100,
 ) -> None:
     """Write a shuffled sheet without model names. Give each rater a copy."""
+    from poet.catalog.items import load_items
     from poet.evaluation.ratings import export_sheet
 
     if out.suffix.lower() != ".xlsx" or out.exists():
         raise PoetError(f"--out takes a new .xlsx file, not {out}")
     workspace = Workspace.here()
-    name, first_seeds = chosen_dataset(workspace, dataset), dict[str, FinishedCell]()
-    for done in finished_cells(workspace):
-        if done.cell.dataset == name and (not model or done.cell.model in model):
-            first_seeds.setdefault(done.cell.model, done)
-    if (lacking := set(model or ()) - first_seeds.keys()) or not first_seeds:
-        raise PoetError(f"{name} has no result for {', '.join(sorted(lacking)) or 'any model'}; run `dvc repro`")
-    rows = export_sheet(workspace, list(first_seeds.values()), items, out)
+    name = chosen_dataset(workspace, dataset)
+    cells = _first_seeds(workspace, name, model or [])
+    caption_files = {cell.model: workspace.outputs(cell).captions for cell in cells}
+    all_items = load_items(workspace.data(name).items)
+    rows = export_sheet(workspace.ratings, name, all_items, caption_files, sample_size=items, out=out)
     print(f"Wrote {rows:,} rows to {out}. The media paths are within data/raw/{name}.")
 
 
@@ -44,9 +43,28 @@ def import_(sheets: Annotated[list[Path], typer.Argument(help="One filled sheet 
     from poet.tracking.runs import log_ratings
 
     workspace = Workspace.here()
-    ratings = import_sheets(workspace, sheets)
+    ratings = import_sheets(workspace.ratings, sheets)
     log_ratings(workspace, ratings)
-    print(f"{'model':<21}", *(f"{name:>10}" for name in CRITERIA))
+
+    print(f"{'model':<21}", *(f"{criterion:>10}" for criterion in CRITERIA))
     table: dict[str, Mapping[str, float | None]] = {**ratings.means, "Krippendorff's alpha": ratings.agreement}
     for title, values in table.items():
-        print(f"{title:<21}", *(f"{'-':>10}" if values.get(n) is None else f"{values[n]:10.2f}" for n in CRITERIA))
+        print(f"{title:<21}", *(_format_rating(values.get(criterion)) for criterion in CRITERIA))
+
+
+def _first_seeds(workspace: Workspace, dataset: str, models: Sequence[str]) -> list[Cell]:
+    """Return the first finished cell of each of these models, or of every model if none is named."""
+    cells: dict[str, Cell] = {}
+    for done in finished_cells(workspace):
+        is_wanted = not models or done.cell.model in models
+        if done.cell.dataset == dataset and is_wanted:
+            cells.setdefault(done.cell.model, done.cell)
+
+    missing = sorted(set(models) - cells.keys())
+    if missing or not cells:
+        raise PoetError(f"{dataset} has no result for {', '.join(missing) or 'any model'}; run `dvc repro`")
+    return list(cells.values())
+
+
+def _format_rating(value: float | None) -> str:
+    return f"{'-':>10}" if value is None else f"{value:10.2f}"

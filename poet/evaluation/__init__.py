@@ -1,1 +1,1 @@
-"""Metrics and statistics."""
+"""Metrics, statistics, the comparison report and people's ratings."""

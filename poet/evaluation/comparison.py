@@ -1,8 +1,10 @@
 """One data set's cells as one row for each model: means over seeds, intervals, and paired tests against a reference."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,107 +12,158 @@ from numpy.typing import NDArray
 from poet.catalog.items import load_items
 from poet.evaluation.content import AspectTagger, TaggerUnavailable, novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
-from poet.evaluation.records import Cell, DatasetInfo, FinishedCell
+from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, read_captions
 from poet.evaluation.statistics import BootstrapMean, Estimate, holm, resampled
 from poet.features.store import FeatureStore
-from poet.utils.files import read_json_lines
-from poet.workspace.layout import Workspace
 
-REFERENCE_MODELS = ("poet", "poet-plus")  # the first that was run
+REFERENCE_MODELS = ("poet", "poet-plus")  # the first of these that was run is the reference
+
+
+@dataclass(frozen=True)
+class DatasetResults:
+    """A data set's finished cells, and the files that the comparison and the report read."""
+
+    name: str
+    info: DatasetInfo
+    cells: list[FinishedCell]
+    caption_files: dict[Cell, Path]
+    count_files: dict[Cell, Path]  # as `Scores.save` wrote them
+    items_file: Path
+    funnel_file: Path
+    text_stats_file: Path
+    failed_media_file: Path
+    feature_folder: Path
+    media_folder: Path
 
 
 @dataclass
 class ModelRow:
+    """One model's results over its seeds. The fields are the keys of comparison.json."""
+
     seeds: list[int]
-    estimates: dict[str, Estimate] = field(default_factory=dict)
+    estimates: dict[str, Estimate] = field(default_factory=dict)  # of the measures that can be resampled
     means: dict[str, float] = field(default_factory=dict)  # of every measure and cost
     against: str | None = None  # the reference model
     against_poet: Estimate | None = None  # CIDEr less the reference's
     p: float | None = None
-    novel_against_poet: Estimate | None = None
+    novel_against_poet: Estimate | None = None  # the same, on the items without a near-duplicate in training
     novel_p: float | None = None
 
 
 @dataclass
 class Comparison:
-    rows: dict[str, ModelRow]
+    """All models on one data set's test split."""
+
+    rows: dict[str, ModelRow]  # by model
     metrics: dict[Cell, dict[str, float]]
-    not_computed: dict[str, str]
+    not_computed: dict[str, str]  # the reason, by measure
     test_items: int
-    novel_items: int
+    novel_items: int  # those without a near-duplicate in training
     commonest_label_share: float | None  # what always giving the same label would score as aspect_agreement
 
 
-def compare(workspace: Workspace, dataset: str, cells: Sequence[FinishedCell]) -> Comparison:
-    data = workspace.data(dataset)
-    items, store, language = load_items(data.items), FeatureStore(data.features), DatasetInfo.load(data.about).language
-    training = [text for item in store.split(items, "train") for text in item.descriptions]
+def compare(results: DatasetResults) -> Comparison:
+    """Compare a data set's finished cells, and add the measures that need its training descriptions."""
+    items = load_items(results.items_file)
+    store = FeatureStore(results.feature_folder)
+    training_texts = [text for item in store.split(items, "train") for text in item.descriptions]
     references = [item.descriptions for item in store.split(items, "test")]
-    scores = {done.cell: Scores.load(workspace.outputs(done.cell).counts) for done in cells}
-    not_computed = {name: reason for done in cells for name, reason in done.evaluation.not_computed.items()}
 
-    floor = None
+    scores = {done.cell: Scores.load(results.count_files[done.cell]) for done in results.cells}
+    not_computed: dict[str, str] = {}
+    for done in results.cells:
+        not_computed |= done.evaluation.not_computed
+
     try:
-        tagger = AspectTagger(training, language)
-        labels = [tagger.label(text) for texts in references for text in texts]
-        floor = 100 * max(map(labels.count, set(labels))) / len(labels)
-        for cell, cell_scores in scores.items():
-            captions = [row["caption"] for row in read_json_lines(workspace.outputs(cell).captions)]
-            cell_scores.add_ratio("aspect_agreement", tagger.agreement(captions, references))
+        tagger = AspectTagger(training_texts, results.info.language)
     except TaggerUnavailable as reason:
         not_computed["aspect_agreement"] = str(reason)
+        commonest_label_share = None
+    else:
+        commonest_label_share = _commonest_label_share(tagger, references)
+        for cell, cell_scores in scores.items():
+            captions = list(read_captions(results.caption_files[cell]).values())
+            cell_scores.add_ratio("aspect_agreement", tagger.agreement(captions, references))
 
-    novel = novel_rows(references, training, language)
-    if not (enough_novel := novel.sum() >= MIN_ITEMS_FOR_CIDER):
-        not_computed["novel"] = f"only {novel.sum()} test rows have no near-duplicate in training"
-    subset = novel if enough_novel else None
-    everyone = np.ones(len(references))
-    metrics = {
-        done.cell: done.evaluation.test
-        | {k: float(v) for k, v in _weighted(scores[done.cell], everyone, subset).items()}
-        for done in cells
-    }
-    draws = resampled([partial(_weighted, found, novel=subset) for found in scores.values()], len(references))
-    rows = _rows(cells, metrics, dict(zip(scores, draws, strict=True)))
-    return Comparison(rows, metrics, not_computed, len(references), int(novel.sum()), floor)
+    is_novel = novel_rows(references, training_texts, results.info.language)
+    novel_items = int(is_novel.sum())
+    novel_mask = is_novel if novel_items >= MIN_ITEMS_FOR_CIDER else None
+    if novel_mask is None:
+        not_computed["novel"] = f"only {novel_items} test rows have no near-duplicate in training"
+
+    measures = [partial(_weighted_scores, cell_scores, novel_mask) for cell_scores in scores.values()]
+    metrics = {}
+    for done, measure in zip(results.cells, measures, strict=True):
+        on_all_items = measure(np.ones(len(references)))
+        metrics[done.cell] = done.evaluation.test | {name: float(value) for name, value in on_all_items.items()}
+    resamples = dict(zip(scores, resampled(measures, len(references)), strict=True))
+
+    rows = _model_rows(results.cells, metrics, resamples)
+    return Comparison(rows, metrics, not_computed, len(references), novel_items, commonest_label_share)
 
 
-def _weighted(scores: Scores, weights: Floats, novel: NDArray[np.bool_] | None) -> dict[str, Floats]:
-    on_novel = {} if novel is None else scores.weighted(weights * novel)
-    return scores.weighted(weights) | {f"novel/{name}": value for name, value in on_novel.items()}
+def _commonest_label_share(tagger: AspectTagger, references: Sequence[Sequence[str]]) -> float:
+    labels = Counter(tagger.label(text) for texts in references for text in texts)
+    return 100 * max(labels.values()) / labels.total()
 
 
-def _rows(
-    cells: Sequence[FinishedCell], metrics: Mapping[Cell, dict[str, float]], draws: Mapping[Cell, dict[str, Floats]]
+def _weighted_scores(scores: Scores, novel_mask: NDArray[np.bool_] | None, weights: Floats) -> dict[str, Floats]:
+    """Return every score, and each again on the novel items alone, as novel/NAME."""
+    values = scores.weighted(weights)
+    if novel_mask is not None:
+        values |= {f"novel/{name}": value for name, value in scores.weighted(weights * novel_mask).items()}
+    return values
+
+
+def _model_rows(
+    cells: Sequence[FinishedCell], metrics: Mapping[Cell, dict[str, float]], resamples: Mapping[Cell, dict[str, Floats]]
 ) -> dict[str, ModelRow]:
-    rows, uncertain = {}, {}
+    rows = {}
+    bootstraps = {}
     for model in dict.fromkeys(done.cell.model for done in cells):
-        seeds = [done for done in cells if done.cell.model == model]
-        figures = [metrics[done.cell] | done.costs() for done in seeds]
-        shared = [name for name in figures[0] if all(name in other for other in figures)]
-        row = rows[model] = ModelRow([done.cell.seed for done in seeds])
-        row.means = {name: float(np.mean([seed[name] for seed in figures])) for name in shared}
-        by_seed = [draws[done.cell] for done in seeds]
-        means = uncertain[model] = {
-            name: BootstrapMean.mean([seed[name] for seed in figures], [seed[name] for seed in by_seed])
-            for name in shared
-            if name in by_seed[0]
+        runs = [done for done in cells if done.cell.model == model]
+        values = _common_values([metrics[done.cell] | done.costs() for done in runs])
+        run_resamples = [resamples[done.cell] for done in runs]
+        bootstraps[model] = {
+            name: BootstrapMean.mean(by_seed, [run[name] for run in run_resamples])
+            for name, by_seed in values.items()
+            if name in run_resamples[0]
         }
-        row.estimates = {name: mean.estimate() for name, mean in means.items()}
-    if reference := next((model for model in REFERENCE_MODELS if model in rows), None):
-        for model, (gap, p) in _paired(uncertain, reference, "CIDEr").items():
-            rows[model].against, rows[model].against_poet, rows[model].p = reference, gap, p
-        for model, (gap, p) in _paired(uncertain, reference, "novel/CIDEr").items():
-            rows[model].novel_against_poet, rows[model].novel_p = gap, p
+        rows[model] = ModelRow(
+            seeds=[done.cell.seed for done in runs],
+            estimates={name: bootstrap.estimate() for name, bootstrap in bootstraps[model].items()},
+            means={name: float(np.mean(by_seed)) for name, by_seed in values.items()},
+        )
+    _add_paired_tests(rows, bootstraps)
     return rows
 
 
-def _paired(
-    means: Mapping[str, Mapping[str, BootstrapMean]], reference: str, measure: str
+def _common_values(runs: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:
+    """Return each run's value of every measure that all the runs have."""
+    names = [name for name in runs[0] if all(name in run for run in runs)]
+    return {name: [run[name] for run in runs] for name in names}
+
+
+def _add_paired_tests(rows: Mapping[str, ModelRow], bootstraps: Mapping[str, Mapping[str, BootstrapMean]]) -> None:
+    reference = next((model for model in REFERENCE_MODELS if model in rows), None)
+    if reference is None:
+        return
+    for model, (difference, p_value) in _paired_tests(bootstraps, reference, "CIDEr").items():
+        rows[model].against = reference
+        rows[model].against_poet = difference
+        rows[model].p = p_value
+    for model, (difference, p_value) in _paired_tests(bootstraps, reference, "novel/CIDEr").items():
+        rows[model].novel_against_poet = difference
+        rows[model].novel_p = p_value
+
+
+def _paired_tests(
+    bootstraps: Mapping[str, Mapping[str, BootstrapMean]], reference: str, measure: str
 ) -> dict[str, tuple[Estimate, float]]:
-    """Each other model's difference from the reference, and its corrected p-value."""
-    if measure not in means[reference]:
+    """Return each other model's difference from the reference, and its corrected p-value."""
+    if measure not in bootstraps[reference]:
         return {}
-    gaps = {model: own[measure] - means[reference][measure] for model, own in means.items() if model != reference}
-    corrected = holm({model: gap.p_value() for model, gap in gaps.items()})
-    return {model: (gap.estimate(), corrected[model]) for model, gap in gaps.items()}
+    baseline = bootstraps[reference][measure]
+    differences = {model: means[measure] - baseline for model, means in bootstraps.items() if model != reference}
+    p_values = holm({model: difference.p_value() for model, difference in differences.items()})
+    return {model: (difference.estimate(), p_values[model]) for model, difference in differences.items()}

@@ -1,59 +1,90 @@
-"""METEOR 1.5 from pycocoevalcap's Java program, as counts that add up over items."""
+"""METEOR 1.5 from pycocoevalcap's Java program, as counts that add up over items.
+
+Every `dvc repro` imports this file to call `has_java`, so NumPy and pycocoevalcap are imported where they are used.
+"""
+
+from __future__ import annotations
 
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
-
-import numpy as np
-from numpy.typing import NDArray
-from pycocoevalcap.meteor.meteor import Meteor
+from typing import TYPE_CHECKING, Any
 
 from poet.errors import PoetError
 
-# Whether METEOR's Java is there.
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+# The program's parameters for English.
+ALPHA = 0.85  # weighs precision against recall
+BETA = 0.2  # the exponent of the fragmentation penalty
+GAMMA = 0.6  # the largest fragmentation penalty
+DELTA = 0.75  # weighs content words against function words
+STAGE_WEIGHTS = (1.0, 0.6, 0.8, 0.6)  # of exact, stem, synonym and paraphrase matches
 
 
 def has_java() -> bool:
-    """It is run, since macOS has a `java` that only says to install Java."""
-    return bool(shutil.which("java")) and subprocess.run(["java", "-version"], capture_output=True).returncode == 0
-
-
-# The program's parameters for English, and the weights of exact, stem, synonym and paraphrase matches.
-ALPHA, BETA, GAMMA, DELTA = 0.85, 0.2, 0.6, 0.75
-STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
-
-
-class _Program(Meteor):
-    def __del__(self) -> None:
-        """The original fails here if Java never started."""
+    """Return whether Java works. It is run, because macOS has a `java` that only says to install Java."""
+    if not shutil.which("java"):
+        return False
+    return subprocess.run(["java", "-version"], capture_output=True).returncode == 0
 
 
 def meteor_counts(pairs: Iterable[tuple[str, Sequence[str]]]) -> NDArray[np.float64]:
-    """For each caption and its references: weighted matches and lengths of both, chunks, and matches."""
-    program = _Program()
+    """Return six counts for each pair of a caption and its references. Raises PoetError if Java stops.
+
+    They are the weighted matches of caption and reference, the weighted lengths of both, the chunks and the matches.
+    """
+    import numpy as np
+
+    scorer = _start_scorer()
     try:
-        with program.meteor_p as java:
+        with scorer.meteor_p as java:
             try:
-                stats = np.array([program._stat(*pair).split() for pair in pairs], float)
+                statistics = np.array([scorer._stat(*pair).split() for pair in pairs], float)
             finally:
                 java.kill()
-        return _condensed(stats)
+        return _to_counts(statistics)
     except (OSError, ValueError, IndexError):
         raise PoetError("Java stopped while computing METEOR; it needs 2 GB of free memory") from None
 
 
-def _condensed(stats: NDArray[np.float64]) -> NDArray[np.float64]:
-    lengths, function_words, chunks, matches = stats[:, :2], stats[:, 2:4], stats[:, 20], stats[:, 21:23]
-    by_stage = stats[:, 4:20].reshape(-1, 4, 2, 2)  # stage, content or function word, caption or reference
+def meteor_score(totals: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return METEOR, from 0 to 1, for sums of `meteor_counts` of shape [..., 6]."""
+    import numpy as np
+
+    caption_matches, reference_matches, caption_length, reference_length, chunks, matches = np.moveaxis(totals, -1, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision = caption_matches / caption_length
+        recall = reference_matches / reference_length
+        f_mean = precision * recall / (ALPHA * precision + (1 - ALPHA) * recall)
+        penalty = GAMMA * (chunks / matches) ** BETA
+        return np.nan_to_num(f_mean * (1 - penalty))
+
+
+def _start_scorer() -> Any:
+    from pycocoevalcap.meteor.meteor import Meteor
+
+    class Scorer(Meteor):
+        def __del__(self) -> None:
+            """Do nothing. The original fails here if Java never started."""
+
+    return Scorer()
+
+
+def _to_counts(statistics: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Reduce the 23 numbers that the program prints for each item to the six that the score needs."""
+    import numpy as np
+
+    # Each pair of columns is the caption's and the reference's.
+    lengths = statistics[:, :2]
+    function_words = statistics[:, 2:4]
+    by_stage = statistics[:, 4:20].reshape(-1, 4, 2, 2)  # item, stage, content or function word, caption or reference
+    chunks = statistics[:, 20]
+    matches = statistics[:, 21:23]
+
     weighted_matches = np.einsum("iswt,s,w->it", by_stage, STAGE_WEIGHTS, [DELTA, 1 - DELTA])
     weighted_lengths = DELTA * (lengths - function_words) + (1 - DELTA) * function_words
-    perfect = (matches == lengths).all(1) & (chunks == 1)  # such a caption is not fragmented at all
-    return np.column_stack([weighted_matches, weighted_lengths, chunks * ~perfect, matches.mean(1)])
-
-
-def meteor(totals: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The score for summed counts [..., 6]."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        precision, recall = totals[..., 0] / totals[..., 2], totals[..., 1] / totals[..., 3]
-        mean = precision * recall / (ALPHA * precision + (1 - ALPHA) * recall)
-        return np.nan_to_num(mean * (1 - GAMMA * (totals[..., 4] / totals[..., 5]) ** BETA))
+    is_perfect = (matches == lengths).all(1) & (chunks == 1)  # such a caption is not fragmented at all
+    return np.column_stack([weighted_matches, weighted_lengths, np.where(is_perfect, 0, chunks), matches.mean(1)])

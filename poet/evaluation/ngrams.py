@@ -1,4 +1,8 @@
-"""The n-gram statistics behind BLEU and CIDEr, and ROUGE-L."""
+"""The n-gram statistics behind BLEU and CIDEr-D, and ROUGE-L, for many texts at once.
+
+`overlap` finds BLEU's matches and the CIDEr-D of every prefix of a caption in one pass over its words.
+Training imports this file, so it must not import the guard: an edit there would retrain every model.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,47 +14,45 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-# Word n-grams of many texts at once, and how many items' references hold each.
-
-ORDERS = 4
-ITEMS_AT_ONCE = 50_000
+MAX_ORDER = 4  # the longest n-gram
+ITEMS_AT_ONCE = 50_000  # when document frequencies are counted
+HASH_MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+HASH_SHIFT = np.uint64(31)
+CIDER_SCALE = 10
+CIDER_LENGTH_SIGMA = 6.0
+ROUGE_BETA_SQUARED = 1.2**2  # weighs recall against precision
 
 Words = Sequence[int]  # any ids, the same for the same word
 Hashes = NDArray[np.uint64]
 
 
-def _mixed(x: Hashes) -> Hashes:
-    """Spreads the bits, so that two n-grams share a hash about once in 2 ** 64."""
-    for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        x = (x ^ x >> np.uint64(31)) * np.uint64(factor)
-    return x
-
-
 @dataclass(frozen=True)
 class Ngrams:
-    """Texts laid end to end."""
+    """The n-grams of texts that are laid end to end."""
 
     starts: NDArray[np.int64]  # of each text, and the end of the last
     hashes: Hashes  # sorted and distinct; the first is 0, and stands for no n-gram
-    ending_at: NDArray[np.int64]  # [words, ORDERS], into `hashes`
+    ending_at: NDArray[np.int64]  # [words, MAX_ORDER]: the n-grams that end at each word, as indices into `hashes`
 
     @classmethod
-    def of(cls, texts: Sequence[Words]) -> Self:
+    def from_texts(cls, texts: Sequence[Words]) -> Self:
+        """Hash every n-gram. None crosses from one text into the next."""
         lengths = np.fromiter(map(len, texts), np.int64, len(texts))
         starts = np.concatenate([[0], lengths.cumsum()])
         words = np.fromiter(chain.from_iterable(texts), np.uint64, starts[-1]) + np.uint64(1)
-        position = np.arange(len(words)) - starts[:-1].repeat(lengths)
-        table = np.zeros((len(words) + 1, ORDERS), np.uint64)
-        table[1:, 0] = _mixed(words)
-        for n in range(1, ORDERS):
-            table[1:, n] = _mixed(table[:-1, n - 1] + words) * (position >= n)
-        hashes, inverse = np.unique(table, return_inverse=True)
-        return cls(starts, hashes, inverse.reshape(table.shape)[1:])
+        position_in_text = np.arange(len(words)) - starts[:-1].repeat(lengths)
+
+        table = np.zeros((len(words) + 1, MAX_ORDER), np.uint64)  # the first row stays 0
+        table[1:, 0] = _mix_bits(words)
+        for n in range(1, MAX_ORDER):
+            table[1:, n] = _mix_bits(table[:-1, n - 1] + words) * (position_in_text >= n)
+        hashes, indices = np.unique(table, return_inverse=True)
+        return cls(starts, hashes, indices.reshape(table.shape)[1:])
 
 
 @dataclass(frozen=True)
 class DocumentFrequencies:
-    """CIDEr's document frequencies."""
+    """For each n-gram, the number of items whose references hold it."""
 
     hashes: Hashes
     counts: NDArray[np.float64]
@@ -58,126 +60,174 @@ class DocumentFrequencies:
 
     @classmethod
     def among(cls, references: Iterable[Sequence[Words]]) -> Self:
-        total, remaining = cls(np.zeros(1, np.uint64), np.zeros(1), 0), iter(references)
-        while some := list(islice(remaining, ITEMS_AT_ONCE)):
-            grams = Ngrams.of([text for texts in some for text in texts])
-            more = cls.counted(grams, [len(texts) for texts in some])
-            hashes, inverse = np.unique(np.concatenate([total.hashes, more.hashes]), return_inverse=True)
-            counts = np.bincount(inverse, np.concatenate([total.counts, more.counts]))
-            total = cls(hashes, counts.astype(float), total.items + more.items)
+        """Count over each item's references, a chunk of items at a time."""
+        total = cls(np.zeros(1, np.uint64), np.zeros(1), 0)
+        remaining = iter(references)
+        while chunk := list(islice(remaining, ITEMS_AT_ONCE)):
+            ngrams = Ngrams.from_texts(list(chain.from_iterable(chunk)))
+            total = total._merge(cls.from_ngrams(ngrams, [len(texts) for texts in chunk]))
         return total
 
     @classmethod
-    def counted(cls, grams: Ngrams, references_per_item: Sequence[int]) -> Self:
-        """For n-grams whose first texts are these items' references."""
-        items, kinds = len(references_per_item), len(grams.hashes)
-        bounds = grams.starts[np.cumsum([0, *references_per_item])]
-        owners = np.arange(items).repeat(np.diff(bounds))
-        pairs = np.sort(owners[:, None] * kinds + grams.ending_at[: bounds[-1]], None)
-        distinct = pairs[np.diff(pairs, prepend=-1) > 0]
-        return cls(grams.hashes, np.bincount(distinct % kinds, minlength=kinds).astype(float), items)
+    def from_ngrams(cls, ngrams: Ngrams, references_per_item: Sequence[int]) -> Self:
+        """Count over the first texts of `ngrams`, which are the items' references."""
+        items = len(references_per_item)
+        distinct = len(ngrams.hashes)
+        item_starts = ngrams.starts[np.cumsum([0, *references_per_item])]
+        item_of_word = np.arange(items).repeat(np.diff(item_starts))
+
+        # One integer stands for a pair of an item and an n-gram, so that sorting brings its repeats together.
+        pairs = np.sort(item_of_word[:, None] * distinct + ngrams.ending_at[: item_starts[-1]], axis=None)
+        unique_pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        counts = np.bincount(unique_pairs % distinct, minlength=distinct)
+        return cls(ngrams.hashes, counts.astype(float), items)
 
     def weights(self, hashes: Hashes) -> NDArray[np.float64]:
+        """Return each n-gram's inverse document frequency. One that was never seen counts as seen once."""
         nearest = self.hashes.searchsorted(hashes).clip(max=len(self.hashes) - 1)
         counts = self.counts[nearest] * (self.hashes[nearest] == hashes)
         return np.log(self.items) - np.log(counts.clip(min=1))
 
-
-# CIDEr-D of every prefix of a caption, and BLEU's matches, in one pass over its words.
-
-LENGTH_SIGMA = 6.0
+    def _merge(self, other: Self) -> Self:
+        hashes, indices = np.unique(np.concatenate([self.hashes, other.hashes]), return_inverse=True)
+        counts = np.bincount(indices, np.concatenate([self.counts, other.counts]))
+        return type(self)(hashes, counts.astype(float), self.items + other.items)
 
 
 class Overlap(NamedTuple):
-    """A row for each word of the captions, laid end to end."""
+    """What captions share with their references, with a row for each word of the captions, laid end to end."""
 
-    starts: NDArray[np.int64]
+    starts: NDArray[np.int64]  # of each caption, and the end of the last
     cider: NDArray[np.float64]  # of the caption up to this word, from 0 to 10
-    matched: NDArray[np.bool_]  # [words, ORDERS]: whether a reference has the n-gram that ends here, this often
+    matched: NDArray[np.bool_]  # [words, MAX_ORDER]: whether a reference has the n-gram that ends here, this often
 
-    def totals(self, per_word: NDArray[Any]) -> NDArray[Any]:
-        running = np.concatenate([np.zeros_like(per_word, shape=(1, *per_word.shape[1:])), per_word]).cumsum(0)
-        return np.diff(running[self.starts], axis=0)
+    def matched_ngrams(self) -> NDArray[np.int64]:
+        """Return BLEU's clipped matches, of shape [captions, MAX_ORDER]."""
+        running_total = np.concatenate([np.zeros((1, MAX_ORDER), np.bool_), self.matched]).cumsum(0)
+        return np.diff(running_total[self.starts], axis=0)
 
     def final_cider(self) -> NDArray[np.float64]:
-        return np.append(0, self.cider)[self.starts[1:]] * (np.diff(self.starts) > 0)
+        """Return the CIDEr-D of each whole caption. An empty one scores 0."""
+        at_last_word = np.append(0, self.cider)[self.starts[1:]]
+        has_words = np.diff(self.starts) > 0
+        return at_last_word * has_words
 
 
 def overlap(
-    captions: Sequence[Words], references: Sequence[Sequence[Words]], rarity: DocumentFrequencies | None = None
+    captions: Sequence[Words], references: Sequence[Sequence[Words]], frequencies: DocumentFrequencies | None = None
 ) -> Overlap:
-    """Each item has the same number of captions, one after another. Rarity is by default that among these items."""
-    per_item = [len(texts) for texts in references]
-    grams = Ngrams.of([*(text for texts in references for text in texts), *captions])
-    weights = (rarity or DocumentFrequencies.counted(grams, per_item)).weights(grams.hashes)
-    starts = grams.starts[sum(per_item) :]
-    cider, matched = np.zeros(starts[-1]), np.zeros((starts[-1], ORDERS), np.bool_)
-    _compare(grams.ending_at, grams.starts, weights**2, np.cumsum([0, *per_item]), cider, matched)
-    return Overlap(starts - starts[0], cider[starts[0] :], matched[starts[0] :])
+    """Compare captions with their items' references.
 
+    Every item has the same number of captions, which follow one another. By default, the document frequencies are
+    those of these references.
+    """
+    references_per_item = [len(texts) for texts in references]
+    first_references = np.cumsum([0, *references_per_item])
+    ngrams = Ngrams.from_texts([*chain.from_iterable(references), *captions])
+    frequencies = frequencies or DocumentFrequencies.from_ngrams(ngrams, references_per_item)
+    squared_weights = frequencies.weights(ngrams.hashes) ** 2
 
-@njit(cache=True)
-def _compare(grams: Any, starts: Any, squares: Any, first_reference: Any, cider: Any, matched: Any) -> None:
-    items, first_caption = len(first_reference) - 1, first_reference[-1]
-    captions_per_item = (len(starts) - 1 - first_caption) // items
-    in_reference, in_caption = np.zeros(len(squares), np.int32), np.zeros(len(squares), np.int32)
-    for item in range(items):
-        references = range(first_reference[item], first_reference[item + 1])
-        for reference in references:
-            theirs, their_norm = range(starts[reference], starts[reference + 1]), np.zeros(ORDERS)
-            for word in theirs:
-                for n in range(min(ORDERS, word - theirs.start + 1)):
-                    gram = grams[word, n]
-                    their_norm[n] += (2 * in_reference[gram] + 1) * squares[gram]  # (k + 1)² - k²
-                    in_reference[gram] += 1
-            for number in range(captions_per_item):
-                caption = first_caption + item * captions_per_item + number
-                ours, norm, shared = range(starts[caption], starts[caption + 1]), np.zeros(ORDERS), np.zeros(ORDERS)
-                for word in ours:
-                    likeness = 0.0
-                    for n in range(min(ORDERS, word - ours.start + 1)):
-                        gram = grams[word, n]
-                        norm[n] += (2 * in_caption[gram] + 1) * squares[gram]
-                        in_caption[gram] += 1
-                        if in_caption[gram] <= in_reference[gram]:
-                            shared[n] += in_reference[gram] * squares[gram]
-                            matched[word, n] = True
-                        if shared[n]:
-                            likeness += shared[n] / math.sqrt(norm[n] * their_norm[n])
-                    gap = word - ours.start + 1 - len(theirs)
-                    cider[word] += (
-                        10 * likeness * math.exp(-(gap**2) / (2 * LENGTH_SIGMA**2)) / ORDERS / len(references)
-                    )
-                _forget(in_caption, grams[ours.start : ours.stop])
-            _forget(in_reference, grams[theirs.start : theirs.stop])
+    words = ngrams.starts[-1]
+    cider = np.zeros(words)
+    matched = np.zeros((words, MAX_ORDER), np.bool_)
+    _compare_all(ngrams.ending_at, ngrams.starts, first_references, squared_weights, cider, matched)
 
-
-@njit(cache=True)
-def _forget(counts: Any, grams: Any) -> None:
-    for gram in grams.flat:
-        counts[gram] = 0
-
-
-# ROUGE-L as pycocoevalcap defines it.
-
-RECALL_WEIGHT = 1.2**2
+    caption_starts = ngrams.starts[first_references[-1] :]
+    offset = caption_starts[0]
+    return Overlap(caption_starts - offset, cider[offset:], matched[offset:])
 
 
 def rouge_l(caption: Words, references: Sequence[Words]) -> float:
-    common = [(_longest_common(caption, reference), len(reference)) for reference in references]
-    if not (longest := max(length for length, _ in common)):
-        return float(not caption and not all(references))  # it reads an empty text as one empty word
-    precision, recall = longest / len(caption), max(length / total for length, total in common if length)
-    return (1 + RECALL_WEIGHT) * precision * recall / (recall + RECALL_WEIGHT * precision)
+    """Return ROUGE-L as pycocoevalcap defines it: the F-score of the best precision and the best recall."""
+    common_lengths = [_lcs_length(caption, reference) for reference in references]
+    longest = max(common_lengths)
+    if not longest:
+        return float(not caption and not all(references))  # pycocoevalcap reads an empty text as one empty word
+    precision = longest / len(caption)
+    recall = max(common / len(text) for common, text in zip(common_lengths, references, strict=True) if common)
+    return (1 + ROUGE_BETA_SQUARED) * precision * recall / (recall + ROUGE_BETA_SQUARED * precision)
 
 
-def _longest_common(first: Words, second: Words) -> int:
-    """The length of the longest common subsequence, with a row of the usual table in one integer (Hyyrö, 2004)."""
-    places: dict[int, int] = {}
+def _mix_bits(values: Hashes) -> Hashes:
+    """Spread the bits, so that two n-grams share a hash about once in 2 ** 64."""
+    for multiplier in HASH_MULTIPLIERS:
+        values = (values ^ (values >> HASH_SHIFT)) * np.uint64(multiplier)
+    return values
+
+
+@njit(cache=True)
+def _compare_all(
+    ngrams: Any, starts: Any, first_references: Any, squared_weights: Any, cider: Any, matched: Any
+) -> None:
+    """Fill the captions' rows of `cider` and `matched`. The texts are all the references, and then all the captions."""
+    items = len(first_references) - 1
+    first_caption = first_references[-1]
+    captions_per_item = (len(starts) - 1 - first_caption) // items
+    # How often each n-gram occurs in the reference at hand, and in the caption so far.
+    in_reference = np.zeros(len(squared_weights), np.int32)
+    in_caption = np.zeros(len(squared_weights), np.int32)
+
+    for item in range(items):
+        references = range(first_references[item], first_references[item + 1])
+        for reference in references:
+            reference_ngrams = ngrams[starts[reference] : starts[reference + 1]]
+            reference_norms = _count_ngrams(reference_ngrams, squared_weights, in_reference)
+
+            for number in range(captions_per_item):
+                caption = first_caption + item * captions_per_item + number
+                start = starts[caption]
+                stop = starts[caption + 1]
+                norms = np.zeros(MAX_ORDER)  # squared, like the reference's
+                dot_products = np.zeros(MAX_ORDER)  # with the caption's counts clipped to the reference's
+
+                for word in range(start, stop):
+                    length = word - start + 1
+                    cosines = 0.0
+                    for n in range(min(MAX_ORDER, length)):
+                        ngram = ngrams[word, n]
+                        norms[n] += (2 * in_caption[ngram] + 1) * squared_weights[ngram]  # (k + 1)² - k²
+                        in_caption[ngram] += 1
+                        if in_caption[ngram] <= in_reference[ngram]:
+                            dot_products[n] += in_reference[ngram] * squared_weights[ngram]
+                            matched[word, n] = True
+                        if dot_products[n]:
+                            cosines += dot_products[n] / math.sqrt(norms[n] * reference_norms[n])
+                    length_gap = length - len(reference_ngrams)
+                    length_penalty = math.exp(-(length_gap**2) / (2 * CIDER_LENGTH_SIGMA**2))
+                    cider[word] += CIDER_SCALE * cosines * length_penalty / MAX_ORDER / len(references)
+
+                _reset_counts(in_caption, ngrams[start:stop])
+            _reset_counts(in_reference, reference_ngrams)
+
+
+@njit(cache=True)
+def _count_ngrams(ngrams: Any, squared_weights: Any, counts: Any) -> Any:
+    """Add one text's n-grams to `counts`, and return the squared norm of its TF-IDF vector for each order."""
+    norms = np.zeros(MAX_ORDER)
+    for word in range(len(ngrams)):
+        for n in range(min(MAX_ORDER, word + 1)):
+            ngram = ngrams[word, n]
+            norms[n] += (2 * counts[ngram] + 1) * squared_weights[ngram]  # (k + 1)² - k²
+            counts[ngram] += 1
+    return norms
+
+
+@njit(cache=True)
+def _reset_counts(counts: Any, ngrams: Any) -> None:
+    for ngram in ngrams.flat:
+        counts[ngram] = 0
+
+
+def _lcs_length(first: Words, second: Words) -> int:
+    """Return the length of the longest common subsequence. One integer holds a row of the table (Hyyrö, 2004)."""
+    positions: dict[int, int] = {}  # each word's places in `first`, as bits
     for position, word in enumerate(first):
-        places[word] = places.get(word, 0) | 1 << position
-    row = everything = (1 << len(first)) - 1
+        positions[word] = positions.get(word, 0) | (1 << position)
+
+    all_bits = (1 << len(first)) - 1
+    row = all_bits
     for word in second:
-        if matches := row & places.get(word, 0):
-            row = (row + matches | row - matches) & everything
+        matches = row & positions.get(word, 0)
+        if matches:
+            row = ((row + matches) | (row - matches)) & all_bits
     return len(first) - row.bit_count()

@@ -1,29 +1,41 @@
 """Captions from one JSON Lines file, matched by id with references from another."""
 
+from collections.abc import Set
 from pathlib import Path
 
 from poet.catalog.readers import read_records
 from poet.errors import PoetError
 
 
-def paired_captions(predictions: Path, references: Path) -> tuple[list[str], list[list[str]]]:
-    """Both must cover the same ids: scoring only the overlap would flatter a partial run."""
-    written, truths = _captions_by_id(predictions), _captions_by_id(references)
-    if repeated := [name for name, captions in written.items() if len(captions) > 1]:
-        raise PoetError(f"{predictions.name} has several captions for the id {repeated[0]!r}")
-    for path, lacking in ((references, written.keys() - truths.keys()), (predictions, truths.keys() - written.keys())):
-        if lacking:
-            raise PoetError(f"{path.name} lacks {len(lacking):,} of the other file's ids, such as {min(lacking)!r}")
-    return [written[name][0] for name in truths], list(truths.values())
+def read_caption_pairs(predictions: Path, references: Path) -> tuple[list[str], list[list[str]]]:
+    """Return each id's caption and its references, in the references' order.
+
+    Raises PoetError unless both files cover the same ids, because scoring only the overlap would flatter a partial run.
+    """
+    captions_by_id = _read_texts_by_id(predictions)
+    references_by_id = _read_texts_by_id(references)
+    for item_id, captions in captions_by_id.items():
+        if len(captions) > 1:
+            raise PoetError(f"{predictions.name} has several captions for the id {item_id!r}")
+    _refuse_missing_ids(references, captions_by_id.keys() - references_by_id.keys())
+    _refuse_missing_ids(predictions, references_by_id.keys() - captions_by_id.keys())
+    return [captions_by_id[item_id][0] for item_id in references_by_id], list(references_by_id.values())
 
 
-def _captions_by_id(path: Path) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for number, written in enumerate(read_records(path), 1):
-        if record := {key.strip().lower(): value for key, value in written.items()}:
-            texts = record.get("caption")
-            texts = texts if isinstance(texts, list) and texts else [texts]
-            if not all(isinstance(value, str) for value in (record.get("id"), *texts)):
-                raise PoetError(f"line {number} of {path.name} needs an `id` and a `caption` that is text")
-            found.setdefault(record["id"].strip(), []).extend(texts)
-    return found
+def _refuse_missing_ids(path: Path, missing: Set[str]) -> None:
+    if missing:
+        raise PoetError(f"{path.name} lacks {len(missing):,} of the other file's ids, such as {min(missing)!r}")
+
+
+def _read_texts_by_id(path: Path) -> dict[str, list[str]]:
+    texts_by_id: dict[str, list[str]] = {}
+    for number, raw_record in enumerate(read_records(path), 1):
+        record = {key.strip().lower(): value for key, value in raw_record.items()}
+        if not record:
+            continue
+        caption = record.get("caption")
+        texts = caption if isinstance(caption, list) and caption else [caption]
+        if not all(isinstance(value, str) for value in (record.get("id"), *texts)):
+            raise PoetError(f"line {number} of {path.name} needs an `id` and a `caption` that is text")
+        texts_by_id.setdefault(record["id"].strip(), []).extend(texts)
+    return texts_by_id

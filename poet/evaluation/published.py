@@ -10,7 +10,7 @@ SPLITS = {
     "BFVD": {"train": 28_058, "val": 2_158, "test": 12_950},
     "FFVD": {"train": 21_554, "val": 1_658, "test": 9_948},
 }
-_SCORES: dict[str, dict[str, tuple[float, ...]]] = {  # Tables 2, 4 and 5
+_SCORES: dict[str, dict[str, tuple[float, ...]]] = {  # Tables 2, 4 and 5, in the order of MEASURES
     "BFVD": {
         "aa-mplstm": (11.31, 6.02, 10.08, 9.76, 54.31, 2.94e5, 3.20e6),
         "aa-seq2seq": (11.96, 6.14, 11.05, 11.67, 54.85, 4.74e5, 4.52e6),
@@ -41,5 +41,12 @@ _SCORES: dict[str, dict[str, tuple[float, ...]]] = {  # Tables 2, 4 and 5
 
 
 def published_scores(dataset: str) -> dict[str, dict[str, float]]:
-    """By model and measure; nothing for any other data set."""
-    return {model: dict(zip(MEASURES, row, strict=False)) for model, row in _SCORES.get(dataset.upper(), {}).items()}
+    """Return the paper's scores by model and measure. A data set that is not in the paper has none."""
+    rows = _SCORES.get(dataset.upper(), {})
+    return {model: dict(zip(MEASURES, row, strict=False)) for model, row in rows.items()}  # ablations have only four
+
+
+def published_statistics(dataset: str) -> dict[str, float]:
+    """Return the paper's sizes of a data set and of its splits. A data set that is not in the paper has none."""
+    name = dataset.upper()
+    return {**STATISTICS.get(name, {}), **SPLITS.get(name, {})}

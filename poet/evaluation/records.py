@@ -1,17 +1,21 @@
-"""What the stages write about a cell. None of it holds a run id, so it is true on any machine."""
+"""What the stages write about a cell. None of it holds a run id, so it is true on any machine.
+
+Every command imports this file, so it imports nothing that is slow to load.
+"""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from poet.settings import Language
-from poet.utils.files import Record
+from poet.utils.files import Record, read_json_lines
 
-MOST_MALFORMED = 50  # in percent
+MAX_MALFORMED_PERCENT = 50
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One entry of the matrix."""
+    """One entry of the matrix: a model, trained on a data set with a seed."""
 
     dataset: str
     model: str
@@ -21,28 +25,34 @@ class Cell:
         return f"{self.dataset}/{self.model}/{self.seed}"
 
     def stage(self, name: str) -> str:
-        """As DVC names it."""
+        """Return DVC's name for this cell's instance of a stage."""
         return f"{name}@{self.dataset}-{self.model}-{self.seed}"
 
 
 @dataclass(frozen=True)
 class DatasetInfo(Record):
+    """What later stages need to know about a curated data set."""
+
     language: Language
-    synthetic: bool
+    synthetic: bool  # whether its videos are rendered
 
 
 @dataclass(frozen=True)
 class TrainingRecord(Record):
+    """How a cell was trained."""
+
     identity: str  # a hash of the settings, data and code
     params: dict[str, Any]
-    selected_on: str
+    selected_on: str  # the metric that chose the best epoch, or "nothing"
     best_epoch: int
-    history: list[dict[str, float]]
-    parameters: int
+    history: list[dict[str, float]]  # each epoch's metrics; a look-up has none
+    parameters: int  # the model's size
 
 
 @dataclass(frozen=True)
 class EvaluationRecord(Record):
+    """How a cell scored. `val` and `test` are without the guard."""
+
     format: ClassVar[int] = 2
 
     identity: str  # of the training
@@ -51,7 +61,7 @@ class EvaluationRecord(Record):
     selection_metric: str
     val: dict[str, float]
     test: dict[str, float]
-    not_computed: dict[str, str]
+    not_computed: dict[str, str]  # the reason, by metric
     captions_per_second: float
     guarded_val: dict[str, float] = field(default_factory=dict)  # of the captions that users get; not in format 1
 
@@ -65,21 +75,27 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, guarded_scores: dict[str, float], metric: str, learns: bool) -> "Ranking":
-        return cls(guarded_scores["malformed"] <= MOST_MALFORMED, guarded_scores[metric], learns)
+        """Rank a model on one metric of its guarded validation scores."""
+        is_sound = guarded_scores["malformed"] <= MAX_MALFORMED_PERCENT
+        return cls(is_sound, guarded_scores[metric], learns)
 
 
 @dataclass(frozen=True)
 class FinishedCell:
+    """A cell whose latest training has been evaluated."""
+
     cell: Cell
     training: TrainingRecord
     evaluation: EvaluationRecord
 
     @property
     def ranking(self) -> Ranking:
-        scores = self.evaluation.guarded_val or self.evaluation.val | {"malformed": 0}
-        return Ranking.of(scores, self.evaluation.selection_metric, bool(self.training.history))
+        """The cell's place in the contest for champion. A record in format 1 is ranked on its unguarded scores."""
+        scores = self.evaluation.guarded_val or {**self.evaluation.val, "malformed": 0}
+        return Ranking.of(scores, self.evaluation.selection_metric, learns=bool(self.training.history))
 
     def costs(self) -> dict[str, float]:
+        """Return the model's size, its training time and its speed, each as cost/NAME."""
         return {
             "cost/parameters": self.training.parameters,
             "cost/epochs": len(self.training.history),
@@ -89,5 +105,13 @@ class FinishedCell:
 
 
 def by_dataset(finished: list[FinishedCell]) -> dict[str, list[FinishedCell]]:
-    names = dict.fromkeys(done.cell.dataset for done in finished)
-    return {name: [done for done in finished if done.cell.dataset == name] for name in names}
+    """Group cells by their data set, in the order given."""
+    groups: dict[str, list[FinishedCell]] = {}
+    for done in finished:
+        groups.setdefault(done.cell.dataset, []).append(done)
+    return groups
+
+
+def read_captions(path: Path) -> dict[str, str]:
+    """Return a cell's test captions by item id, in the file's order."""
+    return {row["id"]: row["caption"] for row in read_json_lines(path)}

@@ -1,140 +1,158 @@
-"""Renders the comparison of all cells as one HTML file."""
+"""The comparison of all cells as one HTML file, with its curves and thumbnails inside as data URIs."""
 
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from poet.catalog.items import load_items
 from poet.errors import MediaError
 from poet.evaluation import published
-from poet.evaluation.comparison import Comparison
+from poet.evaluation.comparison import Comparison, DatasetResults
 from poet.evaluation.content import NEAR_DUPLICATE
-from poet.evaluation.ratings import current_ratings
-from poet.evaluation.records import DatasetInfo, FinishedCell
+from poet.evaluation.ratings import Ratings
+from poet.evaluation.records import Cell, FinishedCell, read_captions
 from poet.evaluation.statistics import RESAMPLES
 from poet.utils.files import digest, read_json, read_json_lines
 from poet.utils.markup import data_uri, jpeg_uri, render
-from poet.utils.storage import Location
+from poet.utils.storage import Location, locate
 from poet.vision.frames import sample_frames
-from poet.workspace.layout import Workspace
 
-# reports/report.html.
-
-EXAMPLES = 6
 ABLATIONS = {
     "Table 4: knowledge leveraging against the pointer": ("poet-pointer", "poet-pointer-no-kl"),
     "Table 5: without knowledge leveraging, and without spatial-temporal inference": ("poet-no-kl", "poet-gcn"),
 }
+CURVE_TITLES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
+FIGURE_INCHES = (12, 3.4)
+COLOURS = 10  # in matplotlib's cycle; further models get dashed lines
+EXAMPLES = 6
+THUMBNAILS = 4  # for each example
+THUMBNAIL_SIZE = 128
 
 
-def render_page(workspace: Workspace, finished: Sequence[FinishedCell], comparisons: Mapping[str, Comparison]) -> str:
-    missing = {}
-    for cell in (cell for cell in workspace.cells() if cell not in {done.cell for done in finished}):
-        failure = workspace.outputs(cell).failure
-        missing[cell] = failure.read_text("utf-8") if failure.exists() else "It has not been run."
-    sections = [
-        _section(workspace, name, [done for done in finished if done.cell.dataset == name], comparison)
-        for name, comparison in comparisons.items()
-    ]
+class ReportSection(NamedTuple):
+    """What the report shows of one data set."""
+
+    results: DatasetResults
+    comparison: Comparison
+    ratings: Ratings | None
+
+
+def render_report(sections: Sequence[ReportSection], missing: Mapping[Cell, str]) -> str:
+    """Return the report's HTML. `missing` says why each cell without a result has none."""
     return render(
         "poet.evaluation",
         "report.html",
-        sections=sections,
+        sections=[_template_values(section) for section in sections],
         missing=missing,
         resamples=RESAMPLES,
         near_duplicate=NEAR_DUPLICATE,
     )
 
 
-def _section(workspace: Workspace, name: str, cells: list[FinishedCell], comparison: Comparison) -> dict[str, Any]:
-    data, models = workspace.data(name), list(comparison.rows)
-    about, funnel, text = DatasetInfo.load(data.about), read_json(data.funnel), read_json(data.text_stats)
-    paper_name = "" if about.synthetic else name.upper()
-    ablations = {title: [m for m in ("poet", *names) if m in models] for title, names in ABLATIONS.items()}
+def _template_values(section: ReportSection) -> dict[str, Any]:
+    results, comparison, ratings = section
+    models = list(comparison.rows)
+    ablated_models = {model for variants in ABLATIONS.values() for model in variants}
+    funnel = read_json(results.funnel_file)
+    text_stats = read_json(results.text_stats_file)
+    name_in_paper = "" if results.info.synthetic else results.name.upper()
+    selection_metrics = (done.training.selected_on for done in results.cells)
     return {
-        "name": name,
-        "about": about,
+        "name": results.name,
+        "info": results.info,
         "comparison": comparison,
-        "main_models": [model for model in models if not any(model in names for names in ABLATIONS.values())],
-        "ablations": {title: names for title, names in ablations.items() if set(names) - {"poet"}},
+        "main_models": [model for model in models if model not in ablated_models],
+        "ablations": _ablation_tables(models),
         "has_processed": "processed/BLEU-1" in comparison.rows[models[0]].means,
-        "published": published.published_scores(paper_name),
-        "published_statistics": published.STATISTICS.get(paper_name, {}) | published.SPLITS.get(paper_name, {}),
+        "published": published.published_scores(name_in_paper),
+        "published_statistics": published.published_statistics(name_in_paper),
         "statistics": {
             "videos": sum(funnel["items"].values()),
-            "sentences": text["sentences"],
-            "vocabulary": text["distinct_tokens"],
+            "sentences": text_stats["sentences"],
+            "vocabulary": text_stats["distinct_tokens"],
             "hours": funnel["hours"],
             **funnel["items"],
         },
         "funnel": funnel,
-        "unreadable": sum(1 for _ in read_json_lines(data.failed)),
-        "coverage": text["coverage"],
-        "selected_on": max((done.training.selected_on for done in cells), key=lambda name: name != "nothing"),
-        "ratings": current_ratings(workspace, name, cells),
-        "curves": curves(cells),
-        "examples": _examples(workspace, name, cells),
+        "unreadable": sum(1 for _ in read_json_lines(results.failed_media_file)),
+        "coverage": text_stats["coverage"],
+        "selected_on": next((metric for metric in selection_metrics if metric != "nothing"), "nothing"),
+        "ratings": ratings,
+        "curves": _plot_curves(results.cells),
+        "examples": _examples(results),
     }
 
 
-def _examples(workspace: Workspace, name: str, cells: list[FinishedCell]) -> list[dict[str, Any]]:
-    """Chosen by a hash of the id, never by score. Captions are each model's first seed's."""
-    data, captions = workspace.data(name), dict[str, dict[str, str]]()
-    for done in cells:
+def _ablation_tables(models: Sequence[str]) -> dict[str, list[str]]:
+    """Return each table's models by its title. A table is left out if none of its variants was run."""
+    tables = {}
+    for title, variants in ABLATIONS.items():
+        if any(variant in models for variant in variants):
+            tables[title] = [model for model in ("poet", *variants) if model in models]
+    return tables
+
+
+def _examples(results: DatasetResults) -> list[dict[str, Any]]:
+    """Return some test items with each model's caption from its first seed. A hash chooses them, never a score."""
+    captions: dict[str, dict[str, str]] = {}
+    for done in results.cells:
         if done.cell.model not in captions:
-            rows = read_json_lines(workspace.outputs(done.cell).captions)
-            captions[done.cell.model] = {row["id"]: row["caption"] for row in rows}
-    tested = [item for item in load_items(data.items) if item.id in captions[cells[0].cell.model]]
-    return [
-        {
-            "item": item,
-            "frames": thumbnails(data.media(item.media)),
-            "captions": {model: by_id[item.id] for model, by_id in captions.items()},
-        }
-        for item in sorted(tested, key=lambda item: digest("example", item.id))[:EXAMPLES]
-    ]
+            captions[done.cell.model] = read_captions(results.caption_files[done.cell])
+
+    test_ids = captions[results.cells[0].cell.model].keys()
+    test_items = [item for item in load_items(results.items_file) if item.id in test_ids]
+    test_items.sort(key=lambda item: digest("example", item.id))
+
+    examples = []
+    for item in test_items[:EXAMPLES]:
+        frames = _thumbnails([locate(results.media_folder, name) for name in item.media])
+        item_captions = {model: by_id[item.id] for model, by_id in captions.items()}
+        examples.append({"item": item, "frames": frames, "captions": item_captions})
+    return examples
 
 
-# Curves and thumbnails as data URIs, so that the report is one file.
+def _thumbnails(files: Sequence[Location]) -> list[str]:
+    try:
+        pictures = sample_frames(files, THUMBNAILS, THUMBNAIL_SIZE)
+    except MediaError:  # released features have no pictures, and raw data may not have been pulled
+        return []
+    return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]
 
-CURVES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
-THUMBNAILS, THUMBNAIL_SIZE = 4, 128
 
-
-def curves(cells: Sequence[FinishedCell]) -> str | None:
-    """A line for each trained cell, coloured by model."""
-    if not (cells := [done for done in cells if done.training.history]):
+def _plot_curves(cells: Sequence[FinishedCell]) -> str | None:
+    """Return an SVG with a line for each trained cell, coloured by model, or None if no cell was trained."""
+    trained = [done for done in cells if done.training.history]
+    if not trained:
         return None
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    names = [name for name in CURVES if name in cells[0].training.history[-1] or name == "train/loss"]
-    models, figure = list(dict.fromkeys(done.cell.model for done in cells)), Figure((12, 3.4), layout="constrained")
+    last_epoch = trained[0].training.history[-1]
+    curves = [name for name in CURVE_TITLES if name in last_epoch or name == "train/loss"]
+    models = list(dict.fromkeys(done.cell.model for done in trained))
+
+    figure = Figure(FIGURE_INCHES, layout="constrained")
     lines = {}
-    for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
-        for done in cells:
-            values, index = (
-                [epoch.get(name, math.nan) for epoch in done.training.history],
-                models.index(done.cell.model),
-            )
-            style = {"color": f"C{index % 10}", "linestyle": "-" if index < 10 else "--", "linewidth": 1.2}
+    for axes, curve in zip(figure.subplots(1, len(curves)), curves, strict=True):
+        for done in trained:
+            values = [epoch.get(curve, math.nan) for epoch in done.training.history]
+            style = _line_style(models.index(done.cell.model))
             (lines[done.cell.model],) = axes.plot(range(1, len(values) + 1), values, **style)
-        axes.set(title=CURVES[name], xlabel="epoch")
+        axes.set(title=CURVE_TITLES[curve], xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False, fontsize="small")
+
+    svg = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "poet", "svg.fonttype": "none"}):  # the same bytes every time
-        figure.savefig(content := io.BytesIO(), format="svg", metadata={"Date": None})
-    return data_uri("svg+xml", content)
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return data_uri("svg+xml", svg)
 
 
-def thumbnails(paths: Sequence[Location]) -> list[str]:
-    try:
-        pictures = sample_frames(paths, THUMBNAILS, THUMBNAIL_SIZE)
-    except MediaError:  # released features have no pictures, and raw data may not have been pulled
-        return []
-    return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]
+def _line_style(model_index: int) -> dict[str, Any]:
+    linestyle = "-" if model_index < COLOURS else "--"
+    return {"color": f"C{model_index % COLOURS}", "linestyle": linestyle, "linewidth": 1.2}

@@ -1,95 +1,121 @@
-"""Bootstrap intervals, paired tests, and agreement between raters."""
+"""Bootstrap intervals, paired tests, and agreement between raters.
+
+Intervals and tests allow for both the choice of test items and the luck of training. The items' share of the variance
+comes from a bootstrap. Seeds are too few to resample, which would understate their share, so they enter as in Welch's
+t test.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-
-from poet.evaluation.metrics import Floats
-
-# Intervals and paired tests that allow for both the choice of test items and the luck of training.
-#
-# The items' share of the variance comes from a bootstrap. Seeds are too few to resample, which would understate
-# their share, so they enter as in Welch's t test.
+from numpy.typing import NDArray
 
 RESAMPLES = 2000
 DRAWS_AT_ONCE = 1_000_000
+UPPER_QUANTILE = 0.975  # of a 95% interval
+
+Floats = NDArray[np.float64]
+Measure = Callable[[Floats], Mapping[str, Floats]]  # from weights [resamples, items] to named scores [resamples]
 
 
-def resampled(measures: Sequence[Callable[[Floats], Mapping[str, Floats]]], items: int) -> list[dict[str, Floats]]:
-    """Each measure's figures for every resample, given how often it draws each item.
+def resampled(measures: Sequence[Measure], items: int) -> list[dict[str, Floats]]:
+    """Return each measure's scores on every bootstrap resample of the items.
 
-    All measures meet the same resamples, which is what pairs a test.
+    A measure is given how often each resample draws each item. The resamples depend only on the number of items,
+    which is what pairs a test.
     """
-    rng, at_once, parts = np.random.default_rng(0), max(1, DRAWS_AT_ONCE // items), []
-    for start in range(0, RESAMPLES, at_once):
-        draws = rng.integers(items, size=(min(at_once, RESAMPLES - start), items))
+    rng = np.random.default_rng(0)
+    chunk_size = max(1, DRAWS_AT_ONCE // items)
+    chunks_by_measure: list[list[Mapping[str, Floats]]] = [[] for _ in measures]
+    for start in range(0, RESAMPLES, chunk_size):
+        draws = rng.integers(items, size=(min(chunk_size, RESAMPLES - start), items))
         weights = np.array([np.bincount(row, minlength=items) for row in draws], float)
-        parts.append([measure(weights) for measure in measures])
-    return [{name: np.concatenate([part[name] for part in own]) for name in own[0]} for own in zip(*parts, strict=True)]
+        for measure, chunks in zip(measures, chunks_by_measure, strict=True):
+            chunks.append(measure(weights))
+    return [_concatenate(chunks) for chunks in chunks_by_measure]
+
+
+def _concatenate(chunks: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value with its 95% interval."""
+
     value: float
-    low: float  # of a 95% interval
+    low: float
     high: float
 
 
 @dataclass(frozen=True)
 class BootstrapMean:
-    """A mean over seeds, or the difference of two."""
+    """A score's mean over seeds, or the difference of two such means, with what is known of its error."""
 
     value: float
-    resampled: Floats
-    seed_variances: list[tuple[float, int]]  # of each mean, with their degrees of freedom
+    resampled: Floats  # the value on each resample of the items
+    seed_variances: list[tuple[float, int]]  # each mean's variance over seeds, with its degrees of freedom
 
     @classmethod
     def mean(cls, values: Sequence[float], resampled: Sequence[Floats]) -> "BootstrapMean":
-        count = len(values)
-        spread = [(float(np.var(values, ddof=1)) / count, count - 1)] if count > 1 else []
-        return cls(float(np.mean(values)), np.mean(resampled, 0), spread)
+        """Average over seeds, given each seed's score and its scores on the resamples."""
+        seeds = len(values)
+        seed_variances = []
+        if seeds > 1:
+            seed_variances.append((float(np.var(values, ddof=1)) / seeds, seeds - 1))
+        return cls(float(np.mean(values)), np.mean(resampled, 0), seed_variances)
 
     def __sub__(self, other: "BootstrapMean") -> "BootstrapMean":
         variances = self.seed_variances + other.seed_variances
         return BootstrapMean(self.value - other.value, self.resampled - other.resampled, variances)
 
     def estimate(self) -> Estimate:
-        error, freedom = self._error()
-        margin = float(stats.t.ppf(0.975, freedom)) * error
+        """Return the value with its 95% interval."""
+        from scipy import stats  # slow to import, and `poet ratings` needs none of it
+
+        error, degrees_of_freedom = self._standard_error()
+        margin = float(stats.t.ppf(UPPER_QUANTILE, degrees_of_freedom)) * error
         return Estimate(self.value, self.value - margin, self.value + margin)
 
     def p_value(self) -> float:
-        """Two-sided, against zero."""
-        error, freedom = self._error()
-        return float(2 * stats.t.sf(abs(self.value) / error, freedom)) if error else float(self.value == 0)
+        """Return the two-sided p-value against zero."""
+        from scipy import stats
 
-    def _error(self) -> tuple[float, float]:
-        """The standard error, and Satterthwaite's degrees of freedom."""
+        error, degrees_of_freedom = self._standard_error()
+        if not error:
+            return float(self.value == 0)
+        return float(2 * stats.t.sf(abs(self.value) / error, degrees_of_freedom))
+
+    def _standard_error(self) -> tuple[float, float]:
+        """Return the standard error, and Satterthwaite's degrees of freedom."""
         total = float(self.resampled.var()) + sum(variance for variance, _ in self.seed_variances)
-        doubt = sum(variance**2 / freedom for variance, freedom in self.seed_variances)
-        return total**0.5, total**2 / doubt if doubt else np.inf
+        denominator = sum(variance**2 / degrees for variance, degrees in self.seed_variances)
+        degrees_of_freedom = total**2 / denominator if denominator else np.inf
+        return total**0.5, degrees_of_freedom
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Corrected for the number of comparisons: among a dozen models, one would pass by chance."""
-    corrected, highest = {}, 0.0
+    """Return the p-values with Holm's correction. Without it, one of a dozen models would pass by chance."""
+    corrected = {}
+    highest = 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        corrected[name] = highest = min(1.0, max(highest, (len(p_values) - rank) * p_values[name]))
+        comparisons_left = len(p_values) - rank
+        highest = max(highest, comparisons_left * p_values[name])
+        corrected[name] = min(1.0, highest)
     return corrected
 
 
-# How far raters agree.
-
-
 def krippendorff_alpha(units: Iterable[Sequence[float]]) -> float | None:
-    """For interval ratings, a list for each thing rated: 1 is full agreement and 0 is chance.
+    """Return how far raters agree, given the interval ratings of each thing rated: 1 is fully, and 0 is by chance.
 
-    None if nothing was rated twice, or if every rating is the same.
+    Return None if nothing was rated twice, or if every rating is the same.
     """
-    rated = [np.array(ratings, float) for ratings in units if len(ratings) > 1]
-    if not rated or not (overall := np.concatenate(rated)).var():
+    rated_twice = [np.array(ratings, float) for ratings in units if len(ratings) > 1]
+    if not rated_twice:
         return None
-    within = sum(len(ratings) * ratings.var(ddof=1) for ratings in rated) / len(overall)
-    return float(1 - within / overall.var(ddof=1))
+    all_ratings = np.concatenate(rated_twice)
+    if not all_ratings.var():
+        return None
+    within_units = sum(len(ratings) * ratings.var(ddof=1) for ratings in rated_twice) / len(all_ratings)
+    return float(1 - within_units / all_ratings.var(ddof=1))
