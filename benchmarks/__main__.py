@@ -1,14 +1,15 @@
-"""`python -m benchmarks [NAME...] [--json]`."""
+"""`python -m benchmarks [NAME...] [--json]`: time each path beside its baseline."""
 
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks.timing import Options, Row, Unavailable
 
-# Each function gives rows. Those after the first group take minutes each, and run only when named.
+# Each names a function that yields rows. Those that are not in QUICK take minutes each, and run only when named.
 QUICK = {
     "poet-train": "model:poet_train",
     "poet-beam": "model:poet_beam",
@@ -30,18 +31,23 @@ BENCHMARKS = QUICK | {
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
 }
-
-
-def show(row: Row) -> None:
-    more = (
-        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}" for key, value in list(row.items())[5:]
-    )
-    print(
-        "{name:<28}{ours:11,.2f}{baseline:11,.2f}{ratio:8.2f}x  {unit:<11}".format(**row), ", ".join(more), flush=True
-    )
+FIXED_COLUMNS = ("name", "ours", "baseline", "ratio", "unit")
 
 
 def main() -> None:
+    arguments = _parse_arguments()
+    options = Options(arguments.batch_size, arguments.precision, arguments.peer, arguments.clips, arguments.workspace)
+    names = list(BENCHMARKS) if "all" in arguments.names else arguments.names or list(QUICK)
+    rows = _run_benchmarks(names, options)
+    if arguments.json:
+        print(json.dumps(list(rows)))
+        return
+    print(f"{'':<28}{'ours':>11}{'baseline':>11}{'ratio':>9}")
+    for row in rows:
+        _print_row(row)
+
+
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Each path beside its baseline, in one run.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"`all`, or any of {', '.join(BENCHMARKS)}")
     parser.add_argument("--json", action="store_true")
@@ -50,23 +56,30 @@ def main() -> None:
     parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch, for `peers`")
     parser.add_argument("--clips", type=Path, help="a folder of videos for `frames` and `extraction`")
     parser.add_argument("--workspace", type=Path, help="one with a champion, for `caption` and `serve-load`")
-    given = parser.parse_args()
-    if unknown := set(given.names) - {"all", *BENCHMARKS}:
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - {"all", *BENCHMARKS}:
         parser.error(f"no benchmark is named {min(unknown)}")
-    options, rows = Options(given.batch_size, given.precision, given.peer, given.clips, given.workspace), []
-    if not given.json:
-        print(f"{'':<28}{'ours':>11}{'baseline':>11}{'ratio':>9}")
-    for name in BENCHMARKS if "all" in given.names else given.names or QUICK:
+    return arguments
+
+
+def _run_benchmarks(names: list[str], options: Options) -> Iterator[Row]:
+    for name in names:
         module, function = BENCHMARKS[name].split(":")
         try:
-            for row in getattr(import_module(f"benchmarks.{module}"), function)(options):
-                rows.append(row)
-                if not given.json:
-                    show(row)
+            benchmark = getattr(import_module(f"benchmarks.{module}"), function)
+            yield from benchmark(options)
         except Unavailable as reason:
             print(f"{name} is skipped: {reason}", file=sys.stderr)
-    if given.json:
-        print(json.dumps(rows))
+
+
+def _print_row(row: Row) -> None:
+    columns = "{name:<28}{ours:11,.2f}{baseline:11,.2f}{ratio:8.2f}x  {unit:<11}".format(**row)
+    extras = [
+        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in row.items()
+        if key not in FIXED_COLUMNS
+    ]
+    print(columns, ", ".join(extras), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,27 +2,43 @@
 
 import numpy as np
 
-from poet.catalog.items import read_items
+from poet.catalog.items import Item, read_items
 from poet.evaluation.metrics import cider, tokenized
-from poet.features.store import FeatureStore
-from poet.inference.trained import Captioner
+from poet.evaluation.records import Cell, DatasetInfo
+from poet.features.store import Features, FeatureStore
+from poet.inference.loading import load_captioner
+from poet.inference.scoring import ClipReader, caption_items
 from poet.workspace.layout import Workspace, finished_cells
+
+
+def measure(workspace: Workspace, cell: Cell) -> tuple[float, float]:
+    """Return a cell's test CIDEr, without the guard: with each item's frames in order, and shuffled."""
+    data = workspace.data(cell.dataset)
+    language = DatasetInfo.load(data.about).language
+    store = FeatureStore(data.features)
+    items = list(store.usable(read_items(data.items, "test")))
+    captioner = load_captioner(workspace.outputs(cell).model)
+    rng = np.random.default_rng(0)
+
+    def in_order(item: Item) -> Features:
+        return store[item.id]
+
+    def shuffled(item: Item) -> Features:
+        return rng.permutation(store[item.id])
+
+    def test_cider(read_clip: ClipReader) -> float:
+        captions = caption_items(captioner, items, read_clip)
+        return cider(tokenized(captions, [item.descriptions for item in items], language))
+
+    return test_cider(in_order), test_cider(shuffled)
 
 
 def main() -> None:
     workspace = Workspace.here()
     print(f"{'':<32}{'in order':>10}{'shuffled':>10}")
     for done in finished_cells(workspace):
-        data, captioner = workspace.data(done.cell.dataset), Captioner(workspace.outputs(done.cell).model)
-        store, rng = FeatureStore(data.features), np.random.default_rng(0)
-        items = list(store.usable(read_items(data.items, "test")))
-        in_order, scores = [store[item.id] for item in items], []
-        for features in (in_order, [rng.permutation(rows) for rows in in_order]):
-            captions = captioner.write(features, [item.aspects for item in items])
-            scores.append(
-                cider(tokenized(captions, [item.descriptions for item in items], captioner.tokenizer.language))
-            )
-        print(f"{done.cell!s:<32}{scores[0]:10.1f}{scores[1]:10.1f}")
+        in_order, shuffled = measure(workspace, done.cell)
+        print(f"{done.cell!s:<32}{in_order:10.1f}{shuffled:10.1f}")
 
 
 if __name__ == "__main__":

@@ -4,48 +4,62 @@ import sys
 
 import numpy as np
 
-from poet.catalog.items import read_items
+from poet.catalog.items import Item, read_items
 from poet.evaluation.content import add_faults, aspect_mentions
 from poet.evaluation.metrics import score, tokenized
 from poet.evaluation.records import Cell
 from poet.features.store import FeatureStore
 from poet.guard.constraints import Wishes
-from poet.inference.captioner import CaptionRequest
-from poet.inference.trained import Captioner
+from poet.inference.loading import load_captioner
+from poet.inference.scoring import caption_items
+from poet.text.tokenizer import Tokenizer
 from poet.utils.files import write_json_lines
 from poet.workspace.layout import Workspace
 
 COLUMNS = ("unfaithful", "malformed", "empty", "characters", "recall", "CIDEr")
+GUARD_STATES = {"off": False, "on": True}
 
 
-def measure(workspace: Workspace, cell: Cell, guard: bool) -> list[float]:
-    """The captions go to .poet/guard, to be read."""
-    data, captioner = workspace.data(cell.dataset), Captioner(workspace.outputs(cell).model)
-    store, lexicon, language = FeatureStore(data.features), captioner.lexicon, captioner.tokenizer.language
+def measure(workspace: Workspace, cell: Cell, guard_state: str) -> dict[str, float]:
+    """Return the `COLUMNS` of a cell's test captions, and leave the captions in .poet/guard to be read."""
+    data = workspace.data(cell.dataset)
+    tokenizer = Tokenizer.load(data.tokenizer)
+    store = FeatureStore(data.features)
     items = list(store.usable(read_items(data.items, "test")))
-    orders = [CaptionRequest(store[item.id], item.aspects, Wishes(guard=guard)) for item in items]
-    captions = ["".join(a.captions) for i in range(0, len(orders), 64) for a in captioner.answer(orders[i : i + 64])]
-    rows = (
-        {"id": i.id, "aspects": "|".join(map(str, i.aspects)), "caption": c}
-        for i, c in zip(items, captions, strict=True)
-    )
-    write_json_lines(workspace.private / f"guard/{cell}-{'on' if guard else 'off'}.jsonl", rows)
-    corpus = tokenized(captions, [item.descriptions for item in items], language)
-    named, wanted = np.sum(aspect_mentions(corpus, [item.aspects for item in items], language), 0)
-    add_faults(scores := score(corpus, with_meteor=False), captions, items, lexicon, captioner.tokenizer)
-    values, lengths = scores.values, np.array(list(map(len, captions)))
-    faults = values.get("unfaithful", 0), values["malformed"], 100 * (lengths == 0).mean()
-    return [*faults, lengths.mean(), 100 * named / wanted, values["CIDEr"]]
+    captioner = load_captioner(workspace.outputs(cell).model)
+
+    captions = caption_items(captioner, items, lambda item: store[item.id], Wishes(guard=GUARD_STATES[guard_state]))
+    write_json_lines(workspace.private / f"guard/{cell}-{guard_state}.jsonl", map(_caption_row, items, captions))
+
+    corpus = tokenized(captions, [item.descriptions for item in items], tokenizer.language)
+    scores = score(corpus, with_meteor=False)
+    add_faults(scores, captions, items, captioner.lexicon, tokenizer)
+    values = scores.values
+    named, expected = np.sum(aspect_mentions(corpus, [item.aspects for item in items], tokenizer.language), 0)
+    lengths = np.array([len(caption) for caption in captions])
+    return {
+        "unfaithful": values.get("unfaithful", 0),
+        "malformed": values["malformed"],
+        "empty": 100 * (lengths == 0).mean(),
+        "characters": lengths.mean(),
+        "recall": 100 * named / expected,
+        "CIDEr": values["CIDEr"],
+    }
+
+
+def _caption_row(item: Item, caption: str) -> dict[str, str]:
+    return {"id": item.id, "aspects": "|".join(map(str, item.aspects)), "caption": caption}
 
 
 def main() -> None:
     workspace = Workspace.here()
+    models = sys.argv[1:] or workspace.settings.matrix.models
+    cells = [cell for cell in workspace.cells() if cell.model in models]
     print(f"{'':<36}", *(f"{name:>10}" for name in COLUMNS))
-    for cell in (cell for cell in workspace.cells() if cell.model in (sys.argv[1:] or [cell.model])):
-        for guard in (False, True):
-            print(
-                f"{cell!s:<32}{'on' if guard else 'off':>4}", *(f"{x:10.1f}" for x in measure(workspace, cell, guard))
-            )
+    for cell in cells:
+        for guard_state in GUARD_STATES:
+            values = measure(workspace, cell, guard_state)
+            print(f"{cell!s:<32}{guard_state:>4}", *(f"{values[name]:10.1f}" for name in COLUMNS))
 
 
 if __name__ == "__main__":

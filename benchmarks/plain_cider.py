@@ -8,9 +8,12 @@ from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 
 
 class PlainCider(CiderScorer):
+    """Scores one caption at a time, with the document frequencies of a training split."""
+
     def __init__(self, training_references: Sequence[list[str]]) -> None:
         super().__init__()
-        self.crefs, self.cooked = list(map(cook_refs, training_references)), cache(cook_refs)
+        self.cached_cook_refs = cache(cook_refs)
+        self.crefs = list(map(cook_refs, training_references))
         self.compute_doc_freq()
         self.items = len(training_references)
 
@@ -18,5 +21,7 @@ class PlainCider(CiderScorer):
     ref_len = property(lambda self: math.log(self.items), lambda self, _: None)
 
     def __call__(self, caption: str, references: list[str]) -> float:
-        self.ctest, self.crefs = [cook_test(caption)], [self.cooked(tuple(references))]
+        """Return the caption's CIDEr-D, from 0 to 10."""
+        self.ctest = [cook_test(caption)]
+        self.crefs = [self.cached_cook_refs(tuple(references))]
         return float(self.compute_cider()[0])

@@ -10,78 +10,107 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from benchmarks.rival_tuning import fine_tune, request
+from benchmarks.rival_tuning import fine_tune, make_prompt
 from benchmarks.timing import median_seconds
 from poet.catalog.items import Item, read_items
 from poet.evaluation.content import add_faults
 from poet.evaluation.metrics import Scores, score, tokenized
-from poet.evaluation.records import Cell
+from poet.evaluation.records import Cell, read_captions
 from poet.evaluation.statistics import BootstrapMean, resampled
 from poet.features.store import FeatureStore
-from poet.inference.captioner import ONE, CaptionRequest
-from poet.inference.loading import find_pretrained
+from poet.inference.captioner import CaptionRequest
+from poet.inference.loading import download_from_hub, load_captioner
 from poet.inference.pretrained import VisionLanguageModel
-from poet.inference.trained import Captioner
+from poet.text.tokenizer import Tokenizer
 from poet.utils.devices import select_device
-from poet.utils.files import file_digest, read_json_lines, write_json_lines
+from poet.utils.files import file_digest, write_json_lines
 from poet.workspace.layout import DatasetPaths, Workspace
 
 RIVAL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-WRITING_BATCH = 32
-
-
-def _items(data: DatasetPaths, split: str) -> list[Item]:
-    return FeatureStore(data.features).split(read_items(data.items), split)
+BATCH_SIZE = 32
 
 
 def tuned_rival(workspace: Workspace, dataset: str, epochs: int) -> tuple[VisionLanguageModel, Path]:
-    """And the file of its test captions."""
+    """Return the fine-tuned rival and the file of its test captions. Each is made only if it is missing."""
     data = workspace.data(dataset)
     folder = workspace.private / f"rival/{file_digest(data.items)}-{epochs}"
     if not (folder / "config.json").exists():
-        rival, start = VisionLanguageModel(find_pretrained(RIVAL), select_device(), torch.float32), time.process_time()
-        fine_tune(rival, _items(data, "train"), data, epochs)
-        print(f"Tuning took {(time.process_time() - start) / 60:.0f} CPU minutes.")
-        rival.processor.save_pretrained(folder)
-        rival.network.bfloat16().save_pretrained(folder)
-    rival, captions = VisionLanguageModel(folder, select_device()), folder / "captions.jsonl"
-    if not captions.exists():
-        test = _items(data, "test")
-        batches = [test[i : i + WRITING_BATCH] for i in range(0, len(test), WRITING_BATCH)]
-        texts = [text for some in tqdm(batches) for text in rival.write([request(item, data) for item in some])]
-        write_json_lines(captions, ({"id": item.id, "caption": text} for item, text in zip(test, texts, strict=True)))
-    return rival, captions
+        _tune_and_save(data, epochs, folder)
+    rival = VisionLanguageModel(folder, select_device())
+    caption_file = folder / "captions.jsonl"
+    if not caption_file.exists():
+        _write_test_captions(rival, data, caption_file)
+    return rival, caption_file
 
 
-def quality(workspace: Workspace, cells: list[Cell], rival_captions: Path) -> None:
-    """Without the guard, and paired by test row."""
-    captioner, items = Captioner(workspace.outputs(cells[0]).model), _items(workspace.data(cells[0].dataset), "test")
-    written = {row["id"]: row["caption"] for row in read_json_lines(rival_captions)}
-    texts = [written[item.id] for item in items]
-    theirs = score(tokenized(texts, [item.descriptions for item in items], captioner.tokenizer.language))
-    add_faults(theirs, texts, items, captioner.lexicon, captioner.tokenizer)
-    print("rival:", *(f"{name} {value:.1f}" for name, value in theirs.values.items()), sep="  ")
-    scores = [theirs, *(Scores.load(workspace.outputs(cell).counts) for cell in cells)]
-    values = [own.values["CIDEr"] for own in scores]
-    draws = [own["CIDEr"] for own in resampled([own.weighted for own in scores], len(items))]
-    rival, ours = BootstrapMean.mean(values[:1], draws[:1]), BootstrapMean.mean(values[1:], draws[1:])
-    for name, found in (("rival", rival), (cells[0].model, ours), ("difference", ours - rival)):
-        print(f"{name}: CIDEr {found.value:.1f} ± {found.estimate().high - found.value:.1f}")
-    print(f"p = {(ours - rival).p_value():.3f}")
+def compare_quality(workspace: Workspace, cells: list[Cell], rival_caption_file: Path) -> None:
+    """Print the rival's scores, and a paired test of CIDEr against one model's seeds. Neither has the guard."""
+    data = workspace.data(cells[0].dataset)
+    items = _split_items(data, "test")
+    tokenizer = Tokenizer.load(data.tokenizer)
+    lexicon = load_captioner(workspace.outputs(cells[0]).model).lexicon
+
+    captions_by_id = read_captions(rival_caption_file)
+    captions = [captions_by_id[item.id] for item in items]
+    rival_scores = score(tokenized(captions, [item.descriptions for item in items], tokenizer.language))
+    add_faults(rival_scores, captions, items, lexicon, tokenizer)
+    print("rival:", *(f"{name} {value:.1f}" for name, value in rival_scores.values.items()), sep="  ")
+
+    rival = _mean_cider([rival_scores], len(items))
+    ours = _mean_cider([Scores.load(workspace.outputs(cell).counts) for cell in cells], len(items))
+    difference = ours - rival
+    for name, mean in (("rival", rival), (cells[0].model, ours), ("difference", difference)):
+        print(f"{name}: CIDEr {mean.value:.1f} ± {mean.estimate().high - mean.value:.1f}")
+    print(f"p = {difference.p_value():.3f}")
 
 
-def speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) -> None:
-    """From files to text for one batch. Ours searches with its beams under the guard; the rival is greedy."""
-    data, captioner = workspace.data(cell.dataset), Captioner(workspace.outputs(cell).model).warmed()
-    items = _items(data, "test")[:WRITING_BATCH]
-    rival.write([request(items[0], data)])
-    ours, theirs = median_seconds(
-        lambda: captioner.answer(
-            [CaptionRequest(captioner.read(data.media(item.media)), item.aspects, ONE) for item in items]
-        ),
-        lambda: rival.write([request(item, data) for item in items]),
-    )
-    print(f"Captions a second: {len(items) / ours:.1f} against {len(items) / theirs:.2f}, or {theirs / ours:.1f}x")
+def compare_speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) -> None:
+    """Print both rates from files to text, for one batch. Ours is a beam search under the guard; the rival's greedy."""
+    data = workspace.data(cell.dataset)
+    items = _split_items(data, "test")[:BATCH_SIZE]
+    captioner = load_captioner(workspace.outputs(cell).model)
+    captioner.warm_up()
+    rival.write([make_prompt(items[0], data)])
+
+    def caption_with_ours() -> None:
+        requests = [CaptionRequest(captioner.read_media(data.media(item.media)), item.aspects) for item in items]
+        captioner.generate(requests)
+
+    def caption_with_rival() -> None:
+        rival.write([make_prompt(item, data) for item in items])
+
+    our_seconds, rival_seconds = median_seconds(caption_with_ours, caption_with_rival)
+    our_rate = len(items) / our_seconds
+    rival_rate = len(items) / rival_seconds
+    print(f"Captions a second: {our_rate:.1f} against {rival_rate:.2f}, or {our_rate / rival_rate:.1f}x")
+
+
+def _split_items(data: DatasetPaths, split: str) -> list[Item]:
+    return FeatureStore(data.features).split(read_items(data.items), split)
+
+
+def _tune_and_save(data: DatasetPaths, epochs: int, folder: Path) -> None:
+    rival = VisionLanguageModel(download_from_hub(RIVAL), select_device(), torch.float32)
+    start = time.process_time()
+    fine_tune(rival, _split_items(data, "train"), data, epochs)
+    print(f"Tuning took {(time.process_time() - start) / 60:.0f} CPU minutes.")
+    rival.processor.save_pretrained(folder)
+    rival.network.bfloat16().save_pretrained(folder)
+
+
+def _write_test_captions(rival: VisionLanguageModel, data: DatasetPaths, caption_file: Path) -> None:
+    items = _split_items(data, "test")
+    captions = []
+    for start in tqdm(range(0, len(items), BATCH_SIZE)):
+        captions += rival.write([make_prompt(item, data) for item in items[start : start + BATCH_SIZE]])
+    rows = ({"id": item.id, "caption": caption} for item, caption in zip(items, captions, strict=True))
+    write_json_lines(caption_file, rows)
+
+
+def _mean_cider(runs: list[Scores], items: int) -> BootstrapMean:
+    """Return the mean CIDEr of some runs. Every call meets the same resamples, so two results can be subtracted."""
+    resamples = resampled([run.weighted for run in runs], items)
+    return BootstrapMean.mean([run.values["CIDEr"] for run in runs], [run["CIDEr"] for run in resamples])
 
 
 def main() -> None:
@@ -89,15 +118,14 @@ def main() -> None:
         "python -m benchmarks.rival", description="For the matrix's first data set and model."
     )
     parser.add_argument("--epochs", type=int, default=2)
-    epochs, workspace = parser.parse_args().epochs, Workspace.here()
+    epochs = parser.parse_args().epochs
+
+    workspace = Workspace.here()
     first = workspace.cells()[0]
-    rival, captions = tuned_rival(workspace, first.dataset, epochs)
-    quality(
-        workspace,
-        [cell for cell in workspace.cells() if (cell.dataset, cell.model) == (first.dataset, first.model)],
-        captions,
-    )
-    speed(workspace, first, rival)
+    all_seeds = [cell for cell in workspace.cells() if (cell.dataset, cell.model) == (first.dataset, first.model)]
+    rival, caption_file = tuned_rival(workspace, first.dataset, epochs)
+    compare_quality(workspace, all_seeds, caption_file)
+    compare_speed(workspace, first, rival)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Timing things in turn, so that a change in the machine's load falls on all."""
+"""Timers that run jobs in turn, so that a change in the machine's load falls on all of them."""
 
 import statistics
 import time
@@ -22,6 +22,8 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Options:
+    """The command line's options, which every benchmark is given."""
+
     batch_size: int = 32
     precision: str = "auto"
     peer: Path | None = None  # a checkout of ImageCaptioning.pytorch
@@ -30,7 +32,9 @@ class Options:
 
 
 def seconds_per_call(job: Job, at_least: float = 0) -> float:
-    start, calls = time.perf_counter(), 0
+    """Return a job's mean time. It runs once, and then again until `at_least` seconds have passed."""
+    calls = 0
+    start = time.perf_counter()
     while not calls or time.perf_counter() - start < at_least:
         job()
         if torch.cuda.is_available():
@@ -40,19 +44,23 @@ def seconds_per_call(job: Job, at_least: float = 0) -> float:
 
 
 def median_seconds(*jobs: Job, rounds: int = ROUNDS) -> list[float]:
-    turns = [[seconds_per_call(job, SECONDS_PER_TURN) for job in jobs] for _ in range(rounds)]
-    return list(map(statistics.median, zip(*turns, strict=True)))
+    """Return each job's median time over several rounds, in which the jobs take turns."""
+    timings: list[list[float]] = [[] for _ in jobs]
+    for _ in range(rounds):
+        for job, seconds in zip(jobs, timings, strict=True):
+            seconds.append(seconds_per_call(job, SECONDS_PER_TURN))
+    return [statistics.median(seconds) for seconds in timings]
 
 
 def row(name: str, ours: float, baseline: float, unit: str, **more: Any) -> Row:
-    """The ratio is above 1 where ours is better: a rate's unit ends in /s, and anything else is a cost."""
+    """Return a result whose ratio is above 1 where ours is better. A rate's unit ends in /s; any other is a cost."""
     ratio = ours / baseline if unit.endswith("/s") else baseline / ours
     return {"name": name, "ours": ours, "baseline": baseline, "ratio": ratio, "unit": unit, **more}
 
 
 def race(name: str, ours: Job, baseline: Job, count: int, unit: str = "videos/s") -> Row:
-    """First calls are left out, and ours is reported apart."""
+    """Return the rates of two jobs that each handle `count` things. First calls are left out, and ours is noted."""
     first_call = seconds_per_call(ours)
     baseline()
-    mine, theirs = median_seconds(ours, baseline)
-    return row(name, count / mine, count / theirs, unit, first_call_seconds=first_call)
+    our_seconds, baseline_seconds = median_seconds(ours, baseline)
+    return row(name, count / our_seconds, count / baseline_seconds, unit, first_call_seconds=first_call)
