@@ -1,4 +1,4 @@
-"""A sheet's rows and cells, with a workbook's number formats."""
+"""The sheets, rows and cells that a reader makes of a table file, and the text that a number format shows."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,23 +10,27 @@ from typing import Any, Self
 
 from poet.errors import PoetError
 
-# What a reader makes of a table file: numbered rows of cells, with a workbook's layout.
-
-MAX_TITLE_ROWS = 20
+MAX_TITLE_ROWS = 20  # above a header
+SPREADSHEET_DIGITS = 15  # the significant digits that a spreadsheet keeps
+ROUNDED_FROM = 10.0**SPREADSHEET_DIGITS  # a spreadsheet rounds whole numbers from this size on
 ERROR_VALUES = frozenset(
     ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
 )
-_ROWS_PER_SHEET = 2**21  # more than a sheet can have
 
-Rows = Iterator[tuple[int, Sequence[Any]]]  # by the number that a spreadsheet or an editor shows
-Reading = Callable[[], Rows]
+_ROWS_PER_SHEET = 2**21  # more than a sheet can have
+# Quoted text, an escaped or padding character, a [bracketed] code, `General`, a date field, or any other character.
+_FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|y+|m+|d+|.', re.IGNORECASE)
+_PLACEHOLDERS = ("0", "#")  # each stands for one digit
+
+Rows = Iterator[tuple[int, Sequence[Any]]]  # each with the number that a spreadsheet or an editor shows
+RowReader = Callable[[], Rows]  # starts from the top on every call
 
 
 @dataclass(frozen=True)
 class Sheet:
     """A workbook's sheet, or a text file split by one separator."""
 
-    rows: Reading
+    rows: RowReader
     name: str = ""
     separator: str = ""
     hidden_rows: Collection[int] = ()
@@ -35,83 +39,82 @@ class Sheet:
 
 
 class SheetRow(int):
-    """A row among several sheets. As a number it is unique and in the file's order; as text it names its sheet."""
+    """The number of a row in a table of several sheets.
+
+    As an integer it is unique and sorts in the file's order. As text it names its sheet.
+    """
 
     sheet: str
 
     @classmethod
     def of(cls, position: int, sheet: str, number: int) -> Self:
+        """Return row `number` of the sheet that is at `position` among the table's sheets."""
         row = cls(position * _ROWS_PER_SHEET + number)
         row.sheet = sheet
         return row
 
     @property
     def number(self) -> int:
+        """The row's number within its own sheet."""
         return self % _ROWS_PER_SHEET
 
     def __str__(self) -> str:
         return f"{self.number} of the sheet {self.sheet}"
 
 
+class Numeral(str):
+    """A JSON number with its digits kept, since an id may be longer than a float is exact."""
+
+
 class ErrorValue(str):
     """What a workbook holds where a formula failed, such as #N/A."""
 
 
-class Uncomputed(str):
+class UncomputedFormula(str):
     """A formula that was saved without its result."""
 
 
-def require_values(row: Mapping[str, Any], columns: Iterable[str]) -> None:
-    """Raises PoetError for an uncomputed formula or an error value, which a CSV export has as plain text."""
-    for column in columns:
-        cell = row.get(column)
-        if isinstance(cell, str) and (cell in ERROR_VALUES or type(cell) is ErrorValue):
-            raise PoetError(f"{column} is the spreadsheet error {cell}")
-        if type(cell) is Uncomputed:
-            raise PoetError(f"{column} is a formula that was never computed; save the file from a spreadsheet")
-
-
-# A workbook's numbers and dates with their number formats, and the text that a format shows.
-
-_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|y+|m+|d+|.', re.IGNORECASE)
-_DIGITS = ("0", "#")
-
-
 class FormattedNumber(float):
+    """A workbook's number with its number format, such as `000` or `0.0%`."""
+
     __slots__ = ("number_format",)
     number_format: str
 
     @property
     def is_percentage(self) -> bool:
         """Whether it is shown times 100, with a % sign."""
-        return "%" in _tokens(self.number_format)
+        return "%" in _format_tokens(self.number_format)
 
-    def shown(self) -> str:
-        """As its format shows it, but with any digits that the format would round away."""
-        if self >= 0 and self.is_integer() and not self.number_format.strip("0"):  # most ids, and the quickest
+    def display_text(self) -> str:
+        """Return the number as its format shows it, but with any digits that the format would round away."""
+        if self >= 0 and self.is_integer() and not self.number_format.strip("0"):  # a fast path for most ids
             return f"{self:.0f}".zfill(len(self.number_format))
-        tokens = _tokens(self.number_format)
-        number = Decimal(f"{abs(self):.15g}")  # a spreadsheet's precision
+
+        tokens = _format_tokens(self.number_format)
+        magnitude = Decimal(f"{abs(self):.{SPREADSHEET_DIGITS}g}")
         sign = "-" if self < 0 else ""
         if not _is_positional(tokens):
-            return f"{sign}{number:f}"
+            return f"{sign}{magnitude:f}"
         if self.is_percentage:
-            number = number.scaleb(2)
-        whole, _, fraction = f"{number:f}".partition(".")
-        last_digit = max(i for i, token in enumerate(tokens) if token in _DIGITS)
+            magnitude = magnitude.scaleb(2)
+
+        whole, _, fraction = f"{magnitude:f}".partition(".")
+        last_digit = max(i for i, token in enumerate(tokens) if token in _PLACEHOLDERS)
         point = tokens.index(".") if "." in tokens[:last_digit] else last_digit + 1
         fraction = fraction.ljust(tokens[point:].count("0"), "0")
         decimals = f".{fraction}" if fraction else ""
-        suffix = "".join(map(_literal, tokens[last_digit + 1 :]))
-        return f"{sign}{_fill_digits(tokens[:point], whole)}{decimals}{suffix}".strip()
+        suffix = "".join(map(_literal_text, tokens[last_digit + 1 :]))
+        return f"{sign}{_fill_placeholders(tokens[:point], whole)}{decimals}{suffix}".strip()
 
 
 class FormattedDate(date):
+    """A workbook's date with its number format, such as `m-d`."""
+
     __slots__ = ("number_format",)
     number_format: str
 
-    def shown(self) -> str:
-        """As its format shows it if that has only years, months and days, and otherwise as YYYY-MM-DD."""
+    def display_text(self) -> str:
+        """Return the date as its format shows it, or as YYYY-MM-DD if that has more than years, months and days."""
         fields = {
             "yyyy": f"{self:%Y}",
             "yy": f"{self:%y}",
@@ -122,16 +125,29 @@ class FormattedDate(date):
             "dd": f"{self:%d}",
             "d": str(self.day),
         }
-        tokens = _tokens(self.number_format)
+        tokens = _format_tokens(self.number_format)
         if any(token.isascii() and token.isalpha() and token.lower() not in fields for token in tokens):
             return self.isoformat()
-        return "".join(fields.get(token.lower()) or _literal(token) for token in tokens).strip()
+        return "".join(fields.get(token.lower()) or _literal_text(token) for token in tokens).strip()
+
+
+def require_values(row: Mapping[str, Any], columns: Iterable[str]) -> None:
+    """Raise PoetError if one of the columns holds an uncomputed formula or an error value.
+
+    Error values are also found as plain text, which is how a CSV export has them.
+    """
+    for column in columns:
+        cell = row.get(column)
+        if isinstance(cell, str) and (cell in ERROR_VALUES or type(cell) is ErrorValue):
+            raise PoetError(f"{column} is the spreadsheet error {cell}")
+        if type(cell) is UncomputedFormula:
+            raise PoetError(f"{column} is a formula that was never computed; save the file from a spreadsheet")
 
 
 @lru_cache(256)
-def _tokens(number_format: str) -> tuple[str, ...]:
-    """Of the format's first section, which is that for positive numbers."""
-    tokens = _TOKEN.findall(number_format)
+def _format_tokens(number_format: str) -> tuple[str, ...]:
+    """Return the tokens of the format's first section, which is the one for positive numbers."""
+    tokens = _FORMAT_TOKEN.findall(number_format)
     if ";" in tokens:
         tokens = tokens[: tokens.index(";")]
     return tuple("#" if token.lower() == "general" else token for token in tokens)
@@ -139,32 +155,34 @@ def _tokens(number_format: str) -> tuple[str, ...]:
 
 @lru_cache(256)
 def _is_positional(tokens: tuple[str, ...]) -> bool:
-    """False for a format with an exponent, a fraction, a condition or a scale such as thousands."""
+    """Return whether a format shows plain digits: no exponent, fraction, condition or scale such as thousands."""
     code = "".join(token for token in tokens if len(token) == 1)
+    has_digits = re.search("[0#]", code) is not None
+    has_other_notation = re.search("[Ee][+-]|[?@]|,(?![0#])", code) is not None
     has_condition = any(token.startswith(("[<", "[>", "[=")) for token in tokens)
-    moves_the_point = bool({"\\.", '"."', "!"} & set(tokens))  # how Chinese sheets show 万
-    is_decimal = re.search("[0#]", code) and not re.search("[Ee][+-]|[?@]|,(?![0#])", code)
-    return bool(is_decimal) and not has_condition and not moves_the_point
+    moves_the_point = any(token in ("\\.", '"."', "!") for token in tokens)  # how Chinese sheets show 万
+    return has_digits and not (has_other_notation or has_condition or moves_the_point)
 
 
-def _fill_digits(tokens: tuple[str, ...], digits: str) -> str:
-    """Puts the digits in the placeholders from the right. The first placeholder takes all that are left."""
+def _fill_placeholders(tokens: tuple[str, ...], digits: str) -> str:
+    """Put the digits in the placeholders from the right. The first placeholder takes all that are left."""
     digits = digits.zfill(tokens.count("0"))
-    places = [i for i, token in enumerate(tokens) if token in _DIGITS]
-    if not places:
-        return "".join(map(_literal, tokens)) + digits
-    shown = ["" if token in (*_DIGITS, ",") else _literal(token) for token in tokens]
-    if "," in tokens:
-        shown[places[0]] = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", digits)
-        return "".join(shown)
-    for place in reversed(places[1:]):
-        shown[place] = digits[-1:]
+    slots = [i for i, token in enumerate(tokens) if token in _PLACEHOLDERS]
+    if not slots:
+        return "".join(map(_literal_text, tokens)) + digits
+
+    pieces = ["" if token in (*_PLACEHOLDERS, ",") else _literal_text(token) for token in tokens]
+    if "," in tokens:  # groups of three digits
+        pieces[slots[0]] = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", digits)
+        return "".join(pieces)
+    for slot in reversed(slots[1:]):
+        pieces[slot] = digits[-1:]
         digits = digits[:-1]
-    shown[places[0]] = digits
-    return "".join(shown)
+    pieces[slots[0]] = digits
+    return "".join(pieces)
 
 
-def _literal(token: str) -> str:
+def _literal_text(token: str) -> str:
     if token.startswith("[$"):  # a currency sign and a locale
         return token[2:-1].partition("-")[0]
     if token.startswith(("[", "_", "*")):  # a colour, or padding

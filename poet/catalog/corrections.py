@@ -1,4 +1,7 @@
-"""Cells that `poet update --merge` lays over a catalogue, by id. The catalogue's own file stays as it was exported."""
+"""Corrections: the cells that `poet update --merge` lays over a catalogue, by id.
+
+They are stored beside the catalogue, whose own file stays as it was exported.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -9,125 +12,149 @@ from typing import Any, Self
 
 from poet.catalog.cells import Rows, require_values
 from poet.catalog.rows import read_aspects, read_descriptions
-from poet.catalog.table import Table, cell_text, identifier
-from poet.catalog.traffic import bare_ctr_scale, clicks_of, parse_count
+from poet.catalog.table import Row, Table, cell_text, identifier
+from poet.catalog.traffic import bare_ctr_scale, count_clicks, parse_count
 from poet.errors import PoetError
 from poet.utils.files import Record
 
 CORRECTIONS_FILE = "corrections.json"  # in a raw folder
-CONTENT_COLUMNS = ("media", "aspects", "description", "split", "product_id")
+_PRODUCT_COLUMNS = ("media", "aspects", "description", "split", "product_id")
 
 Cells = dict[str, Any]  # by standard column; `description` is a list
 
 
-def content_of(row: dict[str, Any]) -> Cells:
-    """What a row says about its product, in a form that is the same for every file format."""
-    require_values(row, CONTENT_COLUMNS)
+@dataclass(frozen=True)
+class Corrections(Record):
+    """The corrected cells of each id. An id that the catalogue lacks is a new row."""
+
+    by_id: dict[str, Cells] = field(default_factory=dict)
+
+    @classmethod
+    def stored_in(cls, raw: Path) -> Self:
+        """Load the corrections in a raw folder. They are empty if it has none."""
+        file = raw / CORRECTIONS_FILE
+        return cls.load(file) if file.exists() else cls()
+
+    def with_rows(self, rows: Mapping[str, Cells]) -> Self:
+        """Return these corrections with newer cells laid over them."""
+        merged = {item_id: self.by_id.get(item_id, {}) | cells for item_id, cells in rows.items()}
+        return replace(self, by_id=self.by_id | merged)
+
+    def outliving(self, before: Table, after: Table) -> Self:
+        """Return the corrections that still hold when the export `after` replaces `before`.
+
+        The newer export wins wherever it has itself changed a cell or removed a row.
+        """
+        old = products(before, only=self.by_id)
+        new = products(after, only=self.by_id)
+        kept = {}
+        for item_id, cells in self.by_id.items():
+            if item_id in new:
+                unchanged = _unchanged_columns(old.get(item_id, {}), new[item_id])
+                cells = {column: cells[column] for column in unchanged if column in cells}
+            was_removed = item_id in old and item_id not in new
+            if cells and not was_removed:
+                kept[item_id] = cells
+        return replace(self, by_id=kept)
+
+    def over(self, table: Table) -> Table:
+        """Return the table with the corrections applied. Rows with new ids are numbered on from its last row."""
+        if not self.by_id:
+            return table
+        corrected_columns = [column for cells in self.by_id.values() for column in cells]
+        columns = list(dict.fromkeys([*table.columns, *corrected_columns]))
+
+        def rows() -> Rows:
+            return ((number, list(map(row.get, columns))) for number, row in self._corrected_rows(table))
+
+        header = [table.headers.get(column, column) for column in columns]
+        return Table(header, {column: i for i, column in enumerate(columns)}, rows)
+
+    def _corrected_rows(self, table: Table) -> Iterator[tuple[int, Row]]:
+        seen: set[str] = set()
+        number = 0
+        for number, row in table.rows:
+            try:
+                item_id = identifier(row.get("id", ""))
+            except PoetError:  # curating reports it
+                item_id = ""
+            if item_id not in self.by_id:
+                yield number, row
+                continue
+            cells = self.by_id[item_id]
+            if "description" not in cells:
+                yield number, row | cells
+            elif item_id not in seen:  # the correction stands for all of the id's descriptions
+                yield number, row | cells | {"seg_labels": None}
+            seen.add(item_id)
+
+        new_ids = (item_id for item_id in self.by_id if item_id not in seen)
+        for new_number, item_id in enumerate(new_ids, number + 1):
+            yield new_number, {"id": item_id} | self.by_id[item_id]
+
+
+def products(table: Table, only: Collection[str] | None = None) -> dict[str, Cells]:
+    """Return the cells that describe each product, by id, for all ids or for those in `only`.
+
+    Rows that cannot be read are skipped, and left for curating to report.
+    """
+    by_id: dict[str, Cells] = {}
+    for _, row in table.rows:
+        if "id" not in row:
+            continue
+        with suppress(PoetError):
+            item_id = identifier(row["id"])
+            if only is None or item_id in only:
+                _add_row(by_id, item_id, _product_cells(row))
+    return by_id
+
+
+def read_corrections(table: Table, ctr_unit: str) -> dict[str, Cells]:
+    """Return a sheet's filled cells, by id. Raises PoetError if a row cannot be read, or no cell is filled."""
+    ctr_scale = bare_ctr_scale(table, ctr_unit)
+    by_id: dict[str, Cells] = {}
+    for number, row in table.rows:
+        try:
+            if "id" not in row:
+                raise PoetError("id is empty")
+            _add_row(by_id, identifier(row["id"]), _product_cells(row) | _traffic_cells(row, ctr_scale))
+        except PoetError as error:
+            raise PoetError(f"row {number}: {error}") from None
+    if not any(by_id.values()):
+        raise PoetError("the sheet has nothing to merge; name its columns, as in --column description=YOURS")
+    return {item_id: cells for item_id, cells in by_id.items() if cells}
+
+
+def _product_cells(row: Row) -> Cells:
+    """Return what a row says about its product, in a form that is the same for every file format."""
+    require_values(row, _PRODUCT_COLUMNS)
     media = row.get("media", "")
     cells = {
         "media": "|".join(map(str, media)) if isinstance(media, list) else cell_text(media),
-        "aspects": list(map(list, read_aspects(row))),
-        "description": list(filter(None, read_descriptions(row))),
+        "aspects": [list(aspect) for aspect in read_aspects(row)],
+        "description": [text for text in read_descriptions(row) if text],
         "split": cell_text(row.get("split", "")),
         "product_id": identifier(row.get("product_id", "")),
     }
     return {column: value for column, value in cells.items() if value}
 
 
-def products(table: Table, only: Collection[str] | None = None) -> dict[str, Cells]:
-    """The content of each id. Rows that cannot be read are left for curating to report."""
-    found: dict[str, Cells] = {}
-    for _, row in table.rows:
-        with suppress(PoetError):
-            if "id" in row and (only is None or identifier(row["id"]) in only):
-                _add(found, identifier(row["id"]), content_of(row))
-    return found
+def _traffic_cells(row: Row, ctr_scale: int) -> Cells:
+    cells: Cells = {column: str(parse_count(row[column], column)) for column in ("pv", "clicks") if column in row}
+    if "ctr" in row:
+        clicks_per_hundred = count_clicks(row, Decimal(100), ctr_scale)
+        cells["ctr"] = f"{clicks_per_hundred}%"
+    return cells
 
 
-def read_corrections(table: Table, ctr_unit: str) -> dict[str, Cells]:
-    """The filled cells of a sheet, by id. A row that cannot be read is an error."""
-    scale = bare_ctr_scale(table, ctr_unit)
-    found: dict[str, Cells] = {}
-    for number, row in table.rows:
-        try:
-            if "id" not in row:
-                raise PoetError("id is empty")
-            _add(found, identifier(row["id"]), content_of(row) | _traffic_of(row, scale))
-        except PoetError as error:
-            raise PoetError(f"row {number}: {error}") from None
-    if not any(found.values()):
-        raise PoetError("the sheet has nothing to merge; name its columns, as in --column description=YOURS")
-    return {name: cells for name, cells in found.items() if cells}
-
-
-def _add(found: dict[str, Cells], name: str, cells: Cells) -> None:
-    """Rows that repeat an id give it more descriptions."""
-    known = found.setdefault(name, {})
+def _add_row(by_id: dict[str, Cells], item_id: str, cells: Cells) -> None:
+    """Add a row's cells to those of its id. A repeated id gains descriptions, and its other cells are replaced."""
+    known = by_id.setdefault(item_id, {})
     descriptions = [*known.get("description", ()), *cells.get("description", ())]
     known.update(cells)
     if descriptions:
         known["description"] = descriptions
 
 
-@dataclass(frozen=True)
-class Corrections(Record):
-    by_id: dict[str, Cells] = field(default_factory=dict)
-
-    @classmethod
-    def stored_in(cls, raw: Path) -> Self:
-        return cls.load(raw / CORRECTIONS_FILE) if (raw / CORRECTIONS_FILE).exists() else cls()
-
-    def with_rows(self, rows: Mapping[str, Cells]) -> Self:
-        merged = {name: self.by_id.get(name, {}) | cells for name, cells in rows.items()}
-        return replace(self, by_id=self.by_id | merged)
-
-    def outliving(self, before: Table, after: Table) -> Self:
-        """Those that a newer export leaves standing: it wins wherever it has itself changed a cell or removed a row."""
-        old, new = (products(table, self.by_id) for table in (before, after))
-        kept = {}
-        for name, cells in self.by_id.items():
-            if name in new:
-                unchanged = [c for c in CONTENT_COLUMNS if old.get(name, {}).get(c) == new[name].get(c)]
-                cells = {column: cells[column] for column in unchanged if column in cells}
-            if cells and (name in new or name not in old):
-                kept[name] = cells
-        return replace(self, by_id=kept)
-
-    def over(self, table: Table) -> Table:
-        """The catalogue as corrected. Rows with new ids are numbered on from its last."""
-        if not self.by_id:
-            return table
-        names = list(dict.fromkeys([*table.columns, *(column for cells in self.by_id.values() for column in cells)]))
-
-        def rows() -> Rows:
-            return ((number, list(map(row.get, names))) for number, row in self._corrected(table))
-
-        header = [table.headers.get(name, name) for name in names]
-        return Table(header, {name: place for place, name in enumerate(names)}, rows)
-
-    def _corrected(self, table: Table) -> Iterator[tuple[int, dict[str, Any]]]:
-        seen: set[str] = set()
-        last = 0
-        for last, row in table.rows:
-            name = ""
-            with suppress(PoetError):
-                name = identifier(row.get("id", ""))
-            if name not in self.by_id:
-                yield last, row
-                continue
-            cells = self.by_id[name]
-            if "description" not in cells:
-                yield last, row | cells
-            elif name not in seen:  # the correction stands for all of the id's descriptions
-                yield last, row | cells | {"seg_labels": None}
-            seen.add(name)
-        added = (name for name in self.by_id if name not in seen)
-        for number, name in enumerate(added, last + 1):
-            yield number, {"id": name} | self.by_id[name]
-
-
-def _traffic_of(row: dict[str, Any], ctr_scale: int) -> Cells:
-    cells: Cells = {column: str(parse_count(row[column], column)) for column in ("pv", "clicks") if column in row}
-    if "ctr" in row:
-        cells["ctr"] = f"{clicks_of(row, Decimal(100), ctr_scale)}%"
-    return cells
+def _unchanged_columns(old: Cells, new: Cells) -> list[str]:
+    return [column for column in _PRODUCT_COLUMNS if old.get(column) == new.get(column)]

@@ -1,4 +1,4 @@
-"""What curating yields: the items that are kept, and the rows that are not."""
+"""What curation yields: the items that are kept, and the rows that are dropped."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +11,29 @@ from poet.utils.files import digest, read_json_lines, write_json_lines
 
 SPLITS = ("train", "val", "test")
 
+_SHORT_HASH_LENGTH = 16
+_STORED_FIELDS = ("id", "split", "media", "digests", "aspects", "descriptions")
+
+
+class DroppedRow(NamedTuple):
+    """A catalogue's row that is left out, and why."""
+
+    id: str
+    row: int
+    kind: str  # invalid, unmatched, pv, ctr, repeat, language, twin or media
+    reason: str
+
+    def record(self) -> dict[str, object]:
+        """Return the fields for JSON. Where several sheets were read, `row` counts within `sheet`."""
+        if isinstance(self.row, SheetRow):
+            return self._asdict() | {"row": self.row.number, "sheet": self.row.sheet}
+        return self._asdict()
+
 
 @dataclass(slots=True)
 class Item:
+    """One example: a product's media and aspects, with the descriptions from every row that has its id."""
+
     id: str
     media: list[str]
     aspects: list[Aspect]
@@ -21,43 +41,42 @@ class Item:
     split: str = ""
     product_id: str = ""
     digests: list[str] = field(default_factory=list)  # of each file's content; "" for a missing one
-    rows: list[int] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)  # their numbers in the catalogue
     seg_labels: Sequence[list[int]] = ()  # 1 where a phrase ends, for each description or none
 
     def marks(self) -> list[str]:
-        """Short hashes of its id and its files, by which a model remembers what it was trained on."""
-        return [mark[:16] for mark in (digest(self.id), *filter(None, self.digests))]
+        """Return short hashes of the id and the files, by which a model remembers what it was trained on."""
+        hashes = [digest(self.id), *filter(None, self.digests)]
+        return [full[:_SHORT_HASH_LENGTH] for full in hashes]
 
-    def drop(self, kind: str, reason: str) -> "list[DroppedRow]":
+    def drop(self, kind: str, reason: str) -> list[DroppedRow]:
+        """Return each of the item's rows as dropped for this reason."""
         return [DroppedRow(self.id, row, kind, reason) for row in self.rows]
 
 
-class DroppedRow(NamedTuple):
-    id: str
-    row: int
-    kind: str  # invalid, unmatched, pv, ctr, repeat, language, twin or media
-    reason: str
-
-    def record(self) -> dict[str, object]:
-        """Its fields for JSON. Where several sheets were read, `row` counts within `sheet`."""
-        place = {"row": self.row.number, "sheet": self.row.sheet} if isinstance(self.row, SheetRow) else {}
-        return self._asdict() | place
-
-
 def save_items(path: Path, items: Iterable[Item]) -> None:
-    """By id and without row numbers, so that a reordered export of the same items changes nothing."""
+    """Write the items as JSON Lines.
 
-    def stored(item: Item) -> dict[str, object]:
-        fields = ["id", "split", "media", "digests", "aspects", "descriptions"] + ["seg_labels"] * any(item.seg_labels)
-        return {name: getattr(item, name) for name in fields}
-
-    write_json_lines(path, map(stored, sorted(items, key=lambda item: item.id)))
+    They are sorted by id and have no row numbers, so that a reordered export of the same items changes nothing.
+    """
+    write_json_lines(path, map(_stored_fields, sorted(items, key=lambda item: item.id)))
 
 
 def read_items(path: Path, split: str | None = None) -> Iterator[Item]:
-    rows = (row for row in read_json_lines(path) if split in (None, row["split"]))
-    return (Item(**row | {"aspects": [Aspect(*a) for a in row["aspects"]]}) for row in rows)
+    """Yield the saved items one at a time: all of them, or those of one split."""
+    for fields in read_json_lines(path):
+        if split is None or fields["split"] == split:
+            fields["aspects"] = [Aspect(*pair) for pair in fields["aspects"]]
+            yield Item(**fields)
 
 
 def load_items(path: Path) -> list[Item]:
+    """Return all saved items."""
     return list(read_items(path))
+
+
+def _stored_fields(item: Item) -> dict[str, object]:
+    fields = {name: getattr(item, name) for name in _STORED_FIELDS}
+    if any(item.seg_labels):
+        fields["seg_labels"] = item.seg_labels
+    return fields

@@ -1,4 +1,7 @@
-"""Reads a table file of any supported format and encoding as rows of cells."""
+"""Read a table file of any supported format and encoding as rows of cells.
+
+Text and Parquet are streamed. `READERS`, at the end, has the reader for each suffix.
+"""
 
 import csv
 import json
@@ -16,21 +19,25 @@ from xml.etree.ElementTree import ParseError
 
 import chardet
 
-from poet.catalog.cells import MAX_TITLE_ROWS, Rows, Sheet
-from poet.catalog.writers import Numeral
+from poet.catalog.cells import MAX_TITLE_ROWS, Numeral, Rows, Sheet
 from poet.errors import PoetError
 
-# Opening a text file in the encoding that it was saved in.
+_BYTES_TO_DETECT = 16 * 2**20
+_UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16")
+_CHINESE_ENCODINGS = ("gb18030", "big5hkscs")
+_MIN_CONFIDENCE = 0.03  # below it, the detector often takes one Chinese encoding for the other
 
-BYTES_TO_DETECT = 16 * 2**20
-UNICODE = ("utf-8", "utf-8-sig", "utf-16")
-CHINESE = ("gb18030", "big5hkscs")
-MIN_CONFIDENCE = 0.03  # below it, the detector often takes one Chinese encoding for the other
+_SEPARATORS = ",\t;|"
+_LINES_TO_FIND_SEPARATORS = 5 * MAX_TITLE_ROWS
+_MAX_CSV_FIELD = 2**31 - 1  # with the default, an unclosed quote would fail on the limit, without a row number
+_END_OF_FILE = "\0\0"  # read after the last line; it ends up inside a cell if a quote is still open
 
-Opener = Callable[[], TextIO]
+_Opener = Callable[[], TextIO]
 
 
 class EncodingError(PoetError):
+    """A text file is not in the encoding that was given, or its encoding cannot be detected."""
+
     def __init__(self, path: Path, given: str | None = None) -> None:
         cause = f"{path.name} is not {given} text" if given else f"{path.name} is cut short or its encoding uncertain"
         super().__init__(
@@ -39,29 +46,55 @@ class EncodingError(PoetError):
         )
 
 
-def text_opener(path: Path, given: str | None = None) -> Opener:
-    """`given` is the encoding of a file that is not Unicode, so it does no harm when a later export is."""
-    return partial(path.open, encoding=_encoding(path, given), newline="")
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a reader needs to know besides the file's path."""
+
+    encoding: str | None  # of a file that is not Unicode
+    is_heading: Callable[[Any], bool]  # a workbook's sheet without such a cell near its top is not read
 
 
-def _encoding(path: Path, given: str | None) -> str:
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """Return a file's text. `encoding` applies if the file is not Unicode. Raises EncodingError."""
+    try:
+        with _text_opener(path, encoding)() as file:
+            return file.read()
+    except UnicodeError:
+        raise EncodingError(path, encoding) from None
+
+
+def read_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield each object of a JSON Lines file, and an empty one for an empty line. Raises PoetError."""
+    try:
+        yield from _parse_records(_text_opener(path), of_file=f" of {path.name}")
+    except UnicodeError:
+        raise EncodingError(path) from None
+
+
+def _text_opener(path: Path, given: str | None = None) -> _Opener:
+    return partial(path.open, encoding=_detect_encoding(path, given), newline="")
+
+
+def _detect_encoding(path: Path, given: str | None) -> str:
+    """Return the file's encoding, or raise EncodingError if it is uncertain and none is given.
+
+    Unicode wins over the given encoding, so that the setting does no harm when a later export is UTF-8.
+    """
     with path.open("rb") as file:  # lines of ASCII say nothing about the encoding, and drown those that do
-        sample = b"".join(line for line in file.readlines(BYTES_TO_DETECT) if not line.isascii())
-    found = chardet.detect(
+        sample = b"".join(line for line in file.readlines(_BYTES_TO_DETECT) if not line.isascii())
+    detected = chardet.detect(
         sample, max_bytes=len(sample) + 1, compat_names=False, no_match_encoding=None, empty_input_encoding=None
     )
-    guess = found["encoding"]
+    guess = detected["encoding"]
     if guess is None:
         return given or "utf-8"
-    if guess == "utf-8" and _could_be_chinese(sample.decode(errors="replace")):
-        if not given:
-            raise EncodingError(path)
-        return given
-    if guess in UNICODE:
+
+    is_ambiguous = guess == "utf-8" and _could_be_chinese(sample.decode(errors="replace"))
+    if guess in _UNICODE_ENCODINGS and not is_ambiguous:
         return guess
     if given:
         return given
-    if guess in CHINESE and found["confidence"] >= MIN_CONFIDENCE:
+    if guess in _CHINESE_ENCODINGS and detected["confidence"] >= _MIN_CONFIDENCE:
         return guess
     if guess == "cp1252" and "\ufffd" in sample.decode("gb18030", "replace"):  # or ÃÞ could as well be 棉
         return guess
@@ -69,41 +102,19 @@ def _encoding(path: Path, given: str | None) -> str:
 
 
 def _could_be_chinese(text: str) -> bool:
-    """One GB18030 word in twenty is valid UTF-8 too: 女装 gives two foreign letters that are part of no word."""
-    runs = re.findall(r"[A-Za-z]*[^\x00-\x7f]+[A-Za-z]*", text)
-    is_short_in_utf_8 = all("\x80" <= character < "\u0800" for run in runs for character in run)
-    return is_short_in_utf_8 and any(len(run) > 1 and any(map(str.isalpha, run)) for run in runs)
+    """Return whether text that was decoded as UTF-8 may really be GB18030.
+
+    One GB18030 word in twenty is valid UTF-8 too: 女装 gives two foreign letters that are part of no word.
+    """
+    words = re.findall(r"[A-Za-z]*[^\x00-\x7f]+[A-Za-z]*", text)
+    all_take_two_bytes = all("\x80" <= character < "\u0800" for word in words for character in word)
+    return all_take_two_bytes and any(len(word) > 1 and any(map(str.isalpha, word)) for word in words)
 
 
-# A table file as rows of cells. Text and Parquet are read as they are needed.
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    encoding: str | None
-    is_heading: Callable[[Any], bool]  # a sheet without such a cell near its top is not read
-
-
-def read_text(path: Path, encoding: str | None = None) -> str:
-    try:
-        with text_opener(path, encoding)() as file:
-            return file.read()
-    except UnicodeError:
-        raise EncodingError(path, encoding) from None
-
-
-def read_records(path: Path) -> Iterator[dict[str, Any]]:
-    """JSON Lines, with an empty record for an empty line."""
-    try:
-        yield from _records(text_opener(path), f" of {path.name}")
-    except UnicodeError:
-        raise EncodingError(path) from None
-
-
-def _records(opener: Opener, of_file: str = "") -> Iterator[dict[str, Any]]:
+def _parse_records(open_file: _Opener, of_file: str = "") -> Iterator[dict[str, Any]]:
     decode = json.JSONDecoder(parse_int=Numeral, parse_float=Numeral).decode
     advice = "each line must hold one whole object, with no array, comment or code fence around them"
-    with opener() as lines:
+    with open_file() as lines:
         for number, line in enumerate(lines, 1):
             try:
                 record = decode(line) if line.strip() else {}
@@ -114,36 +125,42 @@ def _records(opener: Opener, of_file: str = "") -> Iterator[dict[str, Any]]:
             yield record
 
 
-def _json_lines(path: Path, options: ReadOptions) -> Iterator[Sheet]:
-    opener = text_opener(path, options.encoding)
-    keys = list(dict.fromkeys(chain.from_iterable(_records(opener))))
-    yield Sheet(lambda: enumerate(chain([keys], (list(map(record.get, keys)) for record in _records(opener)))))
+def _read_json_lines(path: Path, options: ReadOptions) -> Iterator[Sheet]:
+    open_file = _text_opener(path, options.encoding)
+    keys = list(dict.fromkeys(chain.from_iterable(_parse_records(open_file))))
+
+    def rows() -> Rows:
+        yield 0, keys  # so that a record has its line's number
+        for number, record in enumerate(_parse_records(open_file), 1):
+            yield number, list(map(record.get, keys))
+
+    yield Sheet(rows)
 
 
-def _delimited(path: Path, options: ReadOptions) -> Iterator[Sheet]:
-    opener = text_opener(path, options.encoding)
-    csv.field_size_limit(2**31 - 1)  # or an unclosed quote would fail on the limit, without a row number
-    with opener() as file:
-        start = "".join(islice(file, 5 * MAX_TITLE_ROWS))
-    for delimiter in ",\t;|":  # the right one is that under which a header row appears
-        if delimiter in start or delimiter == "|":
-            yield Sheet(partial(_strict_rows, opener, delimiter), separator=delimiter)
+def _read_delimited(path: Path, options: ReadOptions) -> Iterator[Sheet]:
+    """Yield the file as each likely separator splits it. The right one is that under which a header row appears."""
+    open_file = _text_opener(path, options.encoding)
+    csv.field_size_limit(_MAX_CSV_FIELD)
+    with open_file() as file:
+        top = "".join(islice(file, _LINES_TO_FIND_SEPARATORS))
+    for separator in _SEPARATORS:
+        if separator in top or separator == _SEPARATORS[-1]:  # a file of one column has none
+            yield Sheet(partial(_delimited_rows, open_file, separator), separator=separator)
 
 
-def _strict_rows(opener: Opener, delimiter: str) -> Rows:
-    """Refusing a quote that is never closed: it would swallow the rows after it."""
-    with opener() as file:
-        for number, cells in enumerate(
-            csv.reader(chain(file, ["\0\0"]), delimiter=delimiter, skipinitialspace=True), 1
-        ):
-            if cells == ["\0\0"]:
+def _delimited_rows(open_file: _Opener, separator: str) -> Rows:
+    """Yield the rows. Raises PoetError for a quote that is never closed, as it would swallow the rows after it."""
+    with open_file() as file:
+        reader = csv.reader(chain(file, [_END_OF_FILE]), delimiter=separator, skipinitialspace=True)
+        for number, cells in enumerate(reader, 1):
+            if cells == [_END_OF_FILE]:
                 return
-            if cells and cells[-1].endswith("\0\0"):
+            if cells and cells[-1].endswith(_END_OF_FILE):
                 raise PoetError(f"row {number} opens a quote that is never closed")
             yield number, cells
 
 
-def _workbook(path: Path, options: ReadOptions) -> Iterator[Sheet]:
+def _read_workbook(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     from xlrd import XLRDError
     from xlrd.compdoc import CompDocError
 
@@ -151,7 +168,7 @@ def _workbook(path: Path, options: ReadOptions) -> Iterator[Sheet]:
 
     damaged = (zipfile.BadZipFile, zlib.error, ParseError, XLRDError, CompDocError, struct.error)
     incomplete = (LookupError, ValueError, EOFError, AssertionError)
-    # Exports often have the other format's suffix.
+    # The content decides, because exports often have the other format's suffix.
     visible_sheets = xlsx_sheets if zipfile.is_zipfile(path) else xls_sheets
     try:
         for worksheet in visible_sheets(path):
@@ -161,25 +178,26 @@ def _workbook(path: Path, options: ReadOptions) -> Iterator[Sheet]:
         raise PoetError(f"not a readable workbook ({error}); save it again as .xlsx, without a password") from None
 
 
-def _parquet(path: Path, options: ReadOptions) -> Iterator[Sheet]:
+def _read_parquet(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     from pyarrow import parquet
 
     def rows() -> Iterator[Sequence[Any]]:
         with parquet.ParquetFile(path) as file:
             yield file.schema_arrow.names
             for batch in file.iter_batches():
-                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                columns = [column.to_pylist() for column in batch.columns]
+                yield from zip(*columns, strict=True)
 
     yield Sheet(lambda: enumerate(rows()))
 
 
-# Each gives a workbook's visible sheets, or the ways in which another file might be read.
+# A reader yields a workbook's visible sheets, or the ways in which another file might be read.
 READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Sheet]]] = {
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".txt": _delimited,
-    ".xlsx": _workbook,
-    ".xls": _workbook,
-    ".jsonl": _json_lines,
-    ".parquet": _parquet,
+    ".csv": _read_delimited,
+    ".tsv": _read_delimited,
+    ".txt": _read_delimited,
+    ".xlsx": _read_workbook,
+    ".xls": _read_workbook,
+    ".jsonl": _read_json_lines,
+    ".parquet": _read_parquet,
 }

@@ -1,4 +1,7 @@
-"""Opens a catalogue where its owner keeps it, and finds the media of each row."""
+"""Open a catalogue where its owner keeps it, and find the media files of each row.
+
+A catalogue may be on this machine or on S3. It either names its media, or comes with a folder of clips.
+"""
 
 import logging
 import os
@@ -9,168 +12,151 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from poet.catalog.table import Table, cell_text, find_tables, header_names, identifier, read_table
+from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
 from poet.text.aspects import fold, is_null
 from poet.utils.files import decode_filename, digest
 from poet.utils.storage import Location, download, is_remote, locate, parent
 
-# Which files a catalogue's row means.
-
-SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled
+SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled as synthetic
 CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
 MERGED_FOLDER = "_merged"  # in a raw folder: the files that came with a sheet of corrections
+OUTSIDE_FOLDER = "_outside"  # in a raw folder: the files from outside the catalogue's own folder
+NAMES_SHOWN = 30
+
 VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg .ts .mts .wmv .ogv .gif".split())  # noqa: SIM905
 PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
 MEDIA_SUFFIXES = VIDEO_SUFFIXES | PHOTO_SUFFIXES
-_SEPARATOR, _ON_WINDOWS = re.compile("[|｜]"), re.compile(r"[A-Za-z]:/|//")
-_TRUSTED_SUFFIXES = (*MEDIA_SUFFIXES, ".npy")  # with released features
+
+_TRUSTED_SUFFIXES = (*MEDIA_SUFFIXES, ".npy")  # released features are .npy files
+_NAME_SEPARATOR = re.compile("[|｜]")
+_WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
+_FOLDER_HASH_LENGTH = 12
 
 log = logging.getLogger("poet")
 
 
-def list_clips(folder: Path) -> list[str]:
-    """Videos and photos at any depth, by their paths within the folder."""
-    if not folder.is_dir():
-        raise PoetError(f"{folder} is not a folder")
-    clips = []
-    for place, folders, names in os.walk(folder):
-        # A workspace in there holds copies of the same clips.
-        folders[:] = [name for name in folders if not name.startswith(".") and not Path(place, name, ".dvc").exists()]
-        shown = (Path(place, name) for name in names if not name.startswith("."))
-        clips += [path.relative_to(folder).as_posix() for path in shown if path.suffix.lower() in MEDIA_SUFFIXES]
-    return sorted(clips)
-
-
-def _stem(name: str) -> str:
-    path = PurePosixPath(decode_filename(name))
-    return fold(path.stem if path.suffix.lower() in MEDIA_SUFFIXES else path.name)
-
-
-def _is_other_file(path: str) -> bool:
-    """Whether a file is there that is no media. Its content decides, unless it has a media suffix and is no link."""
-    # Text and not Path, as this runs for each of millions of rows.
-    if path.lower().endswith(_TRUSTED_SUFFIXES) and not os.path.islink(path):  # noqa: PTH114
-        return False
-    if not os.path.isfile(path) or os.path.realpath(path).lower().endswith(_TRUSTED_SUFFIXES):  # noqa: PTH113
-        return False
-    from poet.vision.frames import is_media
-
-    return not is_media(Path(path))
-
-
 @dataclass
 class MediaFinder:
-    """Gives s3:// addresses, absolute paths, or paths within `folder`. Never gives a local file that is no media."""
+    """Finds the media files of a row, as references: s3:// addresses, absolute paths, or paths within `folder`."""
 
     folder: Location = field(default_factory=Path)  # the catalogue's
     clips: Path | None = None  # if given, rows are matched to its files by stem; as seen from `folder`
     listed: dict[str, str] = field(default_factory=dict)  # for a bare folder: the file that each cell stands for
-    matched: set[str] = field(default_factory=set)
-    refused: set[str] = field(default_factory=set)  # those that were logged
+    _matched_stems: set[str] = field(default_factory=set, init=False)
+    _logged: set[str] = field(default_factory=set, init=False)
 
-    def __call__(self, row: dict[str, Any]) -> list[str]:
+    def __call__(self, row: Row) -> list[str]:
+        """Return the row's references, or raise PoetError if it has none.
+
+        A local file that is no media is never returned, and is logged once.
+        """
         references = self._references(row)
-        others = [name for name in references if _is_other_file(os.path.join(self._local_text, name))]  # noqa: PTH118
-        for name in others:
-            if name not in self.refused:
-                self.refused.add(name)
+        refused = [name for name in references if _is_non_media_file(os.path.join(self._local_folder_text, name))]  # noqa: PTH118
+        for name in refused:
+            if name not in self._logged:
+                self._logged.add(name)
                 log.warning("%s is not a video or a photo, and is left out", decode_filename(name))
-        if len(others) == len(references):
-            raise PoetError(f"media {decode_filename(others[0])} is not a video or a photo")
-        return [name for name in references if name not in others]
-
-    def _references(self, row: dict[str, Any]) -> list[str]:
-        cell = row.get("media", "")
-        if self.listed:
-            return [self.listed[cell]]
-        written = cell if isinstance(cell, list | tuple) else _SEPARATOR.split(cell_text(cell))
-        # Windows' "Copy as path" adds the quotes.
-        names = [name for name in (str(name).strip().strip('"').replace("\\", "/") for name in written) if name]
-        names = [name for name in names if not is_null(name)]
-        if self.clips:  # by the file that the row names, if there is such a clip, and otherwise by its id
-            stems = [_stem(name) for name in names]
-            if "id" in row and not (stems and all(stem in self._stems for stem in stems)):
-                name = identifier(row["id"])
-                stems = [_stem(name) if "/" not in name else name]
-            return [self._by_stem(stem) for stem in stems or [""]]
-        if not names:
-            raise PoetError("media is empty")
-        return [self._by_path(name) for name in names]
+        if len(refused) == len(references):
+            raise PoetError(f"media {decode_filename(refused[0])} is not a video or a photo")
+        return [name for name in references if name not in refused]
 
     def locate(self, reference: str) -> Location:
+        """Return the path or address at which a reference can be opened."""
         return locate(self.local_folder, reference)
 
     def unmatched(self) -> list[str]:
-        """Of the clips, once every row has been asked for."""
-        return sorted(name for stem, names in self._stems.items() if stem not in self.matched for name in names)
-
-    @cached_property
-    def _stems(self) -> dict[str, list[str]]:
-        stems = defaultdict(list)
-        for name in list_clips(self.local_folder / self.clips) if self.clips else ():
-            stems[_stem(name)].append(name)
-        return dict(stems)
+        """Return the clips that no row has matched so far."""
+        stems = self._clips_by_stem.keys() - self._matched_stems
+        return sorted(name for stem in stems for name in self._clips_by_stem[stem])
 
     @property
     def local_folder(self) -> Path:
+        """The catalogue's folder, or the working directory if the catalogue is on S3."""
         return self.folder if isinstance(self.folder, Path) else Path()
 
     @cached_property
-    def _local_text(self) -> str:
+    def _local_folder_text(self) -> str:
         return str(self.local_folder)
 
-    def _by_stem(self, stem: str) -> str:
-        if not (files := self._stems.get(stem)):
+    @cached_property
+    def _clips_by_stem(self) -> dict[str, list[str]]:
+        if not self.clips:
+            return {}
+        by_stem = defaultdict(list)
+        for name in list_clips(self.local_folder / self.clips):
+            by_stem[_stem(name)].append(name)
+        return dict(by_stem)
+
+    def _references(self, row: Row) -> list[str]:
+        cell = row.get("media", "")
+        if self.listed:
+            return [self.listed[cell]]
+        names = _media_names(cell)
+        if self.clips:
+            return [self._find_by_stem(stem) for stem in self._wanted_stems(row, names)]
+        if not names:
+            raise PoetError("media is empty")
+        return [self._find_by_path(name) for name in names]
+
+    def _wanted_stems(self, row: Row, names: list[str]) -> list[str]:
+        """Return the stems of the files that the row names, if there are such clips, and otherwise that of its id."""
+        stems = [_stem(name) for name in names]
+        if stems and all(stem in self._clips_by_stem for stem in stems):
+            return stems
+        if "id" not in row:
+            return stems or [""]
+        item_id = identifier(row["id"])
+        return [item_id if "/" in item_id else _stem(item_id)]
+
+    def _find_by_stem(self, stem: str) -> str:
+        files = self._clips_by_stem.get(stem)
+        if not files:
             raise PoetError(f"no clip is named {stem}" if stem else "id is empty")
-        self.matched.add(stem)
-        files = [
-            file for file in files if PurePosixPath(file).suffix.lower() in VIDEO_SUFFIXES
-        ] or files  # not its cover
+        self._matched_stems.add(stem)
+        videos = [file for file in files if PurePosixPath(file).suffix.lower() in VIDEO_SUFFIXES]
+        files = videos or files  # a photo that has a video's name is its cover
         if len(files) > 1:
             raise PoetError(f"both {files[0]} and {files[1]} are named {stem}")
         return f"{self.clips}/{files[0]}"
 
-    def _by_path(self, name: str) -> str:
+    def _find_by_path(self, name: str) -> str:
         if is_remote(name):
             return name
         if "://" in name:
             raise PoetError(f"media {name} is a URL; only local files and s3:// addresses are read")
         if isinstance(self.folder, str) and not name.startswith(f"{MERGED_FOLDER}/"):
             return str(locate(self.folder, name))
-        if _ON_WINDOWS.match(name):  # another machine's path: as much of its end as lies beside the catalogue
-            parts = posixpath.normpath(name).strip("/").split("/")
-            ends = ("/".join(parts[start:]) for start in range(1, len(parts)))
-            return next((end for end in ends if os.path.isfile(self.local_folder / end)), parts[-1])  # noqa: PTH113
+        if _WINDOWS_ROOT.match(name):
+            return self._longest_local_ending(name)
         return posixpath.normpath(name)
 
-
-def stored_name(reference: str) -> str:
-    """Where a file goes in a data set's raw folder, which must also hold those from outside it."""
-    if not reference.startswith(("/", "../")):
-        return reference
-    folder, name = posixpath.split(reference)
-    return f"_outside/{digest(folder)[:12]}/{name}"
-
-
-# A catalogue where its owner keeps it: on this machine or on S3, naming its media or beside a folder of clips.
-
-NAMES_SHOWN = 30
+    def _longest_local_ending(self, path: str) -> str:
+        """Return as much of the end of another machine's path as lies beside the catalogue, or else its file name."""
+        parts = posixpath.normpath(path).strip("/").split("/")
+        for start in range(1, len(parts)):
+            ending = "/".join(parts[start:])
+            if os.path.isfile(self.local_folder / ending):  # noqa: PTH113
+                return ending
+        return parts[-1]
 
 
 @dataclass(frozen=True)
 class CatalogSource:
+    """An open catalogue: a local copy of its file, its table, and the finder of its media."""
+
     file: Path
     table: Table
     find_media: MediaFinder
 
     def references(self) -> set[str]:
+        """Return the media references of all rows."""
         names = set()
         for _, row in self.table.rows:
             with suppress(PoetError):  # whoever reads the row reports it
@@ -178,56 +164,120 @@ class CatalogSource:
         return names
 
     def unmatched_note(self) -> str:
-        """Once every row has been read."""
-        if not (names := self.find_media.unmatched()):
+        """Return a line that names the clips without a row, or "". Call it once every row has been read."""
+        names = self.find_media.unmatched()
+        if not names:
             return ""
         subject = "1 clip matches" if len(names) == 1 else f"{len(names):,} clips match"
-        more = f", and {len(names) - NAMES_SHOWN:,} more; `poet check --json` lists all" * (len(names) > NAMES_SHOWN)
-        return f"{subject} no row: {', '.join(map(decode_filename, names[:NAMES_SHOWN]))}{more}"
+        note = f"{subject} no row: {', '.join(map(decode_filename, names[:NAMES_SHOWN]))}"
+        if len(names) > NAMES_SHOWN:
+            note += f", and {len(names) - NAMES_SHOWN:,} more; `poet check --json` lists all"
+        return note
 
 
 @contextmanager
 def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
-    """A folder is a catalogue with a row for each clip."""
+    """Open a catalogue's file, or a folder as a catalogue with a row for each clip. Raises PoetError."""
     if isinstance(catalog, Path) and catalog.is_dir():
-        if not (names := list_clips(catalog)):
-            raise PoetError(f"{catalog} holds no video or photo")
-        rows = [[PurePosixPath(decode_filename(name)).stem, decode_filename(name)] for name in names]
-        yield CatalogSource(
-            catalog,
-            Table.of(["id", "media"], rows),
-            MediaFinder(catalog, listed={decode_filename(name): name for name in names}),
-        )
-        return
-    with _opened(catalog, dataset, lambda file: read_catalog(file, dataset)) as source:
-        yield source
+        yield _folder_source(catalog)
+    else:
+        with _open_copy(catalog, dataset, partial(read_catalog, dataset=dataset)) as source:
+            yield source
 
 
 def open_corrections(
     sheet: Location, dataset: Dataset, columns: Mapping[Column, str]
 ) -> AbstractContextManager[CatalogSource]:
-    """A sheet with ids and any other columns, under the catalogue's own headers or the standard ones."""
+    """Open a sheet that has ids and any other columns. Raises PoetError.
+
+    Its headers may be the standard ones, the catalogue's own, or those given in `columns`.
+    """
 
     def read(file: Path) -> Table:
-        names = header_names({**dataset.columns, **columns})
-        tables = find_tables(file, *names, required=("id",), encoding=dataset.encoding)
-        present = {name: header for name, header in dataset.columns.items() if tables and name in tables[0].columns}
-        return read_table(file, {**present, **columns}, ("id",), dataset.encoding)
+        names, loose = header_aliases({**dataset.columns, **columns})
+        tables = find_tables(file, names, loose, required=("id",), encoding=dataset.encoding)
+        present = tables[0].columns if tables else {}
+        inherited = {column: header for column, header in dataset.columns.items() if column in present}
+        return read_table(file, {**inherited, **columns}, required=("id",), encoding=dataset.encoding)
 
-    return _opened(sheet, dataset, read)
-
-
-@contextmanager
-def _opened(catalog: Location, dataset: Dataset, read: Callable[[Path], Table]) -> Iterator[CatalogSource]:
-    clips = Path(dataset.clips).expanduser().resolve() if dataset.clips else None
-    with TemporaryDirectory(prefix="poet-") as scratch:
-        file = Path(scratch) / Path(catalog).name  # a copy, since its owner may save it again while a job reads it
-        try:
-            download(catalog, file) if isinstance(catalog, str) else shutil.copyfile(catalog, file)
-        except FileNotFoundError:
-            raise PoetError(f"{catalog}: no such file") from None
-        yield CatalogSource(file, read(file), MediaFinder(parent(catalog), clips))
+    return _open_copy(sheet, dataset, read)
 
 
 def read_catalog(file: Path, dataset: Dataset) -> Table:
-    return read_table(file, dataset.columns, ("id",) if dataset.clips else ("id", "media"), dataset.encoding)
+    """Read a local catalogue with the data set's own headers and encoding. Raises PoetError."""
+    required = ("id",) if dataset.clips else ("id", "media")
+    return read_table(file, dataset.columns, required, dataset.encoding)
+
+
+def list_clips(folder: Path) -> list[str]:
+    """Return the videos and photos at any depth, as sorted paths within the folder. Raises PoetError."""
+    if not folder.is_dir():
+        raise PoetError(f"{folder} is not a folder")
+    clips = []
+    for directory, subfolders, names in os.walk(folder):
+        subfolders[:] = [name for name in subfolders if _is_searched(Path(directory, name))]
+        visible = (Path(directory, name) for name in names if not name.startswith("."))
+        clips += [path.relative_to(folder).as_posix() for path in visible if path.suffix.lower() in MEDIA_SUFFIXES]
+    return sorted(clips)
+
+
+def stored_name(reference: str) -> str:
+    """Return where a file goes in a data set's raw folder, which must also hold the files from outside it."""
+    if not reference.startswith(("/", "../")):
+        return reference
+    folder, name = posixpath.split(reference)
+    return f"{OUTSIDE_FOLDER}/{digest(folder)[:_FOLDER_HASH_LENGTH]}/{name}"
+
+
+def _folder_source(folder: Path) -> CatalogSource:
+    files = list_clips(folder)
+    if not files:
+        raise PoetError(f"{folder} holds no video or photo")
+    names = list(map(decode_filename, files))
+    table = Table.of(["id", "media"], [[PurePosixPath(name).stem, name] for name in names])
+    return CatalogSource(folder, table, MediaFinder(folder, listed=dict(zip(names, files, strict=True))))
+
+
+@contextmanager
+def _open_copy(catalog: Location, dataset: Dataset, read: Callable[[Path], Table]) -> Iterator[CatalogSource]:
+    """Open a temporary copy, since the file's owner may save it again while a job reads it."""
+    clips = Path(dataset.clips).expanduser().resolve() if dataset.clips else None
+    with TemporaryDirectory(prefix="poet-") as scratch:
+        copy = Path(scratch) / Path(catalog).name
+        try:
+            if isinstance(catalog, str):
+                download(catalog, copy)
+            else:
+                shutil.copyfile(catalog, copy)
+        except FileNotFoundError:
+            raise PoetError(f"{catalog}: no such file") from None
+        yield CatalogSource(copy, read(copy), MediaFinder(parent(catalog), clips))
+
+
+def _is_searched(folder: Path) -> bool:
+    """Return False for a hidden folder, and for a workspace, which holds copies of the same clips."""
+    return not folder.name.startswith(".") and not (folder / ".dvc").exists()
+
+
+def _media_names(cell: Any) -> list[str]:
+    entries = cell if isinstance(cell, list | tuple) else _NAME_SEPARATOR.split(cell_text(cell))
+    # Windows' "Copy as path" adds the quotes.
+    names = [str(entry).strip().strip('"').replace("\\", "/") for entry in entries]
+    return [name for name in names if name and not is_null(name)]
+
+
+def _stem(name: str) -> str:
+    path = PurePosixPath(decode_filename(name))
+    return fold(path.stem if path.suffix.lower() in MEDIA_SUFFIXES else path.name)
+
+
+def _is_non_media_file(path: str) -> bool:
+    """Return whether a file is there that is no media. Its content decides, unless its real name has a media suffix."""
+    # os.path and not Path, as this runs for each of millions of rows.
+    if path.lower().endswith(_TRUSTED_SUFFIXES) and not os.path.islink(path):  # noqa: PTH114
+        return False
+    if not os.path.isfile(path) or os.path.realpath(path).lower().endswith(_TRUSTED_SUFFIXES):  # noqa: PTH113
+        return False
+    from poet.vision.frames import is_media
+
+    return not is_media(Path(path))

@@ -1,6 +1,9 @@
-"""Train, validation and test rows that share no product, no file and no description."""
+"""Deal items into train, validation and test splits that share no product, no file and no description.
 
-from collections.abc import Iterable, Mapping, Sequence
+Items that share a product or a file are called twins.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +13,9 @@ from poet.settings import Split
 from poet.utils.files import Record, digest
 
 EARLIER_SPLITS_FILE = ".splits.json"  # in a raw folder
-_CLAIM_ORDER = {"test": 0, "val": 1, "train": 2, "": 3}
+
+_PRIORITY = {"test": 0, "val": 1, "train": 2, "": 3}  # of twins in two splits, the one that comes first here stays
+_DIGEST_RANGE = 2**128
 
 
 @dataclass(frozen=True)
@@ -22,48 +27,63 @@ class EarlierSplits(Record):
 
 
 def earlier_splits(raw: Path, settings: Mapping[str, Any]) -> dict[str, str]:
-    if not (file := raw / EARLIER_SPLITS_FILE).exists():
+    """Return each id's split before the last update, if the raw folder recorded it under the same settings."""
+    file = raw / EARLIER_SPLITS_FILE
+    if not file.exists():
         return {}
     earlier = EarlierSplits.load(file)
     return earlier.by_id if earlier.settings == settings else {}
 
 
 def hashed_split(key: str, shares: Split) -> str:
-    position = int(digest(key), 16) / 2**128
-    return "test" if position < shares.test else "val" if position < shares.test + shares.val else "train"
+    """Return the split that a key's hash falls into, which no other row can change."""
+    position = int(digest(key), 16) / _DIGEST_RANGE
+    if position < shares.test:
+        return "test"
+    if position < shares.test + shares.val:
+        return "val"
+    return "train"
 
 
 def assign_splits(
-    items: Sequence[Item], shares: Split, earlier: Mapping[str, str] = {}
+    items: Sequence[Item], shares: Split, earlier: Mapping[str, str] | None = None
 ) -> tuple[list[Item], list[DroppedRow]]:
-    """An item without a split keeps its earlier one, or follows a twin, or else goes by a hash.
+    """Set the split of each item that has none. Return the items that are kept, and the rows that are dropped.
 
-    One that shares a file or a product with another split is dropped. One that shares only a description stays.
+    An item takes the first of: a twin's split, its own `earlier` one, that of an item with the same description
+    (if `shares.group_descriptions`), and the one that its hash gives.
+    An item with a twin in another split is dropped. One that shares only a description stays.
     """
-    files: dict[str, Item] = {}
-    products: dict[str, Item] = {}
+    earlier = earlier or {}
+    owners: dict[str, dict[str, Item]] = {"file": {}, "product": {}}  # the first item that has each of them
     split_of_text: dict[str, str] = {}
     dropped: list[DroppedRow] = []
-    for item in sorted(items, key=lambda item: (_CLAIM_ORDER[item.split], item.id not in earlier)):
-        contents = item.digests or [""] * len(item.media)
-        links = [("file", files, content or name) for content, name in zip(contents, item.media, strict=True)]
-        links += [("product", products, item.product_id)] if item.product_id else []
-        twins = [(what, owners[key]) for what, owners, key in links if key in owners]
+    for item in sorted(items, key=lambda item: (_PRIORITY[item.split], item.id not in earlier)):
+        keys = _twin_keys(item)
+        twins = [(kind, owners[kind][key]) for kind, key in keys if key in owners[kind]]
         texts = [text.casefold() for text in item.descriptions] if shares.group_descriptions else []
         if not item.split:
-            followed = [*(twin.split for _, twin in twins), earlier.get(item.id), *map(split_of_text.get, texts)]
-            item.split = _first(followed) or hashed_split(item.product_id or item.id, shares)
-        if clashes := [(what, twin) for what, twin in twins if twin.split != item.split]:
-            what, twin = clashes[0]
-            dropped += item.drop("twin", f"same {what} as {twin.id}, which is in the {twin.split} split")
+            choices = [twin.split for _, twin in twins] + [earlier.get(item.id), *map(split_of_text.get, texts)]
+            item.split = next(filter(None, choices), None) or hashed_split(item.product_id or item.id, shares)
+
+        clashes = [(kind, twin) for kind, twin in twins if twin.split != item.split]
+        if clashes:
+            kind, twin = clashes[0]
+            dropped += item.drop("twin", f"same {kind} as {twin.id}, which is in the {twin.split} split")
             continue
-        for _, owners, key in links:
-            owners.setdefault(key, item)
+        for kind, key in keys:
+            owners[kind].setdefault(key, item)
         for text in texts:
             split_of_text.setdefault(text, item.split)
-    gone = {row.id for row in dropped}
-    return [item for item in items if item.id not in gone], dropped
+
+    dropped_ids = {row.id for row in dropped}
+    return [item for item in items if item.id not in dropped_ids], dropped
 
 
-def _first(splits: Iterable[str | None]) -> str | None:
-    return next(filter(None, splits), None)
+def _twin_keys(item: Item) -> list[tuple[str, str]]:
+    """Return what the item may share with a twin: each file, by its content or else its name, and its product."""
+    digests = item.digests or [""] * len(item.media)
+    keys = [("file", content or name) for content, name in zip(digests, item.media, strict=True)]
+    if item.product_id:
+        keys.append(("product", item.product_id))
+    return keys

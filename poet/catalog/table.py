@@ -1,4 +1,4 @@
-"""A table under the standard column names."""
+"""Find the header in a table file, and read the rows below it under the standard column names."""
 
 import csv
 import re
@@ -11,12 +11,22 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.cells import MAX_TITLE_ROWS, FormattedDate, FormattedNumber, Reading, Rows, Sheet, SheetRow
+from poet.catalog.cells import (
+    MAX_TITLE_ROWS,
+    ROUNDED_FROM,
+    FormattedDate,
+    FormattedNumber,
+    RowReader,
+    Rows,
+    Sheet,
+    SheetRow,
+)
 from poet.catalog.readers import READERS, EncodingError, ReadOptions
 from poet.errors import PoetError
 from poet.settings import Column
 from poet.text.aspects import NULLS, fold
 
+# The headers that mean each standard column, without case, spaces and punctuation.
 HEADERS: dict[Column, tuple[str, ...]] = {
     "id": ("id", "编号", "视频id", "视频编号"),
     "media": ("media", "video", "视频", "视频路径", "视频文件", "图片", "素材"),
@@ -50,231 +60,323 @@ LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
     "ctr": ("clickthroughrate", "点击率ctr"),
     "clicks": ("点击次数",),
 }
-CONTENT = ("media", "aspects", "description")  # the columns that describe a product
-TOTALS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
+CONTENT_COLUMNS = ("media", "aspects", "description")  # those that describe a product
+TOTAL_LABELS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
+
 _NO_VALUE = NULLS | {""}
 _FILE_NAME = re.compile(r".*\S\.[A-Za-z]\w{1,3}")
-_CODE = re.compile(r"[\w-]*\d[\w.-]*", re.ASCII)
+_PRODUCT_CODE = re.compile(r"[\w-]*\d[\w.-]*", re.ASCII)
+_SCIENTIFIC_NOTATION = re.compile(r"\d[.,]\d+E\+\d+")
+
+Row = dict[str, Any]  # the cells that have a value, by standard column
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each pass over a text file's rows reads it again, so a large one is never held in memory."""
+    """A header, the position of each standard column in it, and the rows below it.
+
+    Each pass over a text file's rows reads it again, so a large one is never held in memory.
+    """
 
     header: Sequence[Any]
     columns: dict[str, int]
-    below_header: Reading
+    below_header: RowReader
     sheet: str = ""
     hidden_rows: Collection[int] = ()
     hidden_columns: Collection[int] = ()
     merged: Collection[tuple[int, int]] = ()
     parts: Sequence["Table"] = ()  # if it joins several sheets; its row numbers are then SheetRows
 
+    @classmethod
+    def of(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> "Table":
+        """Return a table of rows in memory, under standard column names."""
+        return cls(names, {name: i for i, name in enumerate(names)}, lambda: enumerate(rows, 1))
+
     @property
     def headers(self) -> dict[str, str]:
-        """As the file spells them."""
+        """The header of each standard column, as the file spells it."""
         return {column: str(self.header[i]) for column, i in self.columns.items()}
 
     @property
-    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        return ((number, row) for number, cells in self.below_header() if (row := self.named(cells)))
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        """Each row that has a value in a standard column, with its number."""
+        for number, cells in self.below_header():
+            row = self.named(cells)
+            if row:
+                yield number, row
 
-    def named(self, cells: Sequence[Any]) -> dict[str, Any]:
-        """The standard columns in which the row has a value."""
+    def named(self, cells: Sequence[Any]) -> Row:
+        """Return those of a row's cells that are in a standard column and have a value, by column."""
         row = {name: cells[i] for name, i in self.columns.items() if i < len(cells) and _has_value(cells[i])}
         if isinstance(row.get("media"), list):
             row["media"] = list(filter(_has_value, row["media"]))
         return row
 
-    @classmethod
-    def of(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> "Table":
-        return cls(names, {name: i for i, name in enumerate(names)}, lambda: enumerate(rows, 1))
-
 
 def read_table(
     path: Path,
-    columns: Mapping[Column, str] = {},
+    columns: Mapping[Column, str] | None = None,
     required: Sequence[str] = ("id", "media"),
     encoding: str | None = None,
 ) -> Table:
-    """A catalogue, with all its sheets. `columns` gives the user's own header for a standard column."""
-    tables = find_tables(path, *header_names(columns), required=required, encoding=encoding)
+    """Read a catalogue, with all its sheets, as one table. `columns` has the user's own header for a standard column.
+
+    Raises PoetError if no header row has the required columns, or one of the user's headers is missing.
+    """
+    columns = columns or {}
+    names, loose = header_aliases(columns)
+    tables = find_tables(path, names, loose, required=required, encoding=encoding)
     if not tables:
-        wanted = " and ".join(f"`{name}`" for name in required)
-        noun = "columns" if len(required) > 1 else "column"
-        place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
-        other_way = ", or match a folder of clips to the ids with --media DIR" if "media" in required else ""
-        raise PoetError(
-            f"{path.name}: found no header row with the {noun} {wanted}{place}; "
-            f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"
-        )
+        raise PoetError(_no_header_message(path, required))
+
     # A sheet of stock or prices has ids too.
-    table = join_sheets([table for table in tables if table.columns.keys() & CONTENT] or tables)
-    if missing := [header for column, header in columns.items() if column not in table.columns]:
-        raise PoetError(f"{path.name}: there is no column {missing[0]!r}")
+    with_content = [table for table in tables if table.columns.keys() & CONTENT_COLUMNS]
+    table = join_sheets(with_content or tables)
+    for column, header in columns.items():
+        if column not in table.columns:
+            raise PoetError(f"{path.name}: there is no column {header!r}")
     return table
 
 
-def header_names(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str, str]]:
-    strict, loose = (
-        {
-            _plain(header): str(column)
-            for column, headers in known.items()
-            if column not in columns
-            for header in headers
-        }
-        for known in (HEADERS, LOOSE_HEADERS)
-    )
-    return strict | {_plain(header): column for column, header in columns.items()}, loose
+def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the strict and the loose map from normalised headers to standard columns.
+
+    A user's own header in `columns` replaces all others for its column.
+    """
+
+    def by_header(known: Mapping[Column, Sequence[str]]) -> dict[str, str]:
+        others = [column for column in known if column not in columns]
+        return {_normalize_header(header): column for column in others for header in known[column]}
+
+    own = {_normalize_header(header): column for column, header in columns.items()}
+    return by_header(HEADERS) | own, by_header(LOOSE_HEADERS)
 
 
 def find_tables(
     path: Path,
     names: Mapping[str, str],
-    loose: Mapping[str, str] = {},
+    loose: Mapping[str, str] | None = None,
     *,
     required: Sequence[str],
     encoding: str | None = None,
 ) -> list[Table]:
-    """One for each visible sheet whose header has the required columns. `names` maps plain headers to columns."""
-    if (reader := READERS.get(path.suffix.lower())) is None:
+    """Return a table for each visible sheet whose header has the required columns.
+
+    `names` maps normalised headers to columns, and `loose` is tried for the columns that it leaves open.
+    Raises PoetError if the file cannot be read.
+    """
+    read_sheets = READERS.get(path.suffix.lower())
+    if read_sheets is None:
         raise PoetError(f"{path.name}: a table's name ends in one of {', '.join(READERS)}")
     if not path.is_file():
         raise PoetError(f"{path.name}: no such file")
     if not path.stat().st_size:
         raise PoetError(f"{path.name} is empty: it has no header row")
+    loose = loose or {}
 
     def meanings(cell: Any) -> set[str]:
-        header = _plain(cell)
-        return {known[header] for known in (names, loose) if header in known}
+        header = _normalize_header(cell)
+        return {aliases[header] for aliases in (names, loose) if header in aliases}
 
+    options = ReadOptions(encoding, is_heading=lambda cell: required[-1] in meanings(cell))
     tables = []
-    with _blaming(path, encoding):
-        for sheet in reader(path, ReadOptions(encoding, lambda cell: required[-1] in meanings(cell))):
-            if found := _find_header(sheet, meanings, required):
-                header, skipped = found
-                columns = _columns(header, names, loose)
-                body = partial(_body, path, encoding, sheet, skipped, header, columns)
-                tables.append(
-                    Table(header, columns, body, sheet.name, sheet.hidden_rows, sheet.hidden_columns, sheet.merged)
-                )
-                if sheet.separator:  # the other separators would only read the same file again
-                    break
+    with _naming_the_file(path, encoding):
+        for sheet in read_sheets(path, options):
+            found = _find_header(sheet, meanings, required)
+            if not found:
+                continue
+            header, rows_above_data = found
+            columns = _locate_columns(header, names, loose)
+            data_rows = partial(_data_rows, path, encoding, sheet, rows_above_data, header, columns)
+            table = Table(header, columns, data_rows, sheet.name, sheet.hidden_rows, sheet.hidden_columns, sheet.merged)
+            tables.append(table)
+            if sheet.separator:  # the other separators would only read the same file again
+                break
     return tables
+
+
+def join_sheets(tables: Sequence[Table]) -> Table:
+    """Return one table of all their rows. Columns are matched by meaning, or else by header, in any order."""
+    if len(tables) == 1:
+        return tables[0]
+
+    # A column's source is its position in each sheet, or None where a sheet lacks it.
+    layouts = [_column_positions(table) for table in tables]
+    keys = dict.fromkeys(key for layout in layouts for key in layout)
+    source_of = {key: tuple(layout.get(key) for layout in layouts) for key in keys}
+    sources = list(dict.fromkeys(source_of.values()))  # a column that is both id and product_id appears once
+
+    header = []
+    hidden_columns = set()
+    for column, source in enumerate(sources):
+        origins = [(table, i) for table, i in zip(tables, source, strict=True) if i is not None]
+        first_table, first_position = origins[0]
+        header.append(first_table.header[first_position])
+        if any(i in table.hidden_columns for table, i in origins):
+            hidden_columns.add(column)
+
+    hidden_rows: set[SheetRow] = set()
+    for position, table in enumerate(tables):
+        hidden_rows.update(SheetRow.of(position, table.sheet, number) for number in table.hidden_rows)
+
+    def rows() -> Rows:
+        for position, table in enumerate(tables):
+            indices = [source[position] for source in sources]
+            for number, cells in table.below_header():
+                yield SheetRow.of(position, table.sheet, number), [None if i is None else cells[i] for i in indices]
+
+    columns = {name: sources.index(source_of[name]) for table in tables for name in table.columns}
+    return Table(header, columns, rows, hidden_rows=hidden_rows, hidden_columns=hidden_columns, parts=tables)
+
+
+def is_blank(cell: Any) -> bool:
+    """Return whether a cell is None, NaN or only white space."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or cell != cell
+
+
+def cell_text(cell: Any) -> str:
+    """Return a cell as the text that its user sees, without white space around it."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, FormattedNumber | FormattedDate):
+        return cell.display_text()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+def identifier(cell: Any) -> str:
+    """Return a cell as an id. Raises PoetError if a spreadsheet has rounded it."""
+    written = str(cell)
+    is_too_long = isinstance(cell, float) and cell >= ROUNDED_FROM
+    if is_too_long or ("E+" in written and _SCIENTIFIC_NOTATION.fullmatch(written)):
+        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
+    text = cell_text(cell)
+    if text.startswith('="') and text.endswith('"'):  # how exports protect leading zeros
+        return text[2:-1]
+    return text
+
+
+def _has_value(cell: Any) -> bool:
+    """Return False for a blank cell, and for text such as NULL that stands for one."""
+    if isinstance(cell, str):
+        return cell.strip() not in _NO_VALUE
+    return cell is not None and cell == cell
+
+
+def _normalize_header(header: Any) -> str:
+    return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
+
+
+def _no_header_message(path: Path, required: Sequence[str]) -> str:
+    wanted = " and ".join(f"`{name}`" for name in required)
+    noun = "columns" if len(required) > 1 else "column"
+    place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
+    other_way = ", or match a folder of clips to the ids with --media DIR" if "media" in required else ""
+    return (
+        f"{path.name}: found no header row with the {noun} {wanted}{place}; "
+        f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"
+    )
 
 
 def _find_header(
     sheet: Sheet, meanings: Callable[[Any], set[str]], required: Sequence[str]
 ) -> tuple[Sequence[Any], int] | None:
-    """Gives the header, and the number of rows above the data.
+    """Return the header and the number of rows above the data, or None if the sheet has no header.
 
-    Of a header in two rows, as cells merged downwards make it, the row that names more columns counts.
+    Cells that are merged downwards make a header of two rows. Of those, the row that names more columns counts.
     """
 
-    def named(cells: Sequence[Any]) -> set[str]:
-        return set[str]().union(*map(meanings, cells))
+    def named_columns(cells: Sequence[Any]) -> set[str]:
+        return {column for cell in cells for column in meanings(cell)}
 
     rows = (cells for _, cells in sheet.rows())
-    for skipped, cells in enumerate(islice(rows, MAX_TITLE_ROWS + 1), 1):
-        if named(cells).issuperset(required):
-            below = next(rows, ())
-            repeated = set[str]().union(*(meanings(a) & meanings(b) for a, b in zip(cells, below, strict=False)))
-            if repeated.issuperset(required):
-                return max(cells, below, key=lambda row: len(named(row))), skipped + 1
-            return cells, skipped
+    for count, cells in enumerate(islice(rows, MAX_TITLE_ROWS + 1), 1):
+        if not named_columns(cells).issuperset(required):
+            continue
+        below = next(rows, ())
+        repeated: set[str] = set()
+        for upper, lower in zip(cells, below, strict=False):
+            repeated |= meanings(upper) & meanings(lower)
+        if repeated.issuperset(required):
+            return max(cells, below, key=lambda row: len(named_columns(row))), count + 1
+        return cells, count
     return None
 
 
-def join_sheets(tables: Sequence[Table]) -> Table:
-    """One table of all their rows. Columns are matched by meaning, or else by header, in any order."""
-    if len(tables) == 1:
-        return tables[0]
-    places = list(map(_places, tables))
-    # For each column, where each sheet has it. One that serves as both id and product_id appears once.
-    sources = {key: tuple(own.get(key) for own in places) for own in places for key in own}
-    joined = list(dict.fromkeys(sources.values()))
-    origins = [[(table, i) for table, i in zip(tables, source, strict=True) if i is not None] for source in joined]
-
-    def rows() -> Rows:
-        for position, table in enumerate(tables):
-            order = [source[position] for source in joined]
-            for number, cells in table.below_header():
-                yield SheetRow.of(position, table.sheet, number), [None if i is None else cells[i] for i in order]
-
-    return Table(
-        header=[table.header[i] for (table, i), *_ in origins],
-        columns={name: joined.index(sources[name]) for table in tables for name in table.columns},
-        below_header=rows,
-        hidden_rows={
-            SheetRow.of(position, table.sheet, number)
-            for position, table in enumerate(tables)
-            for number in table.hidden_rows
-        },
-        hidden_columns={
-            column for column, origin in enumerate(origins) if any(i in table.hidden_columns for table, i in origin)
-        },
-        parts=tables,
-    )
-
-
-def _places(table: Table) -> dict[Any, int]:
-    """Each column's place, by its standard name, or else by its header and how often that has occurred."""
-    places: dict[Any, int] = dict(table.columns)
-    seen = Counter[str]()
-    for i, cell in enumerate(table.header):
-        if i not in table.columns.values():
-            header = "" if is_blank(cell) else fold(cell_text(cell))
-            seen[header] += 1
-            places[header, seen[header]] = i
-    return dict(sorted(places.items(), key=lambda entry: entry[1]))
-
-
-def _columns(cells: Sequence[Any], names: Mapping[str, str], loose: Mapping[str, str]) -> dict[str, int]:
-    plain = list(map(_plain, cells))
+def _locate_columns(header: Sequence[Any], names: Mapping[str, str], loose: Mapping[str, str]) -> dict[str, int]:
+    """Return the position of each standard column. Raises PoetError if two headers mean the same one."""
+    normalized = list(map(_normalize_header, header))
     columns: dict[str, int] = {}
-    for i, header in enumerate(plain):
-        if (column := names.get(header)) and columns.setdefault(column, i) != i:
-            raise PoetError(f"the columns {cells[columns[column]]!r} and {cells[i]!r} could both be `{column}`")
-    for header, column in loose.items():
-        if header in plain and (column == "id" or header not in names):
-            columns.setdefault(column, plain.index(header))
+    for i, name in enumerate(normalized):
+        column = names.get(name)
+        if not column:
+            continue
+        if column in columns:
+            raise PoetError(f"the columns {header[columns[column]]!r} and {header[i]!r} could both be `{column}`")
+        columns[column] = i
+
+    for name, column in loose.items():
+        is_free = column == "id" or name not in names  # only the id may share a header with another column
+        if name in normalized and is_free:
+            columns.setdefault(column, normalized.index(name))
     return columns
 
 
-def _body(
-    path: Path, encoding: str | None, sheet: Sheet, skipped: int, header: Sequence[Any], columns: Mapping[str, int]
+def _column_positions(table: Table) -> dict[Any, int]:
+    """Return each column's position, by its standard name, or else by its header and how often that has occurred."""
+    positions: dict[Any, int] = dict(table.columns)
+    occurrences = Counter[str]()
+    for i, cell in enumerate(table.header):
+        if i not in table.columns.values():
+            header = "" if is_blank(cell) else fold(cell_text(cell))
+            occurrences[header] += 1
+            positions[header, occurrences[header]] = i
+    return dict(sorted(positions.items(), key=lambda entry: entry[1]))
+
+
+def _data_rows(
+    path: Path, encoding: str | None, sheet: Sheet, skip: int, header: Sequence[Any], columns: Mapping[str, int]
 ) -> Rows:
-    with _blaming(path, encoding):
-        for number, cells in islice(sheet.rows(), skipped, None):
-            if sheet.separator and _holds_several_rows(cells, sheet.separator, len(header), columns):
+    """Yield the rows after the first `skip`, less the blank ones. Raises PoetError for one that is wrongly quoted."""
+    width = len(header)
+    with _naming_the_file(path, encoding):
+        for number, cells in islice(sheet.rows(), skip, None):
+            if sheet.separator and _holds_several_rows(cells, sheet.separator, width, columns):
                 raise PoetError(f"row {number} opens a quote that takes in the next row; close or remove it")
-            if len(cells) > len(header) and not all(map(is_blank, cells[len(header) :])):
+            if len(cells) > width and not all(map(is_blank, cells[width:])):
                 raise PoetError(f"row {number} has more cells than the header; quote text that holds the separator")
             if not all(map(is_blank, cells)) and cells != header:  # joined exports repeat their header
                 yield number, cells
 
 
 def _holds_several_rows(cells: Sequence[str], separator: str, width: int, columns: Mapping[str, int]) -> bool:
-    """Whether two of its lines each look like a row. Two stray quotes are valid CSV, so only the content can tell."""
+    """Return whether two of a row's lines each look like a row of their own.
+
+    Two stray quotes are valid CSV, so only the content can tell.
+    """
     text = separator.join(cells)
     if "\n" not in text and "\r" not in text:
         return False
 
-    def is_row(line: str) -> bool:
+    def looks_like_a_row(line: str) -> bool:
         fields = [field.strip(' "') for field in line.split(separator)]
-        if len(fields) < max(width, 2):
+        if separator not in line or len(fields) < width:
             return False
         if separator == "\t":  # prose has commas, but no tabs
             return True
         if "media" in columns:
             return bool(_FILE_NAME.fullmatch(fields[columns["media"]]))
-        return bool(_CODE.fullmatch(fields[columns.get("id", 0)]))
+        return bool(_PRODUCT_CODE.fullmatch(fields[columns.get("id", 0)]))
 
-    return sum(map(is_row, text.splitlines())) > 1
+    return sum(map(looks_like_a_row, text.splitlines())) > 1
 
 
 @contextmanager
-def _blaming(path: Path, encoding: str | None) -> Iterator[None]:
+def _naming_the_file(path: Path, encoding: str | None) -> Iterator[None]:
+    """Turn any fault in reading into a PoetError that names the file."""
     try:
         yield
     except EncodingError:
@@ -283,32 +385,3 @@ def _blaming(path: Path, encoding: str | None) -> Iterator[None]:
         raise EncodingError(path, encoding) from None
     except (PoetError, csv.Error, ValueError) as error:
         raise PoetError(f"{path.name}: {error}") from None
-
-
-def _plain(header: Any) -> str:
-    return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
-
-
-def is_blank(cell: Any) -> bool:
-    return not cell.strip() if isinstance(cell, str) else cell is None or cell != cell
-
-
-def _has_value(cell: Any) -> bool:
-    return cell.strip() not in _NO_VALUE if isinstance(cell, str) else cell is not None and cell == cell
-
-
-def cell_text(cell: Any) -> str:
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, FormattedNumber | FormattedDate):
-        return cell.shown()
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
-
-
-def identifier(cell: Any) -> str:
-    if (isinstance(cell, float) and cell >= 1e15) or (
-        "E+" in str(cell) and re.fullmatch(r"\d[.,]\d+E\+\d+", str(cell))
-    ):
-        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
-    text = cell_text(cell)
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text  # how exports protect leading zeros

@@ -1,7 +1,11 @@
-"""Tables as files for people and programs. Text stays text: no cell becomes a formula."""
+"""Write a table as a file for people or programs. Text stays text: no cell becomes a formula.
+
+`WRITERS`, at the end, has the writer for each suffix.
+"""
 
 import csv
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -10,16 +14,17 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.cells import FormattedDate, FormattedNumber
+from poet.catalog.cells import ROUNDED_FROM, FormattedDate, FormattedNumber, Numeral
 
-MAX_WORKBOOK_ROWS, MAX_WORKBOOK_CELL = 2**20 - 1, 32_767
-_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)? ?%?|-", re.IGNORECASE)
+MAX_WORKBOOK_ROWS = 2**20 - 1  # below the header
+MAX_WORKBOOK_CELL = 32_767  # characters
 
-Rows = Iterable[Sequence[Any]]
+_COLUMN_WIDTH = 20
+_CAPTION_COLUMN_WIDTH = 80
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_NUMBER_OR_DASH = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)? ?%?|-", re.IGNORECASE)
 
-
-class Numeral(str):
-    """A JSON number with its digits kept, since an id may be longer than a float is exact."""
+_Rows = Iterable[Sequence[Any]]
 
 
 class HiddenColumn(str):
@@ -30,65 +35,77 @@ class HiddenRow(list[Any]):
     """The cells of a row that a workbook hides."""
 
 
-def _as_json(cell: Any) -> Any:
-    if isinstance(cell, dict):
-        return {key: _as_json(value) for key, value in cell.items()}
-    if isinstance(cell, list | tuple):
-        return list(map(_as_json, cell))
-    if isinstance(cell, float):
-        return None if cell != cell else int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
-    return json.loads(cell) if isinstance(cell, Numeral) else cell
-
-
 def as_text(cell: Any) -> str:
+    """Return a cell as text: a formatted number as it is shown, a list or mapping as JSON, and no value as ""."""
     if isinstance(cell, str):
         return str(cell)
     if isinstance(cell, FormattedNumber):
-        return cell.shown()
-    value = _as_json(cell)
+        return cell.display_text()
+    value = _json_value(cell)
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)
 
 
-def _csv(path: Path, header: Sequence[str], rows: Rows) -> None:
-    def inert(cell: Any) -> str:
-        text = as_text(cell)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
-
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the mark, Excel garbles Chinese
-        writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
-        writer.writerow(map(inert, header))
-        writer.writerows(map(inert, row) for row in rows)
-
-
-def _json_lines(path: Path, header: Sequence[str], rows: Rows) -> None:
-    """A cell that is `...` leaves its key out."""
-    with path.open("w", encoding="utf-8") as file:
-        for row in rows:
-            record = {name: _as_json(cell) for name, cell in zip(header, row, strict=True) if cell is not ...}
-            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
-
-
 def workbook_cell(sheet: Any, value: Any) -> Any:
-    """Text is cut to what a cell holds."""
+    """Return what to append to a write-only openpyxl sheet for a value. Text is cut to what a cell holds."""
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
     if isinstance(value, FormattedNumber | FormattedDate):
         cell = WriteOnlyCell(sheet, value)
         cell.number_format = value.number_format
         return cell
-    number = _as_json(value)
-    if isinstance(number, int | float | Decimal) and abs(float(number)) < 10**15:  # Excel would round a longer one
+    number = _json_value(value)
+    if isinstance(number, int | float | Decimal) and abs(float(number)) < ROUNDED_FROM:
         return number
-    if value in (None, "") or (isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None)):
+    if value in (None, ""):
+        return None
+    if isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None):  # a workbook has no zones
         return value or None
-    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", as_text(value)[:MAX_WORKBOOK_CELL]))
-    cell.data_type, cell.number_format = "s", "@"
+
+    text = as_text(value)[:MAX_WORKBOOK_CELL]
+    cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text))
+    cell.data_type = "s"  # a string, even if it starts with =
+    cell.number_format = "@"  # and still text after it is edited
     return cell
 
 
-def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
+def _json_value(cell: Any) -> Any:
+    if isinstance(cell, dict):
+        return {key: _json_value(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(_json_value, cell))
+    if isinstance(cell, float):
+        if math.isnan(cell):
+            return None
+        return int(cell) if cell.is_integer() and abs(cell) < ROUNDED_FROM else cell
+    return json.loads(cell) if isinstance(cell, Numeral) else cell
+
+
+def _escape_formula(cell: Any) -> str:
+    text = as_text(cell)
+    if text.lstrip().startswith(_FORMULA_STARTS) and not _NUMBER_OR_DASH.fullmatch(text):
+        return f"'{text}"
+    return text
+
+
+def _write_delimited(path: Path, header: Sequence[str], rows: _Rows) -> None:
+    separator = "\t" if path.suffix.lower() == ".tsv" else ","
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the byte order mark, Excel garbles Chinese
+        writer = csv.writer(file, delimiter=separator)
+        writer.writerow(map(_escape_formula, header))
+        writer.writerows(map(_escape_formula, row) for row in rows)
+
+
+def _write_json_lines(path: Path, header: Sequence[str], rows: _Rows) -> None:
+    """Write an object for each row. A cell that is `...` leaves its key out."""
+    with path.open("w", encoding="utf-8") as file:
+        for row in rows:
+            record = {name: _json_value(cell) for name, cell in zip(header, row, strict=True) if cell is not ...}
+            file.write(json.dumps(record, ensure_ascii=False, default=str) + "\n")
+
+
+def _write_workbook(path: Path, header: Sequence[str], rows: _Rows) -> None:
     from openpyxl import Workbook
     from openpyxl.utils import get_column_letter
 
@@ -97,8 +114,9 @@ def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     sheet.freeze_panes = "A2"
     for number, name in enumerate(header, 1):
         column = sheet.column_dimensions[get_column_letter(number)]
-        column.width = 80 if name.startswith("caption") else 20
+        column.width = _CAPTION_COLUMN_WIDTH if name.startswith("caption") else _COLUMN_WIDTH
         column.hidden = isinstance(name, HiddenColumn)
+
     sheet.append([workbook_cell(sheet, name) for name in header])
     for number, row in enumerate(rows, 2):
         if isinstance(row, HiddenRow):
@@ -107,24 +125,29 @@ def _workbook(path: Path, header: Sequence[str], rows: Rows) -> None:
     book.save(path)
 
 
-def _parquet(path: Path, header: Sequence[str], rows: Rows) -> None:
+def _write_parquet(path: Path, header: Sequence[str], rows: _Rows) -> None:
     import pyarrow
     from pyarrow import parquet
 
-    def column(cells: Sequence[Any]) -> Any:
-        with suppress(pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
-            if not any(isinstance(cell, dict) for cell in cells):  # a struct would give every row the others' keys
-                return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
-        return pyarrow.array([None if cell is None else as_text(cell) for cell in cells])
-
     columns = list(zip(*rows, strict=True)) or [()] * len(header)
-    parquet.write_table(pyarrow.table(list(map(column, columns)), names=list(header)), path)
+    arrays = [_arrow_array(cells) for cells in columns]
+    parquet.write_table(pyarrow.table(arrays, names=list(header)), path)
 
 
-WRITERS: dict[str, Callable[[Path, Sequence[str], Rows], None]] = {
-    ".csv": _csv,
-    ".tsv": _csv,
-    ".xlsx": _workbook,
-    ".jsonl": _json_lines,
-    ".parquet": _parquet,
+def _arrow_array(cells: Sequence[Any]) -> Any:
+    """Return a column in its own type if it has one, and otherwise as text."""
+    import pyarrow
+
+    if not any(isinstance(cell, dict) for cell in cells):  # a struct would give every row the others' keys
+        with suppress(pyarrow.ArrowException, OverflowError):  # a sheet's column can mix numbers and text
+            return pyarrow.array([json.loads(cell) if isinstance(cell, Numeral) else cell for cell in cells])
+    return pyarrow.array([None if cell is None else as_text(cell) for cell in cells])
+
+
+WRITERS: dict[str, Callable[[Path, Sequence[str], _Rows], None]] = {
+    ".csv": _write_delimited,
+    ".tsv": _write_delimited,
+    ".xlsx": _write_workbook,
+    ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
 }
