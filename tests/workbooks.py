@@ -1,4 +1,4 @@
-"""The same workbook written as .xlsx or as .xls."""
+"""Save the same workbook as .xlsx or as .xls."""
 
 from typing import NamedTuple
 
@@ -8,29 +8,38 @@ from openpyxl.utils.cell import column_index_from_string, range_boundaries
 
 
 class Styled(NamedTuple):
+    """A cell with a number format."""
+
     value: object
     number_format: str
 
 
 class Page(NamedTuple):
+    """One sheet. In its rows, None is an empty cell."""
+
     rows: list
     name: str = "Sheet"
     hidden: bool = False
-    merges: tuple = ()
-    hidden_rows: tuple = ()
-    hidden_columns: str = ""
+    merges: tuple = ()  # ranges such as A2:A3
+    hidden_rows: tuple = ()  # numbered from 1
+    hidden_columns: str = ""  # their letters
 
 
 def save_workbook(path, *pages):
-    (_xls if path.suffix == ".xls" else _xlsx)(pages).save(path)
+    """Save the pages in the format that the path's suffix names, and return the path."""
+    book = _xls(pages) if path.suffix == ".xls" else _xlsx(pages)
+    book.save(path)
     return path
 
 
 def _cells(page):
+    """Yield the row, column, value and number format of each filled cell."""
     for row, cells in enumerate(page.rows):
         for column, cell in enumerate(cells):
-            if cell is not None:
-                yield row, column, *(cell if isinstance(cell, Styled) else (cell, None))
+            if isinstance(cell, Styled):
+                yield row, column, cell.value, cell.number_format
+            elif cell is not None:
+                yield row, column, cell, None
 
 
 def _xlsx(pages):

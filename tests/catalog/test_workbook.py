@@ -15,32 +15,7 @@ from tests.support import poet
 from tests.workbooks import Page, Styled, save_workbook
 
 HEADER = ["id", "media", "aspects", "description"]
-
-
-@pytest.fixture(autouse=True)
-def outside_any_workspace(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(params=[".xlsx", ".xls"])
-def book(request, tmp_path):
-    return tmp_path / f"c{request.param}"
-
-
-def check(path, *pages, options=()):
-    if pages:
-        save_workbook(path, *pages)
-    return json.loads(poet("check", path, "--json", "--skip-media", *options))
-
-
-def ids(rows):
-    return [row["id"] for row in rows]
-
-
-def product(name, aspects="材质:棉"):
-    return [name, f"{name}.jpg", aspects, "文案。"]
-
-
+# A value, its number format, and the id that it is read as.
 SHOWN = [
     (7, "000", "007"),
     (90.75, "0.000", "90.750"),
@@ -65,11 +40,31 @@ SHOWN = [
 ]
 
 
+@pytest.fixture(params=[".xlsx", ".xls"])
+def book(request, tmp_path):
+    return tmp_path / f"c{request.param}"
+
+
+def check(path, *pages, options=()):
+    """Return the JSON of `poet check` on a workbook, which is first saved from the pages if there are any."""
+    if pages:
+        save_workbook(path, *pages)
+    return json.loads(poet("check", path, "--json", "--skip-media", *options))
+
+
+def ids(rows):
+    return [row["id"] for row in rows]
+
+
+def product(name, aspects="材质:棉"):
+    return [name, f"{name}.jpg", aspects, "文案。"]
+
+
 def test_an_id_is_what_its_format_shows_but_never_rounded(book):
     rows = [[Styled(value, code), f"{i}.jpg", None, "Tee."] for i, (value, code, _) in enumerate(SHOWN)]
-    found = check(book, Page([HEADER, *rows, [Styled(1234567890123456789, "0"), "x.jpg", None, "Tee."]]))
-    assert ids(found["kept"]) == [shown for *_, shown in SHOWN]
-    assert "rounded the id" in found["dropped"][0]["reason"]
+    result = check(book, Page([HEADER, *rows, [Styled(1234567890123456789, "0"), "x.jpg", None, "Tee."]]))
+    assert ids(result["kept"]) == [shown for *_, shown in SHOWN]
+    assert "rounded the id" in result["dropped"][0]["reason"]
 
 
 @pytest.mark.parametrize("header", ["ctr", "点击率(%)"])
@@ -83,9 +78,9 @@ def test_a_percentage_counts_by_its_value(header, book):
         "half a percent": (200_000, Styled(0.005, "0%")),
     }
     rows = [[*product(name), *cells] for name, cells in figures.items()]
-    found = check(book, Page([[*HEADER, "pv", header], *rows]))
-    assert ids(found["kept"]) == list(figures)[:4]
-    assert [row["reason"] for row in found["dropped"]] == ["ctr 5% is not above 5%", "ctr 0.5% is not above 5%"]
+    result = check(book, Page([[*HEADER, "pv", header], *rows]))
+    assert ids(result["kept"]) == list(figures)[:4]
+    assert [row["reason"] for row in result["dropped"]] == ["ctr 5% is not above 5%", "ctr 0.5% is not above 5%"]
 
 
 def test_rounding_for_display_moves_no_fraction_across_the_threshold(book):
@@ -95,15 +90,15 @@ def test_rounding_for_display_moves_no_fraction_across_the_threshold(book):
 
 def test_a_merged_cell_belongs_to_each_of_its_rows_but_a_banner_is_no_product(book):
     rows = [HEADER, product("a", "材质:雪纺"), product("b", None), ["男装"], product("c", None)]
-    found = check(book, Page(rows, merges=["C2:C3", "A4:D4"]))
-    assert [item["aspects"] for item in found["kept"]] == [["材质:雪纺"], ["材质:雪纺"], []]
-    assert ids(found["dropped"]) == ["男装"]
+    result = check(book, Page(rows, merges=["C2:C3", "A4:D4"]))
+    assert [item["aspects"] for item in result["kept"]] == [["材质:雪纺"], ["材质:雪纺"], []]
+    assert ids(result["dropped"]) == ["男装"]
 
 
 def test_a_header_may_be_merged_over_two_rows(book):
     rows = [[*HEADER, "流量"], [None] * 4 + ["pv", "ctr"], [*product("a"), 200_000, 0.08], [*product("b"), 5, 0.08]]
-    found = check(book, Page(rows, merges=["A1:A2", "B1:B2", "C1:C2", "D1:D2", "E1:F1"]))
-    assert (ids(found["kept"]), ids(found["dropped"])) == (["a"], ["b"])
+    result = check(book, Page(rows, merges=["A1:A2", "B1:B2", "C1:C2", "D1:D2", "E1:F1"]))
+    assert (ids(result["kept"]), ids(result["dropped"])) == (["a"], ["b"])
 
 
 def test_every_visible_sheet_is_read_and_named_in_messages(book):
@@ -112,12 +107,12 @@ def test_every_visible_sheet_is_read_and_named_in_messages(book):
     men = Page(
         [["秋季"], ["文案", "价格", "视频", "编号"], [None, 5, "m2.jpg", "m2"], ["好。", 9, "m.jpg", "m1"]], "男装"
     )
-    found = check(book, old, women, Page([["Notes"]], "说明"), men)
-    assert found["kept"] == [
+    result = check(book, old, women, Page([["Notes"]], "说明"), men)
+    assert result["kept"] == [
         {"id": "w1", "aspects": ["材质:棉"], "descriptions": ["文案。"]},
         {"id": "m1", "aspects": [], "descriptions": ["好。"]},
     ]
-    assert [(row["sheet"], row["row"]) for row in found["dropped"]] == [("女装", 3), ("男装", 3)]
+    assert [(row["sheet"], row["row"]) for row in result["dropped"]] == [("女装", 3), ("男装", 3)]
     assert "row 3 of the sheet 男装, id 'm2'" in poet("check", book, "--skip-media")
     with pytest.raises(PoetError, match="in a visible sheet"):
         check(book, old, Page([["Notes"]], "说明"))
@@ -131,19 +126,21 @@ def test_each_sheet_says_whether_its_ctr_is_a_percentage(book):
 
 def test_a_sheet_of_stock_is_no_catalogue(book, tmp_path):
     (tmp_path / "a.jpg").touch()
-    pages = Page([["货号", "库存"], ["a", 3]], "库存"), Page([["货号", "文案"], ["a", "好。"]], "商品")
-    found = check(book, *pages, options=["--media", tmp_path])
-    assert [item["descriptions"] for item in found["kept"]] == [["好。"]] and not found["dropped"]
+    stock = Page([["货号", "库存"], ["a", 3]], "库存")
+    products = Page([["货号", "文案"], ["a", "好。"]], "商品")
+    result = check(book, stock, products, options=["--media", tmp_path])
+    assert [item["descriptions"] for item in result["kept"]] == [["好。"]]
+    assert not result["dropped"]
 
 
 def test_an_error_value_is_named_where_it_matters(book):
-    found = check(book, Page([[*HEADER, "price"], product("a", "#N/A"), [*product("b"), "#N/A"]]))
-    assert ids(found["kept"]) == ["b"]
-    assert found["dropped"] == [{"id": "a", "row": 2, "reason": "aspects is the spreadsheet error #N/A"}]
+    result = check(book, Page([[*HEADER, "price"], product("a", "#N/A"), [*product("b"), "#N/A"]]))
+    assert ids(result["kept"]) == ["b"]
+    assert result["dropped"] == [{"id": "a", "row": 2, "reason": "aspects is the spreadsheet error #N/A"}]
 
 
 def with_aspect_cell(path, xml):
-    """A workbook of one product, whose aspects are this cell as another program would write it."""
+    """Save a workbook of one product, whose aspects are this cell as another program would write it."""
     with ZipFile(save_workbook(path.with_name("plain.xlsx"), Page([HEADER, product("a", 1)]))) as plain:
         parts = {name: plain.read(name).decode() for name in plain.namelist()}
     with ZipFile(path, "w") as archive:
@@ -155,7 +152,8 @@ def with_aspect_cell(path, xml):
 @pytest.mark.parametrize("xml", ["<c><f>A1</f><v/></c>", '<c t="str"><f>A1</f></c>', "<c><f>A1</f><v>0</v></c>"])
 def test_an_uncomputed_formula_is_named(xml, tmp_path):
     (row,) = check(with_aspect_cell(tmp_path / "c.xlsx", xml))["dropped"]
-    assert row["row"] == 2 and row["reason"].startswith("aspects is a formula that was never computed")
+    assert row["row"] == 2
+    assert row["reason"].startswith("aspects is a formula that was never computed")
 
 
 @pytest.mark.parametrize(
@@ -183,7 +181,9 @@ def test_a_stray_cell_costs_no_memory_and_no_columns(tmp_path):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < 5_000_000 and len(table.header) == 5 and check(path) == clean
+    assert peak < 5_000_000
+    assert len(table.header) == 5
+    assert check(path) == clean
 
 
 def test_a_workbook_with_the_other_suffix_is_read_and_a_cut_one_is_refused(book):
