@@ -1,42 +1,72 @@
-"""What the guard learns from a catalogue, and its verdict on what a caption states about one product."""
+"""What the guard learns from a catalogue, and the check of a caption's claims against one product's aspects."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Self
 
-from poet.guard.claims import NUMBER, ClaimReader, built_in, compact, listed, shortest, unfinished_names
+from poet.guard.claims import (
+    MATERIALS_FILE,
+    NUMBER,
+    PROPERTIES_FILE,
+    ClaimReader,
+    built_in_terms,
+    compact,
+    harmless_prefixes,
+    read_claim_terms,
+    strip_zeros,
+)
 from poet.guard.constraints import Check
 from poet.text.aspects import Aspect
 from poet.text.segmentation import SENTENCE_ENDS
-from poet.text.terms import any_of, key_meaning, normalised, word_list
+from poet.text.terms import canonical_key, compile_terms, normalise, read_word_list
 from poet.utils.files import Record
 
+MIN_MAIN_SHARE = 30  # in percent: 5% of silk does not make a silk dress
+# A value contradicts another of its key only if products have one such value, and descriptions name it only then.
+MIN_MENTIONS = 5
+MIN_AGREEMENT = 0.85
+TOLERATED_STRAY_MENTIONS = 2  # of a brand or a material, in descriptions of products that do not list it
+
+_COLOURS_FILE = Path(__file__).with_name("colours.txt")
+
+# Aspects' keys and values. Every pattern here is for normalised text.
 _MATERIAL_KEY = re.compile("(材质|面料|成分|material|fabric|composition)$")
 _BRAND_KEY = re.compile("(品牌|brand)$")
 _COLOUR_KEY = re.compile("颜色|colou?r")
 _LINING = re.compile("里料|内里|里衬|内衬|衬里|lin(?:ing|ed)")
-_AS_A_PART = re.compile(f"{_LINING.pattern}|含|混纺|添加|加入|blend|contain|content")
 _PLACEHOLDERS = {"其他", "其它", "other", "others", "none", "unknown", "n/a", "图片色", "如图", "花色", "multi"}
-_DIGITS = str.maketrans("一二三四五六七八九", "123456789")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_MODEL_NUMBER = re.compile(r"(?<![a-z\d])[a-z]+\d[a-z\d]*")
-_LAST_NUMBER = re.compile(r"(\d+(?:\.\d+)?)(?: ?%)?$")
-# Similes, and what to wear with the product, say nothing of it. Each ends at the other garment.
-_ASIDE = re.compile(
-    "(?<![易好百])(?:搭配|配上|搭上)(?!的)(?:(?!面料|材质)[^,.;。]){0,8}?[裤裙鞋靴包衫套](?![摆身腿脚腰口面底边头袖])"
-    "|[如像][^,.;。]{1,6}?(?:般|一样)"
-    r"|(?:goes|pairs?|wear it)(?: [a-z]+)? with (?:(?!(?:and|in|is|its?|this) )[a-z-]+ ){0,3}?"
+
+# Numbers.
+_CHINESE_TO_DIGITS = str.maketrans("一二三四五六七八九", "123456789")
+_THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")  # 1,000
+_LETTER_DIGIT_BOUNDARY = re.compile(r"(?<=[a-z])(?=\d)|(?<=\d)(?=[a-z])")  # elastane5%
+_MODEL_NUMBER = re.compile(r"(?<![a-z\d])[a-z]+\d[a-z\d]*")  # p20
+_TRAILING_NUMBER = re.compile(r"(\d+(?:\.\d+)?)(?: ?%)?$")  # in 95%
+_SHARE_CLAIM = re.compile(r"(?P<share>[\d.]+)% (?P<material>.*)")  # 95% cotton
+
+# Wording that makes a material only a part of the product: 含真丝, or "a silk blend".
+_PARTIAL_MATERIAL = re.compile(f"{_LINING.pattern}|含|混纺|添加|加入|blend|contain|content")
+
+# Similes, and what to wear with the product, say nothing of it. A pairing ends at the other garment.
+_SIMILE = "[如像][^,.;。]{1,6}?(?:般|一样)"  # 如丝绸一般
+_CHINESE_PAIRING = (
+    "(?<![易好百])(?:搭配|配上|搭上)(?!的)"  # 搭配牛仔裤, but not 易搭配的真丝衬衫
+    "(?:(?!面料|材质)[^,.;。]){0,8}?"  # a few characters, which are not about a fabric
+    "[裤裙鞋靴包衫套](?![摆身腿脚腰口面底边头袖])"  # a garment, but not a part of one, such as 裙摆
+)
+_ENGLISH_PAIRING = (
+    r"(?:goes|pairs?|wear it)(?: [a-z]+)? with "  # goes well with a denim jacket
+    r"(?:(?!(?:and|in|is|its?|this) )[a-z-]+ ){0,3}?"  # a few words, which do not lead back to the product
     r"(?:jeans|trousers|pants|shorts|leggings|(?:skirt|jacket|coat|shirt|blouse|top|boot|shoe|sandal|bag|belt)s?)\b"
 )
-MAIN_SHARE = 30  # in percent
-# A value contradicts another of its key only if products have one such value, and descriptions name it only then.
-LEAST_MENTIONS = 5
-LEAST_AGREEMENT = 0.85
+_ASIDE = re.compile(f"{_CHINESE_PAIRING}|{_SIMILE}|{_ENGLISH_PAIRING}")
 
-Products = Sequence[tuple[Sequence[Aspect], Sequence[str]]]  # their aspects and descriptions
+Product = tuple[Sequence[Aspect], Sequence[str]]  # its aspects and its descriptions
+Listing = dict[str, set[str]]  # normalised aspect values, by canonical key
 
 
 @dataclass(frozen=True)
@@ -49,188 +79,296 @@ class Lexicon(Record):
     full_stop: str = ""  # with which nearly all descriptions end, if they do
 
     @classmethod
-    def of_aspects(cls, aspects: Iterable[Aspect]) -> Self:
-        values = _by_key(aspects)
-        known = any_of(built_in()[0])
-        materials = {value for key in values if _MATERIAL_KEY.search(key) for value in values[key]}
-        return cls([name for name in _usable(materials) if not known.search(name)], _usable(_brands(values)))
-
-    @classmethod
-    def fit(cls, products: Products) -> Self:
-        listings = [_by_key(aspects) for aspects, _ in products]
-        rivals = {key: _rivals(key, listings, products) for key in sorted(set().union(*listings))}
-        named = cls.of_aspects(aspect for aspects, _ in products for aspect in aspects)
-        product_names = {
-            name
-            for listing, (_, texts) in zip(listings, products, strict=True)
-            for name in listing.get("name", ())
-            if name in normalised(" | ".join(texts))
-        }
-        short_names = {
-            name[:-1]  # the brand 海鸥表 is written 海鸥手表
-            for listing, (_, texts) in zip(listings, products, strict=True)
-            for name in _brands(listing)
-            if not name.isascii() and name not in (text := normalised(" | ".join(texts))) and name[:-1] in text
-        }
-        brands = _usable({*named.brands, *short_names, *product_names})
-        seen = _mentions(any_of([*named.materials, *brands]), products)
+    def fit(cls, products: Sequence[Product]) -> Self:
+        """Learn a lexicon from the training products' aspects and descriptions."""
+        listings = [_listing(aspects) for aspects, _ in products]
+        listed = cls.of_aspects(aspect for aspects, _ in products for aspect in aspects)
+        brands = _usable_names({*listed.brands, *_names_in_descriptions(listings, products)})
+        supported, stray = _count_mentions(compile_terms([*listed.materials, *brands]), products)
 
         def distinctive(names: list[str]) -> list[str]:
             """A name that descriptions mostly use without the aspect is an everyday word, such as the brand Only."""
-            return [name for name in names if seen[name, False] <= max(2, seen[name, True])]
+            return [name for name in names if stray[name] <= max(TOLERATED_STRAY_MENTIONS, supported[name])]
 
-        rivals = {key: values for key, values in rivals.items() if values}
-        return cls(distinctive(named.materials), distinctive(brands), rivals, _usual_full_stop(products))
+        keys = sorted(set().union(*listings))
+        rivals = {key: _rival_values(key, listings, products) for key in keys}
+        return cls(
+            materials=distinctive(listed.materials),
+            brands=distinctive(brands),
+            rivals={key: values for key, values in rivals.items() if values},
+            full_stop=_usual_full_stop(products),
+        )
+
+    @classmethod
+    def of_aspects(cls, aspects: Iterable[Aspect]) -> Self:
+        """Return a lexicon of the brands in these aspects, and of their materials that no built-in list has."""
+        listing = _listing(aspects)
+        built_in = compile_terms(built_in_terms().names)
+        materials = _usable_names(_values_under(_MATERIAL_KEY, listing))
+        return cls(
+            materials=[name for name in materials if not built_in.search(name)], brands=_usable_names(_brands(listing))
+        )
+
+    def claim_checker(self, aspects: Sequence[Aspect]) -> "ClaimChecker":
+        """Return the check of captions against one product's aspects."""
+        return ClaimChecker(self, aspects)
 
     @cached_property
-    def reader(self) -> ClaimReader:
-        return ClaimReader(map(normalised, [*self.materials, *self.brands]))
+    def claim_reader(self) -> ClaimReader:
+        """A reader that also knows this catalogue's materials and brands."""
+        return ClaimReader(map(normalise, [*self.materials, *self.brands]))
 
     @cached_property
     def rival_patterns(self) -> dict[str, re.Pattern[str]]:
-        return {key_meaning(key): any_of(map(normalised, values)) for key, values in self.rivals.items()}
-
-    def claim_checker(self, aspects: Sequence[Aspect]) -> "ClaimChecker":
-        return ClaimChecker(self, aspects)
+        """By canonical key, a pattern for its values that exclude each other."""
+        return {canonical_key(key): compile_terms(map(normalise, values)) for key, values in self.rivals.items()}
 
 
 class ClaimChecker:
-    """Finds what a caption states that one product's aspects do not support."""
+    """Finds what a caption states that one product's aspects do not support.
+
+    Beam search calls it for every hypothesis, so all that depends on the aspects alone is worked out at the start.
+    """
 
     def __init__(self, lexicon: Lexicon, aspects: Sequence[Aspect]) -> None:
-        values = _by_key(aspects)
-        self.read = lexicon.reader
-        self.said = _said(aspects)
-        self.own_brands = any_of(_brands(values))
-        self.colours = _listed_colours(values)
-        telling = {key for key, own in values.items() if own - _PLACEHOLDERS}
-        self.rivals = [pattern for key, pattern in lexicon.rival_patterns.items() if key in telling]
-        # Keys count too, as in 棉含量:95%. But denim blue is no denim, and a brand named 棉立方 is no cotton.
-        stating = (a for a in aspects if not any(k.search(key_meaning(a.key)) for k in (_COLOUR_KEY, _BRAND_KEY)))
-        facts = " | ".join(normalised(str(aspect)) for aspect in stating)
-        apart = re.sub(r"(?<=[a-z])(?=\d)|(?<=\d)(?=[a-z])", " ", facts)
-        readings = {facts, apart, _THOUSANDS.sub("", facts)}
-        self.supported = {claim for text in readings for claim in self.read(text, as_evidence=True)}
-        materials = self.supported & {names[0] for names in word_list("materials.txt")[0]}
-        if "100%" in self.supported and len(materials) == 1:  # Taobao lists 材质:棉 and 成分含量:100% apart
-            self.supported.add(f"100% {materials.pop()}")
-        outer = " | ".join(normalised(str(aspect)) for aspect in aspects if not _LINING.search(normalised(aspect.key)))
-        shares = (claim.split("% ") for claim in self.supported if re.match(r"[\d.]+% ", claim))
-        largest = dict(sorted(((name, float(share)) for share, name in shares), key=lambda pair: pair[1]))
-        # 5% of silk, or a silk lining, does not make a silk dress.
-        self.minor = {name for name, share in largest.items() if share < MAIN_SHARE} | (materials - self.read(outer))
-        if "waterproof" in self.supported:
-            self.supported.add("water resistant")
-        spelled_out = set(NUMBER.findall(facts.translate(_DIGITS))) - set(NUMBER.findall(facts))
-        self.supported |= spelled_out
-        self.numbers = {found[0] for claim in self.supported if (found := NUMBER.match(claim))}
+        listing = _listing(aspects)
+        self._reader = lexicon.claim_reader
+        self._values_text = _values_text(aspects)
+        self._own_brands = compile_terms(_brands(listing))
+        self._colours = _listed_colours(listing)
+
+        filled_keys = {key for key, values in listing.items() if values - _PLACEHOLDERS}
+        rivals = [pattern for key, pattern in lexicon.rival_patterns.items() if key in filled_keys]
+        self._value_patterns = [_MODEL_NUMBER, *rivals]  # what these find must be among the aspects' values
+
+        self._supported = _supported_claims(self._reader, aspects)
+        self._minor_materials = _minor_materials(self._reader, aspects, self._supported)
+        self._numbers = {number[0] for number in map(NUMBER.match, self._supported) if number}
 
     def __call__(self, caption: str, finished: bool = True) -> list[str]:
-        """A caption that is still being written gets the benefit of the doubt for its last words."""
-        text = self.own_brands.sub(" ", _ASIDE.sub(" ", _THOUSANDS.sub("", normalised(caption))))
+        """Return the unsupported claims, sorted. An unfinished caption's last words get the benefit of the doubt."""
+        text = _THOUSANDS_COMMA.sub("", normalise(caption))
+        text = _ASIDE.sub(" ", text)
+        text = self._own_brands.sub(" ", text)
         if not finished:
-            text = _LAST_NUMBER.sub(lambda last: "" if shortest(last[1]) in self.numbers else last[0], text)
-            text = unfinished_names().sub("", text)
-        claims = self.read(text)
-        lacking = {claim for claim in claims if not self._supports(claim)}
-        lacking = {claim for claim in lacking if claim.partition("% ")[2] not in lacking}  # the material is enough
-        if not (_AS_A_PART.search(text) or any("%" in claim for claim in claims)):
-            lacking |= claims & self.minor
-        values = {value for pattern in (_MODEL_NUMBER, *self.rivals) for value in pattern.findall(text)}
-        lacking |= {value for value in values if compact(value) not in self.said and not self._is_listed_colour(value)}
-        if self.colours is not None:
-            lacking |= _colours_in(text) - self.colours
-        return sorted(lacking)
+            text = _TRAILING_NUMBER.sub(self._drop_if_listed, text)
+            text = harmless_prefixes().sub("", text)
+        return sorted(self._unsupported_claims(text) | self._unlisted_values(text))
 
-    def _is_listed_colour(self, value: str) -> bool:
-        """In whichever language the aspects name it."""
-        return bool(self.colours and _colour_names().fullmatch(value) and _colours_in(value) <= self.colours)
+    def _drop_if_listed(self, number: re.Match[str]) -> str:
+        return "" if strip_zeros(number[1]) in self._numbers else number[0]
+
+    def _unsupported_claims(self, text: str) -> set[str]:
+        claims = self._reader.read(text)
+        unsupported = {claim for claim in claims if not self._supports(claim)}
+        # Where "silk" is reported, "95% silk" need not be.
+        unsupported = {claim for claim in unsupported if claim.partition("% ")[2] not in unsupported}
+        if minor := claims & self._minor_materials:
+            is_named_as_part = _PARTIAL_MATERIAL.search(text) or any("%" in claim for claim in claims)
+            if not is_named_as_part:
+                unsupported |= minor
+        return unsupported
 
     def _supports(self, claim: str) -> bool:
         """A number may leave out its unit, on either side, but may not change it."""
-        if claim in self.supported:
+        if claim in self._supported:
             return True
         number, _, unit = claim.partition(" ")
         if not NUMBER.fullmatch(number):
             return False
-        return number in self.supported if unit else any(own.startswith(f"{number} ") for own in self.supported)
+        if unit:
+            return number in self._supported
+        return any(supported.startswith(f"{number} ") for supported in self._supported)
+
+    def _unlisted_values(self, text: str) -> set[str]:
+        """Return the text's model numbers, rival values and colours that the aspects do not list."""
+        values = {value for pattern in self._value_patterns for value in pattern.findall(text)}
+        unlisted = {value for value in values if not self._is_listed(value)}
+        if self._colours is not None:
+            unlisted |= _colours_in(text) - self._colours
+        return unlisted
+
+    def _is_listed(self, value: str) -> bool:
+        """A colour counts in whichever language the aspects name it."""
+        if compact(value) in self._values_text:
+            return True
+        return bool(self._colours and _colour_pattern().fullmatch(value) and _colours_in(value) <= self._colours)
 
 
 def property_checker(aspects: Sequence[Aspect]) -> Check:
-    """Finds only the unsupported claims about safety, performance and care, which no picture shows."""
+    """Return a check for only the unsupported claims about safety, performance and care, which no picture shows."""
     claim_checker = Lexicon().claim_checker(aspects)
-    properties = {names[0] for names in word_list("properties.txt")[0]}
-    return lambda caption, finished: [
-        c for c in claim_checker(caption, finished) if c.removeprefix("no ") in properties
-    ]
+    properties = read_word_list(PROPERTIES_FILE).headwords
+
+    def check(caption: str, finished: bool) -> list[str]:
+        return [claim for claim in claim_checker(caption, finished) if claim.removeprefix("no ") in properties]
+
+    return check
 
 
-@cache
-def _colour_names() -> re.Pattern[str]:
-    return any_of(listed("colours.txt")[0])
+def _supported_claims(reader: ClaimReader, aspects: Sequence[Aspect]) -> set[str]:
+    """Return every claim that the aspects make or imply."""
+    text = _aspects_text(aspect for aspect in aspects if _is_evidence(aspect))
+    supported: set[str] = set()
+    for reading in _readings(text):
+        supported |= reader.read(reading, as_evidence=True)
+
+    materials = _materials_among(supported)
+    if "100%" in supported and len(materials) == 1:  # Taobao lists 材质:棉 and 成分含量:100% apart
+        supported.add(f"100% {materials.pop()}")
+    if "waterproof" in supported:
+        supported.add("water resistant")
+
+    numbers = set(NUMBER.findall(text.translate(_CHINESE_TO_DIGITS)))
+    spelled_out_numbers = numbers - set(NUMBER.findall(text))  # 七分袖 supports 7分袖
+    return supported | spelled_out_numbers
+
+
+def _is_evidence(aspect: Aspect) -> bool:
+    """Denim blue is no denim, and a brand named 棉立方 is no cotton."""
+    key = canonical_key(aspect.key)
+    return not _COLOUR_KEY.search(key) and not _BRAND_KEY.search(key)
+
+
+def _readings(text: str) -> set[str]:
+    """Return the text as it stands, with letters apart from digits, and without commas in its numbers."""
+    return {text, _LETTER_DIGIT_BOUNDARY.sub(" ", text), _THOUSANDS_COMMA.sub("", text)}
+
+
+def _minor_materials(reader: ClaimReader, aspects: Sequence[Aspect], supported: set[str]) -> set[str]:
+    """Return the materials that a caption may name only as a part: those with a small share, or only in the lining."""
+    shares = defaultdict(list)
+    for claim in filter(None, map(_SHARE_CLAIM.match, supported)):
+        shares[claim["material"]].append(float(claim["share"]))
+    small = {material for material in shares if max(shares[material]) < MIN_MAIN_SHARE}
+
+    materials = _materials_among(supported)
+    if "100%" in supported and len(materials) == 1:
+        return small
+    outer_text = _aspects_text(aspect for aspect in aspects if not _LINING.search(normalise(aspect.key)))
+    return small | (materials - reader.read(outer_text))
+
+
+def _materials_among(claims: set[str]) -> set[str]:
+    return claims & read_word_list(MATERIALS_FILE).headwords
+
+
+def _listed_colours(listing: Listing) -> set[str] | None:
+    """Return the product's colours, or None if no aspect is about colour or one could be any, such as 图片色."""
+    colours_by_value = list(map(_colours_of_value, _values_under(_COLOUR_KEY, listing)))
+    if not colours_by_value or not all(colours_by_value):
+        return None
+    all_values = " | ".join(value for values in listing.values() for value in values)
+    return _colours_in(all_values).union(*colours_by_value)
+
+
+def _colours_of_value(value: str) -> set[str]:
+    """In a colour aspect a stem is enough, as the 蓝 of 雾霾蓝."""
+    return _colours_in(value) | {colour for colour, stem in _colour_stems().items() if stem in value}
 
 
 def _colours_in(text: str) -> set[str]:
-    meanings = listed("colours.txt")[1]
-    return {colour for name in _colour_names().findall(text) for colour in meanings[compact(name)]}
+    colours_of = read_claim_terms(_COLOURS_FILE).claims
+    return {colour for name in _colour_pattern().findall(text) for colour in colours_of[compact(name)]}
 
 
-def _listed_colours(values: dict[str, set[str]]) -> set[str] | None:
-    """None if no aspect is about colour, or one names a colour that could be any, such as 图片色."""
-    stems = {names[0]: next(name for name in names if not name.isascii()) for names in word_list("colours.txt")[0]}
-    each = [
-        _colours_in(value) | {colour for colour, name in stems.items() if name.removesuffix("色") in value}
-        for key in filter(_COLOUR_KEY.search, values)
-        for value in values[key]
-    ]
-    if not each or not all(each):
-        return None
-    return _colours_in(" | ".join(value for own in values.values() for value in own)).union(*each)
+@cache
+def _colour_pattern() -> re.Pattern[str]:
+    return compile_terms(read_claim_terms(_COLOURS_FILE).names)
 
 
-def _by_key(aspects: Iterable[Aspect]) -> dict[str, set[str]]:
-    values = defaultdict(set)
+@cache
+def _colour_stems() -> dict[str, str]:
+    """Map each colour to its first Chinese name, less 色."""
+    stems = {}
+    for names in read_word_list(_COLOURS_FILE).lines:
+        chinese_name = next(name for name in names if not name.isascii())
+        stems[names[0]] = chinese_name.removesuffix("色")
+    return stems
+
+
+def _names_in_descriptions(listings: Sequence[Listing], products: Sequence[Product]) -> Iterator[str]:
+    """Yield the product names that descriptions use, and their short forms of brands: 海鸥表 is written 海鸥手表."""
+    for listing, (_, descriptions) in zip(listings, products, strict=True):
+        product_names = listing.get("name", set())
+        chinese_brands = [brand for brand in _brands(listing) if not brand.isascii()]
+        if not product_names and not chinese_brands:
+            continue
+        text = _descriptions_text(descriptions)
+        yield from (name for name in product_names if name in text)
+        yield from (brand[:-1] for brand in chinese_brands if brand not in text and brand[:-1] in text)
+
+
+def _rival_values(key: str, listings: Sequence[Listing], products: Sequence[Product]) -> list[str]:
+    """Return the values of a key that exclude each other, so that a caption may name only a listed one."""
+    with_key = [index for index, listing in enumerate(listings) if key in listing]
+    value_sets = [listings[index][key] for index in with_key]
+    is_single_valued = sum(len(values) == 1 for values in value_sets) >= MIN_AGREEMENT * len(value_sets)
+    # A seller lists every colour on sale, so one that is not listed is still wrong.
+    if not is_single_valued and not _COLOUR_KEY.search(key):
+        return []
+
+    counts = Counter(value for values in value_sets for value in values)
+    common_values = compile_terms(value for value, count in counts.items() if count >= MIN_MENTIONS and len(value) > 1)
+    supported, stray = _count_mentions(common_values, [products[index] for index in with_key])
+    return sorted(
+        value
+        for value, count in supported.items()
+        if count >= MIN_MENTIONS and count >= MIN_AGREEMENT * (count + stray[value])
+    )
+
+
+def _count_mentions(names: re.Pattern[str], products: Sequence[Product]) -> tuple[Counter[str], Counter[str]]:
+    """Count the products whose descriptions hold each name: those whose aspects hold it too, and the others."""
+    supported: Counter[str] = Counter()
+    stray: Counter[str] = Counter()
+    for aspects, descriptions in products:
+        for name in set(names.findall(_descriptions_text(descriptions))):
+            counts = supported if compact(name) in _values_text(aspects) else stray
+            counts[name] += 1
+    return supported, stray
+
+
+def _usual_full_stop(products: Sequence[Product]) -> str:
+    """Return the commonest closing mark, or "" unless nearly all descriptions have one."""
+    last_characters = [text[-1] for _, descriptions in products for text in descriptions]
+    marks = Counter(character for character in last_characters if character in SENTENCE_ENDS)
+    unmarked = len(last_characters) - marks.total()
+    if unmarked >= (1 - MIN_AGREEMENT) * len(last_characters):
+        return ""
+    return max(marks, key=lambda mark: (marks[mark], mark))
+
+
+def _listing(aspects: Iterable[Aspect]) -> Listing:
+    listing = defaultdict(set)
     for aspect in aspects:
         if aspect.key:
-            values[key_meaning(aspect.key)].add(normalised(aspect.value))
-    return values
+            listing[canonical_key(aspect.key)].add(normalise(aspect.value))
+    return listing
 
 
-def _brands(values: dict[str, set[str]]) -> set[str]:
+def _values_under(keys: re.Pattern[str], listing: Listing) -> set[str]:
+    return {value for key in listing if keys.search(key) for value in listing[key]}
+
+
+def _brands(listing: Listing) -> set[str]:
     """Sellers write both of a brand's names, as in Casio/卡西欧."""
-    written = (value for key in values if _BRAND_KEY.search(key) for value in values[key])
-    return {name.strip() for value in written if value not in _PLACEHOLDERS for name in value.split("/")}
+    values = _values_under(_BRAND_KEY, listing) - _PLACEHOLDERS
+    return {name.strip() for value in values for name in value.split("/")}
 
 
-def _usable(names: set[str]) -> list[str]:
+def _usable_names(names: set[str]) -> list[str]:
     return sorted(name for name in names - _PLACEHOLDERS if len(name) > 1)
 
 
-def _said(aspects: Sequence[Aspect]) -> str:
-    return compact(" | ".join(normalised(aspect.value) for aspect in aspects))
+def _aspects_text(aspects: Iterable[Aspect]) -> str:
+    """Keys are included, since they can name a material, as in 棉含量:95%."""
+    return " | ".join(normalise(str(aspect)) for aspect in aspects)
 
 
-def _usual_full_stop(products: Products) -> str:
-    endings = Counter(text[-1] if text[-1] in SENTENCE_ENDS else "" for _, texts in products for text in texts)
-    if endings[""] >= (1 - LEAST_AGREEMENT) * endings.total():
-        return ""
-    return max(endings.keys() - {""}, key=lambda mark: (endings[mark], mark), default="")
+def _values_text(aspects: Sequence[Aspect]) -> str:
+    return compact(" | ".join(normalise(aspect.value) for aspect in aspects))
 
 
-def _mentions(names: re.Pattern[str], products: Products) -> Counter[tuple[str, bool]]:
-    """How many products' descriptions hold each name, with and without their aspects holding it."""
-    found = ((set(names.findall(normalised(" | ".join(texts)))), aspects) for aspects, texts in products)
-    return Counter((name, compact(name) in _said(aspects)) for named, aspects in found for name in named)
-
-
-def _rivals(key: str, listings: Sequence[dict[str, set[str]]], products: Products) -> list[str]:
-    having = [(own[key], product) for own, product in zip(listings, products, strict=True) if key in own]
-    # A seller lists every colour on sale, so one that is not listed is still wrong.
-    if not _COLOUR_KEY.search(key) and sum(len(values) == 1 for values, _ in having) < LEAST_AGREEMENT * len(having):
-        return []
-    counts = Counter(value for values, _ in having for value in values)
-    pattern = any_of(value for value, count in counts.items() if count >= LEAST_MENTIONS and len(value) > 1)
-
-    seen = _mentions(pattern, [product for _, product in having])
-    right = {value: count for (value, is_listed), count in seen.items() if is_listed and count >= LEAST_MENTIONS}
-    return sorted(value for value, count in right.items() if count >= LEAST_AGREEMENT * (count + seen[value, False]))
+def _descriptions_text(descriptions: Sequence[str]) -> str:
+    return normalise(" | ".join(descriptions))

@@ -1,4 +1,7 @@
-"""Makes a caption obey its rules by leaving out whole phrases, which leaves no fragment and adds no fact."""
+"""Makes a caption obey its constraints by leaving out whole phrases, which leaves no fragment and adds no fact.
+
+Prose is rebuilt phrase by phrase, and keeps each phrase that breaks no constraint. A title loses single keywords.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,210 +13,262 @@ from poet.text.segmentation import SENTENCE_ENDS, is_word, language_of
 
 Tokens = list[str]
 
-_CHINESE_COMMAS = {"，", "；"}
+# Marks.
+_PROSE_MARKS = SENTENCE_ENDS | {"，", "；", ","}  # a caption without any is a title
+_CLAUSE_MARKS = {"，", "；", ",", ";"}
 _JOINERS = {"-", "/", "*", "+", "#", "×", "|"}
-_LISTING = (",", "and")
+_CLOSING_BRACKET_OF = {"(": ")", "（": "）", "【": "】", "“": "”"}
+_OPENING_PARENTHESES = ("(", "（")
+_CLOSING_PARENTHESES = (")", "）")
+
+# English. Catalogues mostly write noun phrases, which can lose a part. A sentence with a verb cannot.
+_VERB_SIGNS = frozenset("is are was has have can will may you it this comes goes gives makes helps works fits".split())  # noqa: SIM905
+_DETERMINERS = {"the", "this", "these", "your"}  # a sentence that opens with one has a verb
+_NOT_IN_A_NAME = _VERB_SIGNS | {"of", "for", "from", "to", "by", "at", "on", "and"}
 _ARTICLES = {"a", "an", "the"}
-# English catalogues mostly write noun phrases, which can lose a part. After one of these it is a sentence with a verb.
-_VERBS = frozenset("is are was has have can will may you it this comes goes gives makes helps works fits".split())  # noqa: SIM905
-_SENTENCE_WORDS = _VERBS | {"of", "for", "from", "to", "by", "at", "on", "and"}  # which no plain name has
+_LIST_SEPARATORS = (",", "and")
 _CONJUNCTIONS = {"and", "as", "but", "so", "which", "while"}  # after a comma
 _REASONS = {"because", "since", "thanks"}
+_MATERIAL_SUFFIXES = {"effect", "look", "like", "style", "blend", "finish", "veneer"}  # oak effect
+# A sentence with one of these is true only as a whole.
+_CONDITIONS = {"not", "no", "never", "only", "but", "except", "unless", "if", "when", "available"}
 # What opens a phrase, and the openers that can follow once that phrase is gone. Others would hang on to what went.
-_RESUMES: dict[str, set[str]] = {
-    **{opener: {"with", ";"} for opener in ("in", "made", "containing")},
-    **{opener: {",", "and", ";"} for opener in _LISTING},
+_RESUMING_OPENERS = {
+    "in": {"with", ";"},
+    "made": {"with", ";"},
+    "containing": {"with", ";"},
+    ",": {",", "and", ";"},
+    "and": {",", "and", ";"},
     "with": {";"},
     ";": {";"},
 }
-# A sentence with one of these is true only as a whole.
-_CONDITIONS = {"not", "no", "never", "only", "but", "except", "unless", "if", "when", "available"}
-_DETERMINERS = {"the", "this", "these", "your"}
-_OF_A_MATERIAL = {"effect", "look", "like", "style", "blend", "finish", "veneer"}
-_NEEDS_NEXT = re.compile("虽然|尽管|不仅|不但|如果|无论|不管|即使|就算|只要|因为|由于|除了|传统|普通|一般的")
-_NEEDS_PREVIOUS = ("但", "却", "不过", "可是", "而是")
-_MEASURES = tuple("分双件支片条个寸岁袋只瓶盒款")
-_BRACKETS = {"(": ")", "（": "）", "【": "】", "“": "”"}
-_DEPENDENT = ("让", "使", "令", "更", "也", "还", "又", "而且", "并", "且", "同时", "再", "从而")
+
+# Chinese.
+_NEEDS_NEXT_CLAUSE = re.compile("虽然|尽管|不仅|不但|如果|无论|不管|即使|就算|只要|因为|由于|除了|传统|普通|一般的")
+_NEEDS_PREVIOUS_CLAUSE = ("但", "却", "不过", "可是", "而是")
+_CANNOT_OPEN_SENTENCE = ("让", "使", "令", "更", "也", "还", "又", "而且", "并", "且", "同时", "再", "从而")
+_CANNOT_END_SENTENCE = ("和", "与", "及", "~", "～")
+_MEASURE_WORDS = tuple("分双件支片条个寸岁袋只瓶盒款")
 
 
-def repair(tokens: Sequence[str], rules: Constraints) -> Tokens:
-    """The caption with its full stop, and without what is forbidden or past the limit. Empty if nothing can stand."""
+def repair(tokens: Sequence[str], constraints: Constraints) -> Tokens:
+    """Return the caption with its full stop, and without what is forbidden or past the limit.
+
+    The result is empty if nothing can stand.
+    """
     tokens = list(tokens)
-    if tokens and rules.full_stop and tokens[-1] not in SENTENCE_ENDS:
-        tokens = _closed(tokens, [rules.full_stop], rules)
-    if not tokens or (not rules.forbid(tokens) and rules.fits(tokens)):
+    if tokens and constraints.full_stop and tokens[-1] not in SENTENCE_ENDS:
+        tokens = _close_sentence(tokens, [constraints.full_stop], constraints)
+    if not tokens or (not constraints.forbids(tokens) and constraints.fits(tokens)):
         return tokens
-    if not any(token in SENTENCE_ENDS or token in _CHINESE_COMMAS or token == "," for token in tokens):
-        return _repair_title(tokens, rules)
-    kept: Tokens = []
-    for sentence in sentences(_without_forbidden_asides(tokens, rules)):
-        kept, is_full = _add_sentence(kept, sentence, rules)
+    if _PROSE_MARKS.isdisjoint(tokens):
+        return _repair_title(tokens, constraints)
+    return _repair_prose(tokens, constraints)
+
+
+def sentences(tokens: Tokens) -> list[Tokens]:
+    """Split tokens into sentences, each with its closing mark."""
+    starts = [index + 1 for index, token in enumerate(tokens) if token in SENTENCE_ENDS]
+    return _split_at(tokens, starts)
+
+
+def _repair_prose(tokens: Tokens, constraints: Constraints) -> Tokens:
+    caption: Tokens = []
+    for sentence in sentences(_drop_forbidden_parentheses(tokens, constraints)):
+        caption, is_full = _append_sentence(caption, sentence, constraints)
         if is_full:
             break
-    return kept
+    return caption
 
 
-def _without_forbidden_asides(tokens: Tokens, rules: Constraints) -> Tokens:
-    """What stands in brackets can go, and leave its sentence whole."""
+def _drop_forbidden_parentheses(tokens: Tokens, constraints: Constraints) -> Tokens:
+    """What stands in parentheses can go, and leave its sentence whole."""
     kept: Tokens = []
-    opened = None
+    opened_at = None
     for token in tokens:
-        if token in ("(", "（"):
-            opened = len(kept)
+        if token in _OPENING_PARENTHESES:
+            opened_at = len(kept)
         kept.append(token)
-        if token in (")", "）") and opened is not None:
-            if rules.objections(kept[opened:]):
-                del kept[opened:]
-            opened = None
+        if token in _CLOSING_PARENTHESES and opened_at is not None:
+            if constraints.violations(kept[opened_at:]):
+                del kept[opened_at:]
+            opened_at = None
     return kept
 
 
-def _add_sentence(earlier: Tokens, sentence: Tokens, rules: Constraints) -> tuple[Tokens, bool]:
-    """The caption with as much of the sentence as can stand, and whether the limit was reached."""
+def _append_sentence(caption: Tokens, sentence: Tokens, constraints: Constraints) -> tuple[Tokens, bool]:
+    """Return the caption with as much of the sentence as can stand, and whether the length limit was reached."""
     stop = sentence[-1:] if sentence[-1] in SENTENCE_ENDS else []
-    body = sentence[: len(sentence) - len(stop)]
+    body = sentence[:-1] if stop else sentence
     is_chinese = language_of(" ".join(body)) == "zh"
-    kept: Tokens = []
-    resumes = None  # after a phrase that went: the openers that may follow
-    is_full = False
     phrases = _chinese_clauses(body) if is_chinese else _english_phrases(body)
-    if not earlier and not is_chinese and len(phrases) > 1:
-        phrases[0] = _without_forbidden_modifiers(phrases[0], rules)
-    for number, phrase in enumerate(phrases):
-        if resumes is not None and _opener(phrase) not in resumes:
+    if not caption and not is_chinese and len(phrases) > 1:
+        phrases[0] = _drop_forbidden_modifiers(phrases[0], constraints)
+
+    def caption_with(tokens: Tokens) -> Tokens:
+        return caption + _close_sentence(tokens, stop, constraints)
+
+    kept: Tokens = []
+    resuming_openers = None  # after an English phrase that went, the openers that may follow
+    for index, phrase in enumerate(phrases):
+        is_first = index == 0
+        if resuming_openers is not None and _opener(phrase) not in resuming_openers:
             continue
-        if is_chinese and number and not kept:
-            phrase = phrase[1:]  # without its comma
-            if not phrase or phrase[0].startswith(_DEPENDENT):
+        if is_chinese and not is_first and not kept:
+            phrase = phrase[1:]  # it now opens the sentence, so its comma goes
+            if not phrase or phrase[0].startswith(_CANNOT_OPEN_SENTENCE):
                 continue
-        longer = [*earlier, *_closed([*kept, *phrase], stop, rules)]
-        if not rules.forbid(longer):
-            if is_full := not rules.fits(longer):
-                break
+
+        longer = caption_with(kept + phrase)
+        if constraints.forbids(longer):
+            if not is_chinese:
+                resuming_openers = set() if is_first else _RESUMING_OPENERS.get(_opener(phrase), set())
+        elif constraints.fits(longer):
             kept += phrase
-            resumes = None
-        elif not is_chinese:
-            resumes = _RESUMES.get(_opener(phrase), set()) if number else set()
-    return [*earlier, *_closed(kept, stop, rules)], is_full
+            resuming_openers = None
+        else:
+            return caption_with(kept), True
+    return caption_with(kept), False
 
 
-def _without_forbidden_modifiers(name: Tokens, rules: Constraints) -> Tokens:
+def _drop_forbidden_modifiers(name: Tokens, constraints: Constraints) -> Tokens:
     """An English caption opens with the product's name, as in "5-pocket jeans", and its last words can stand alone."""
     words = [token.lower() for token in name]
-    if not (objections := rules.objections(name)) or not _SENTENCE_WORDS.isdisjoint(words):
+    violations = constraints.violations(name)
+    if not violations or not _NOT_IN_A_NAME.isdisjoint(words):
         return name
-    after = max(_span_of(objection, name, rules)[1] for objection in objections)
-    for start in range(after, len(name)):
-        is_attached = name[start - 1] in _JOINERS or is_denial(name[start - 1]) or words[start] in _OF_A_MATERIAL
+    spans = [_span_of(violation, name, constraints) for violation in violations]
+    last_end = max(end for _, end in spans)
+    for start in range(last_end, len(name)):
+        previous = name[start - 1]
+        is_attached = previous in _JOINERS or is_denial(previous) or words[start] in _MATERIAL_SUFFIXES
         if is_word(name[start]) and not is_attached:
             return name[start:]
     return name
 
 
-def _opener(phrase: Tokens) -> str:
-    first, *rest = (token.lower() for token in phrase)
-    return rest[0] if first == "," and rest and rest[0] in _RESUMES else first
-
-
-def _cut(tokens: Tokens, starts: Sequence[int]) -> list[Tokens]:
-    return [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)]) if start < end]
-
-
-def sentences(tokens: Tokens) -> list[Tokens]:
-    return _cut(tokens, [i for i, token in enumerate(tokens, 1) if token in SENTENCE_ENDS])
-
-
 def _chinese_clauses(body: Tokens) -> list[Tokens]:
-    """Each but the first starts with its comma. Two that need each other, as with 虽然 and 但, count as one."""
-    commas = []
-    closing = None
-    for i, token in enumerate(body):
-        if closing:
-            closing = None if token == closing else closing
-        elif token in _CHINESE_COMMAS or token in (",", ";"):
-            commas.append(i)
+    """Split a sentence before its commas. Two clauses that need each other, as with 虽然 and 但, count as one."""
+    starts = []
+    for previous_comma, comma in pairwise([0, *_commas_outside_brackets(body)]):
+        clause = "".join(body[previous_comma:comma])
+        next_words = "".join(body[comma + 1 : comma + 3])
+        if not _NEEDS_NEXT_CLAUSE.search(clause) and not next_words.startswith(_NEEDS_PREVIOUS_CLAUSE):
+            starts.append(comma)
+    return _split_at(body, starts)
+
+
+def _commas_outside_brackets(body: Tokens) -> Iterator[int]:
+    awaited_bracket = None
+    for index, token in enumerate(body):
+        if awaited_bracket:
+            if token == awaited_bracket:
+                awaited_bracket = None
+        elif token in _CLAUSE_MARKS:
+            yield index
         else:
-            closing = _BRACKETS.get(token)
-    starts = [
-        comma
-        for previous, comma in pairwise([0, *commas])
-        if not _NEEDS_NEXT.search("".join(body[previous:comma]))
-        and not "".join(body[comma + 1 : comma + 3]).startswith(_NEEDS_PREVIOUS)
-    ]
-    return _cut(body, starts)
+            awaited_bracket = _CLOSING_BRACKET_OF.get(token)
 
 
 def _english_phrases(body: Tokens) -> list[Tokens]:
+    """Split a sentence into phrases that can be left out, each with the word or mark that opens it."""
     words = [token.lower() for token in body]
-    starts = list(_phrase_starts(words)) if _CONDITIONS.isdisjoint(words) else []
-    # One word goes on the list before it, as in "ribbing at the cuffs and hem".
-    whole = (start for start, end in pairwise([*starts, len(body)]) if end - start > 2 or body[start] not in _LISTING)
-    return _cut(body, list(whole))
+    if not _CONDITIONS.isdisjoint(words):
+        return [body]
+    starts = []
+    for start, end in pairwise([*_phrase_starts(words), len(body)]):
+        # One word belongs to the list before it, as in "ribbing at the cuffs and hem".
+        is_one_listed_word = body[start] in _LIST_SEPARATORS and end - start <= 2
+        if not is_one_listed_word:
+            starts.append(start)
+    return _split_at(body, starts)
 
 
 def _phrase_starts(words: Tokens) -> Iterator[int]:
     has_verb = bool(words) and words[0] in _DETERMINERS
-    for i, (previous, word, following) in enumerate(zip(words, words[1:], words[2:], strict=False), 1):
-        has_verb = has_verb or previous in _VERBS
-        if word == ";" or (word == "," and following in _CONJUNCTIONS) or (word in _REASONS and previous != ","):
-            yield i
-        elif has_verb or previous in (",", "-") or following == "-":
-            continue
-        elif word in _LISTING:
-            # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
-            if previous.endswith("s") or following in _ARTICLES or following in _RESUMES:
-                yield i
-        elif word in _RESUMES:
-            yield i
+    for index in range(1, len(words) - 1):
+        previous, word, following = words[index - 1 : index + 2]
+        has_verb = has_verb or previous in _VERB_SIGNS
+        if _opens_clause(previous, word, following) or (not has_verb and _opens_phrase(previous, word, following)):
+            yield index
 
 
-def _is_unfinished(tokens: Tokens, rules: Constraints) -> bool:
-    return tokens[-1] in ("和", "与", "及", "~", "～") or has_dangling_end(rules.detokenize(tokens))
+def _opens_clause(previous: str, word: str, following: str) -> bool:
+    return word == ";" or (word == "," and following in _CONJUNCTIONS) or (word in _REASONS and previous != ",")
 
 
-def _closed(tokens: Tokens, stop: Tokens, rules: Constraints) -> Tokens:
-    while tokens and _is_unfinished(tokens, rules):
-        tokens = tokens[:-1]
-    return [*tokens, *stop] if any(map(is_word, tokens)) else []
+def _opens_phrase(previous: str, word: str, following: str) -> bool:
+    if previous in (",", "-") or following == "-":
+        return False
+    if word in _LIST_SEPARATORS:
+        # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
+        return previous.endswith("s") or following in _ARTICLES or following in _RESUMING_OPENERS
+    return word in _RESUMING_OPENERS
 
 
-def _repair_title(tokens: Tokens, rules: Constraints) -> Tokens:
+def _opener(phrase: Tokens) -> str:
+    """Return the word or mark that opens an English phrase. For ", with a zip" it is "with"."""
+    first, *rest = (token.lower() for token in phrase)
+    return rest[0] if first == "," and rest and rest[0] in _RESUMING_OPENERS else first
+
+
+def _repair_title(tokens: Tokens, constraints: Constraints) -> Tokens:
     """A title is a run of keywords, so any of them can go."""
-    while objections := rules.objections(tokens):
-        start, end = _whole_keyword(*_span_of(objections[0], tokens, rules), tokens)
+    while violations := constraints.violations(tokens):
+        start, end = _span_of(violations[0], tokens, constraints)
+        start, end = _widen_to_keyword(start, end, tokens)
         tokens = tokens[:start] + tokens[end:]
+
     kept: Tokens = []
     for token in tokens:
-        if not rules.fits([*kept, token]):
+        longer = [*kept, token]
+        if not constraints.fits(longer):
             break
-        if not rules.forbid([*kept, token], finished=False):
-            kept.append(token)
-    while kept and (rules.forbid(kept) or _is_unfinished(kept, rules) or kept[-1] in _BRACKETS):
+        if not constraints.forbids(longer, finished=False):
+            kept = longer
+
+    while kept and (constraints.forbids(kept) or _is_unfinished(kept, constraints) or kept[-1] in _CLOSING_BRACKET_OF):
         kept.pop()
     return kept if any(map(is_word, kept)) else []
 
 
-def _whole_keyword(start: int, end: int, tokens: Tokens) -> tuple[int, int]:
-    """The span with what cannot stand without it: a denial, what it denies, a measure word, marks and brackets."""
-    following = "".join(tokens[end : end + 1])
-    denies = is_denial(tokens[end - 1]) or is_denial(tokens[end - 1][-1])  # jieba cuts 韩版假 and 两件
-    if denies or (tokens[end - 1].isdecimal() and following.startswith(_MEASURES)):
+def _widen_to_keyword(start: int, end: int, tokens: Tokens) -> tuple[int, int]:
+    """Add to a span what cannot stand without it: a denial, what it denies, a measure word, marks and brackets."""
+    last = tokens[end - 1]
+    following = tokens[end] if end < len(tokens) else ""
+    denies_next = is_denial(last) or is_denial(last[-1])  # jieba cuts 韩版假 and 两件
+    counts_next = last.isdecimal() and following.startswith(_MEASURE_WORDS)
+    if denies_next or counts_next:
         end += 1
     while end < len(tokens) and tokens[end] in _JOINERS:
         end += 1
-    if start and (is_denial(tokens[start - 1]) or tokens[start - 1] in _JOINERS):
+    if start > 0 and (is_denial(tokens[start - 1]) or tokens[start - 1] in _JOINERS):
         start -= 1
-    if start and end < len(tokens) and _BRACKETS.get(tokens[start - 1]) == tokens[end]:
-        return start - 1, end + 1
-    return start, end
+    is_bracketed = start > 0 and end < len(tokens) and _CLOSING_BRACKET_OF.get(tokens[start - 1]) == tokens[end]
+    return (start - 1, end + 1) if is_bracketed else (start, end)
 
 
-def _span_of(objection: str, tokens: Tokens, rules: Constraints) -> tuple[int, int]:
-    """The fewest neighbouring tokens that cause it."""
-    start, end = 0, len(tokens)
-    while end - start > 1 and objection in rules.objections(tokens[start + 1 : end]):
+def _span_of(violation: str, tokens: Tokens, constraints: Constraints) -> tuple[int, int]:
+    """Return the start and end of the fewest neighbouring tokens that cause a violation."""
+    start = 0
+    end = len(tokens)
+    while end - start > 1 and violation in constraints.violations(tokens[start + 1 : end]):
         start += 1
-    while end - start > 1 and objection in rules.objections(tokens[start : end - 1]):
+    while end - start > 1 and violation in constraints.violations(tokens[start : end - 1]):
         end -= 1
     return start, end
+
+
+def _close_sentence(tokens: Tokens, stop: Tokens, constraints: Constraints) -> Tokens:
+    """Drop the last tokens that ask for more, and add the stop. The result is empty if no word is left."""
+    while tokens and _is_unfinished(tokens, constraints):
+        tokens = tokens[:-1]
+    return tokens + stop if any(map(is_word, tokens)) else []
+
+
+def _is_unfinished(tokens: Tokens, constraints: Constraints) -> bool:
+    return tokens[-1] in _CANNOT_END_SENTENCE or has_dangling_end(constraints.detokenize(tokens))
+
+
+def _split_at(tokens: Tokens, starts: Sequence[int]) -> list[Tokens]:
+    return [tokens[start:end] for start, end in pairwise([0, *starts, len(tokens)]) if start < end]

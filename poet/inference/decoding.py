@@ -1,7 +1,9 @@
-"""Captions that obey a user's constraints, and several that differ where that is asked for.
+"""Beam search that the guard steers: captions that obey the constraints, and several that differ where that is asked.
 
 The model's own best caption fixes the facts. The guard may put an aspect in place of one.
 Beyond that, the guard, a ban, a limit or another candidate may reword them or leave them out, and nothing else.
+
+`decode` lists the steps, and the rest of the file has them in the same order.
 """
 
 import math
@@ -23,43 +25,53 @@ from poet.text.special import EOS, PAD
 from poet.text.tokenizer import Tokenizer
 
 BEAMS_PER_CANDIDATE = 6
-OPENING = 5  # the tokens within which a caption names its product
-NEIGHBOURS = 10  # that a look-up tries when the guard objects
+NAME_WINDOW = 5  # a caption names its product within this many tokens
+NEIGHBOURS = 10  # whose captions a retrieval model tries when the guard objects
 
-# How many nats of probability a wholly different wording is worth.
-WORTH_OF_VARIETY = 8.0
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
-LOSS_FOR_THE_GUARD = 0.3
-LOSS_FOR_A_WISH = 0.1
+MAX_COST_FOR_GUARD = 0.3
+MAX_COST_FOR_WISH = 0.1
+DIVERSITY_WEIGHT = 8.0  # the nats of probability that a wholly different wording is worth
 
-Forbid = Callable[[Tokens, bool], bool]  # for a caption, and whether it is finished
-
-
-class Draft(NamedTuple):
-    tokens: Tokens
-    score: float  # its log-probability for each word
+Veto = Callable[[Tokens, bool], bool]  # from a hypothesis, and whether it is finished, to whether search must drop it
 
 
 @dataclass(frozen=True)
 class DecodingInput:
+    """One product to caption."""
+
     features: Features
     aspects: Sequence[Aspect]
     constraints: Constraints
 
 
+class Hypothesis(NamedTuple):
+    """A caption that search found."""
+
+    tokens: Tokens
+    score: float  # its mean log-probability for a word
+
+
 def decode(
     model: CaptionModel, tokenizer: Tokenizer, inputs: Sequence[DecodingInput], search: Search
 ) -> list[list[Tokens]]:
-    """The best first, and none if the constraints leave nothing. What an item gets does not depend on the others."""
+    """Return each product's captions, the best first, or none if its constraints leave nothing.
+
+    What a product gets does not depend on the others in the batch.
+    """
     decoder = _Decoder(model, tokenizer, inputs, search)
-    guarded = decoder.guarded()
-    best = decoder.without_banned_words(guarded)
-    others = decoder.other_wordings(guarded)
-    return [_most_different([best[i], *others.get(i, ())], given.constraints) for i, given in enumerate(inputs)]
+    drafts = decoder.draft()
+    guarded = decoder.apply_guard(drafts)
+    best = decoder.avoid_banned_words(guarded)
+    alternatives = decoder.find_alternatives(guarded)
+    return [
+        _select_candidates([best[index], *alternatives.get(index, ())], product.constraints)
+        for index, product in enumerate(inputs)
+    ]
 
 
 class _Decoder:
-    """Each step searches for all the items that need it in one batch. Items go by their number among the inputs."""
+    """Each step searches in one batch for all the products that need it. Mappings go by a product's index."""
 
     def __init__(
         self, model: CaptionModel, tokenizer: Tokenizer, inputs: Sequence[DecodingInput], search: Search
@@ -68,141 +80,189 @@ class _Decoder:
         self.tokenizer = tokenizer
         self.inputs = inputs
         self.search = search
-        self.aspects = [tokenizer.encode_aspects(given.aspects) for given in inputs]
+        self.encoded_aspects = [tokenizer.encode_aspects(product.aspects) for product in inputs]
+        self.guards = [product.constraints.guard_only() for product in inputs]
 
-    def guarded(self) -> dict[int, Draft]:
-        """The model's own captions, reworded or cut where the guard objects."""
-        guards = [given.constraints.guard_alone() for given in self.inputs]
-        own = {number: found[0] for number, found in self._drafts(range(len(guards)), self.search.beams).items()}
-        best = {number: Draft(repair(draft.tokens, guards[number]), draft.score) for number, draft in own.items()}
-        offenders = [number for number in own if guards[number].forbid(own[number].tokens)]
-        if recalled := self._recalled(offenders):
-            return best | {number: _least_cut(found, guards[number]) for number, found in recalled.items()}
-        forbids = {number: self._without_new_words(number, own[number], guards[number]) for number in offenders}
-        for number, found in self._drafts(offenders, self.search.beams, forbids).items():
-            cut = best[number]
-            if cut.tokens and cut.tokens[0] in own[number].tokens[:OPENING]:  # or else it has lost the product's name
-                fuller = (draft for draft in found if 2 * len(draft.tokens) > len(cut.tokens))
-                found = [draft for draft in fuller if self._is_plausible(draft, cut, LOSS_FOR_THE_GUARD)]
-            chosen = next(iter(found), cut)
-            best[number] = Draft(repair(chosen.tokens, guards[number]), chosen.score)
-        return best
+    def draft(self) -> dict[int, Hypothesis]:
+        """Return the model's own best captions, under no constraint."""
+        found = self._beam_search(range(len(self.inputs)), self.search.beams)
+        return {index: hypotheses[0] for index, hypotheses in found.items()}
 
-    def _without_new_words(self, number: int, own: Draft, guard: Constraints) -> Forbid:
-        """Left to itself, a model that may not say "5-pocket" makes up "ankle-length"."""
-        aspects = self.aspects[number]
-        aspect_words = self.tokenizer.tokens(chain.from_iterable(aspects.word_forms), aspects.new_words)
-        known = fact_words([*own.tokens, *aspect_words])
-        facts = Facts(own.tokens, self.inputs[number].aspects, self.tokenizer.language)
-        return lambda tokens, finished: not facts.add_nothing(tokens, known, finished) or guard.forbid(tokens, finished)
+    def apply_guard(self, drafts: Mapping[int, Hypothesis]) -> dict[int, Hypothesis]:
+        """Return the drafts, reworded or cut where the guard objects."""
+        guarded = {index: _repaired(draft, self.guards[index]) for index, draft in drafts.items()}
+        offenders = [index for index, draft in drafts.items() if self.guards[index].forbids(draft.tokens)]
 
-    def without_banned_words(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
-        """Reworded where that saves a fact that leaving out the phrase would lose."""
+        if retrieved := self._retrieve(offenders):  # a retrieval model cannot reword, but it has other neighbours
+            for index, captions in retrieved.items():
+                guarded[index] = _first_mostly_intact(captions, self.guards[index])
+            return guarded
+
+        vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders}
+        for index, rewordings in self._beam_search(offenders, self.search.beams, vetoes).items():
+            chosen = self._reword_or_cut(drafts[index], rewordings, cut=guarded[index])
+            guarded[index] = _repaired(chosen, self.guards[index])
+        return guarded
+
+    def _retrieve(self, indices: Sequence[int]) -> dict[int, list[Tokens]]:
+        """Return the captions of these products' neighbours, or nothing unless the model looks captions up."""
+        if not indices:
+            return {}
+        neighbours = self.model.recall(self._batch(indices), NEIGHBOURS)
+        if neighbours is None:
+            return {}
+        return {
+            index: list(map(self.tokenizer.tokens, captions))
+            for index, captions in zip(indices, neighbours.tolist(), strict=True)
+        }
+
+    def _veto_new_words(self, index: int, draft: Hypothesis) -> Veto:
+        """Veto what the guard forbids, and fact words that are in neither the draft nor the aspects.
+
+        Left to itself, a model that may not say "5-pocket" makes up "ankle-length".
+        """
+        encoded = self.encoded_aspects[index]
+        aspect_words = self.tokenizer.tokens(chain.from_iterable(encoded.word_forms), encoded.new_words)
+        known_words = fact_words([*draft.tokens, *aspect_words])
+        facts = Facts(draft.tokens, self.inputs[index].aspects, self.tokenizer.language)
+        guard = self.guards[index]
+
+        def veto(tokens: Tokens, finished: bool) -> bool:
+            return not facts.allow_rewording(tokens, known_words, finished) or guard.forbids(tokens, finished)
+
+        return veto
+
+    def _reword_or_cut(self, draft: Hypothesis, rewordings: list[Hypothesis], cut: Hypothesis) -> Hypothesis:
+        """Return the best plausible rewording that is more than half as long as the cut draft, or else the cut draft.
+
+        If the cut has lost the product's name, any rewording is better.
+        """
+        has_name = bool(cut.tokens) and cut.tokens[0] in draft.tokens[:NAME_WINDOW]
+        for rewording in rewordings:
+            is_long_enough = len(rewording.tokens) > len(cut.tokens) / 2
+            if not has_name or (is_long_enough and self._is_plausible(rewording, cut, MAX_COST_FOR_GUARD)):
+                return rewording
+        return cut
+
+    def avoid_banned_words(self, drafts: Mapping[int, Hypothesis]) -> dict[int, Hypothesis]:
+        """Return the drafts, reworded where that saves a fact that cutting out the banned phrase would lose."""
+        constraints = [product.constraints for product in self.inputs]
+        offenders = {index: draft for index, draft in drafts.items() if constraints[index].forbids(draft.tokens)}
         best = dict(drafts)
-        offenders = {number: d for number, d in drafts.items() if self.inputs[number].constraints.forbid(d.tokens)}
-        for number, found in self._rewordings(offenders, self.search.beams, with_bans=True).items():
-            left = fact_words(repair(drafts[number].tokens, self.inputs[number].constraints.without_limit()))
-            best[number] = next((draft for draft in found if fact_words(draft.tokens) > left), drafts[number])
+        for index, rewordings in self._reword(offenders, constraints, self.search.beams).items():
+            facts_after_cut = fact_words(repair(drafts[index].tokens, constraints[index].without_limit()))
+            fuller = (rewording for rewording in rewordings if fact_words(rewording.tokens) > facts_after_cut)
+            best[index] = next(fuller, drafts[index])
         return best
 
-    def other_wordings(self, drafts: Mapping[int, Draft]) -> dict[int, list[Draft]]:
-        """Banned words are cut out afterwards, as a model that is sure of itself has no others."""
-        wanted = [given.constraints.wishes.candidates for given in self.inputs]
-        others: dict[int, list[Draft]] = {}
-        for count in set(wanted) - {1}:
-            asking = {number: draft for number, draft in drafts.items() if wanted[number] == count and draft.tokens}
-            others |= self._rewordings(asking, BEAMS_PER_CANDIDATE * count, with_bans=False)
-        return others
+    def find_alternatives(self, drafts: Mapping[int, Hypothesis]) -> dict[int, list[Hypothesis]]:
+        """Return other wordings for the products that want several candidates.
 
-    def _rewordings(self, drafts: Mapping[int, Draft], beams: int, with_bans: bool) -> dict[int, list[Draft]]:
-        """Captions that pass the guard, and make no statement that the draft does not."""
+        Only the guard steers here. Banned words are cut out later, as a model that is sure of itself has no others.
+        """
+        counts = [product.constraints.wishes.candidates for product in self.inputs]
+        alternatives: dict[int, list[Hypothesis]] = {}
+        for count in set(counts) - {1}:
+            group = {index: draft for index, draft in drafts.items() if counts[index] == count and draft.tokens}
+            alternatives |= self._reword(group, self.guards, BEAMS_PER_CANDIDATE * count)
+        return alternatives
 
-        def forbid(given: DecodingInput, draft: Draft) -> Forbid:
-            facts = Facts(draft.tokens, given.aspects, self.tokenizer.language)
-            constraints = given.constraints if with_bans else given.constraints.guard_alone()
-            return lambda tokens, finished: not facts.cover(tokens, finished) or constraints.forbid(tokens, finished)
+    def _reword(
+        self, drafts: Mapping[int, Hypothesis], constraints: Sequence[Constraints], beams: int
+    ) -> dict[int, list[Hypothesis]]:
+        """Return plausible captions that obey the constraints, and make no statement that their draft does not."""
+        vetoes = {index: self._veto_new_statements(index, draft, constraints[index]) for index, draft in drafts.items()}
+        rewordings = {}
+        for index, found in self._beam_search(list(drafts), beams, vetoes).items():
+            draft = drafts[index]
+            rewordings[index] = [other for other in found if self._is_plausible(other, draft, MAX_COST_FOR_WISH)]
+        return rewordings
 
-        forbids = {number: forbid(self.inputs[number], draft) for number, draft in drafts.items()}
-        found = self._drafts(list(drafts), beams, forbids)
-        return {
-            number: [d for d in found[number] if self._is_plausible(d, drafts[number], LOSS_FOR_A_WISH)]
-            for number in drafts
-        }
+    def _veto_new_statements(self, index: int, draft: Hypothesis, constraints: Constraints) -> Veto:
+        facts = Facts(draft.tokens, self.inputs[index].aspects, self.tokenizer.language)
 
-    def _recalled(self, numbers: Sequence[int]) -> dict[int, list[Tokens]]:
-        """The captions of these items' neighbours, if the model looks captions up."""
-        words = self.model.recall(self._batch(numbers), NEIGHBOURS) if numbers else None
-        if words is None:
+        def veto(tokens: Tokens, finished: bool) -> bool:
+            return not facts.cover(tokens, finished) or constraints.forbids(tokens, finished)
+
+        return veto
+
+    def _is_plausible(self, rewording: Hypothesis, original: Hypothesis, max_cost: float) -> bool:
+        return rewording.score > original.score - max_cost / self.model.temperature
+
+    def _beam_search(
+        self, indices: Sequence[int], beams: int, vetoes: Mapping[int, Veto] | None = None
+    ) -> dict[int, list[Hypothesis]]:
+        """Return what beam search finds for these products, the best first."""
+        if not indices:
             return {}
-        return {
-            number: list(map(self.tokenizer.tokens, own)) for number, own in zip(numbers, words.tolist(), strict=True)
-        }
+        row_vetoes = [vetoes[index] for index in indices] if vetoes else []
+        new_words = [self.encoded_aspects[index].new_words for index in indices]
 
-    def _batch(self, numbers: Sequence[int]) -> Batch:
-        features = [self.inputs[number].features for number in numbers]
-        return make_batch(features, [self.aspects[number] for number in numbers], self.model)
+        def veto(row: int, ids: list[int]) -> bool:
+            return row_vetoes[row](self.tokenizer.tokens(ids, new_words[row]), ids[-1] == EOS)
 
-    def _is_plausible(self, rewording: Draft, original: Draft, loss: float) -> bool:
-        return rewording.score > original.score - loss / self.model.temperature
-
-    def _drafts(self, numbers: Sequence[int], beams: int, forbids: Mapping[int, Forbid] = {}) -> dict[int, list[Draft]]:
-        """What beam search finds for these items, the best first."""
-        if not numbers:
-            return {}
-        aspects = [self.aspects[number] for number in numbers]
-
-        def veto(item: int, words: list[int]) -> bool:
-            return forbids[numbers[item]](self.tokenizer.tokens(words, aspects[item].new_words), words[-1] == EOS)
-
-        def draft(item: int, words: list[int], score: float) -> Draft:
-            length = max(1, len(words) - words.count(PAD))
-            tokens = self.tokenizer.whole(self.tokenizer.tokens(words, aspects[item].new_words))
-            return Draft(tokens, score * length ** (penalty - 1))
-
-        penalty = self.search.length_penalty
-        batch = self._batch(numbers)
+        batch = self._batch(indices)
         words, scores = ranked_beams(
-            self.model, batch, self.tokenizer.max_words, beams, penalty, veto if forbids else None
+            self.model, batch, self.tokenizer.max_words, beams, self.search.length_penalty, veto if vetoes else None
         )
-        drafts = {}
-        for item, number in enumerate(numbers):
-            beam = zip(words[item].tolist(), scores[item].tolist(), strict=True)
-            drafts[number] = [draft(item, ids, score) for ids, score in beam if math.isfinite(score)]
-        return drafts
+        found = {}
+        for row, index in enumerate(indices):
+            beam = zip(words[row].tolist(), scores[row].tolist(), strict=True)
+            found[index] = [self._hypothesis(ids, score, new_words[row]) for ids, score in beam if math.isfinite(score)]
+        return found
+
+    def _hypothesis(self, ids: list[int], score: float, new_words: Sequence[str]) -> Hypothesis:
+        tokens = self.tokenizer.drop_cut_phrase(self.tokenizer.tokens(ids, new_words))
+        length = max(1, len(ids) - ids.count(PAD))
+        mean_score = score * length ** (self.search.length_penalty - 1)  # search divided by length ** length_penalty
+        return Hypothesis(tokens, mean_score)
+
+    def _batch(self, indices: Sequence[int]) -> Batch:
+        features = [self.inputs[index].features for index in indices]
+        aspects = [self.encoded_aspects[index] for index in indices]
+        return make_batch(features, aspects, self.model)
 
 
-def _least_cut(captions: list[Tokens], guard: Constraints) -> Draft:
-    """The first of which the guard leaves more than half, or else the first of which it leaves anything."""
+def _repaired(hypothesis: Hypothesis, constraints: Constraints) -> Hypothesis:
+    return Hypothesis(repair(hypothesis.tokens, constraints), hypothesis.score)
+
+
+def _first_mostly_intact(captions: list[Tokens], guard: Constraints) -> Hypothesis:
+    """Return the first caption of which the guard leaves more than half, or else the first of which it leaves any."""
     fallback: Tokens = []
     for caption in captions:
-        left = repair(caption, guard)
-        if 2 * len(left) > len(caption):
-            return Draft(left, 0)
-        fallback = fallback or left
-    return Draft(fallback, 0)
+        repaired = repair(caption, guard)
+        if len(repaired) > len(caption) / 2:
+            return Hypothesis(repaired, score=0)
+        fallback = fallback or repaired
+    return Hypothesis(fallback, score=0)
 
 
-def _most_different(pool: list[Draft], constraints: Constraints) -> list[Tokens]:
-    """The first, and then each time the best balance of being likely and being unlike those chosen."""
-    distinct: dict[str, Draft] = {}
-    for draft in pool:
-        if tokens := repair(draft.tokens, constraints):
-            distinct.setdefault(constraints.detokenize(tokens), Draft(tokens, draft.score))
-    left = list(distinct.values())
-    chosen = [left.pop(0).tokens] if left else []
+def _select_candidates(pool: list[Hypothesis], constraints: Constraints) -> list[Tokens]:
+    """Repair the pool. Take its first caption, and then each time the best balance of being likely and being new."""
+    by_text: dict[str, Hypothesis] = {}
+    for hypothesis in pool:
+        repaired = _repaired(hypothesis, constraints)
+        if repaired.tokens:
+            by_text.setdefault(constraints.detokenize(repaired.tokens), repaired)
+    if not by_text:
+        return []
+    first, *remaining = by_text.values()
+    chosen = [first.tokens]
 
-    def worth(draft: Draft) -> float:
-        likeness = max(_likeness(draft.tokens, other) for other in chosen)
-        return draft.score * len(chosen[0]) - WORTH_OF_VARIETY * likeness
+    def merit(hypothesis: Hypothesis) -> float:
+        similarity = max(_similarity(hypothesis.tokens, other) for other in chosen)
+        return hypothesis.score * len(first.tokens) - DIVERSITY_WEIGHT * similarity
 
-    while left and len(chosen) < constraints.wishes.candidates:
-        best = max(left, key=worth)
-        left.remove(best)
+    while remaining and len(chosen) < constraints.wishes.candidates:
+        best = max(remaining, key=merit)
+        remaining.remove(best)
         chosen.append(best.tokens)
     return chosen
 
 
-def _likeness(first: Tokens, second: Tokens) -> float:
-    """The share of the shorter one's word pairs that the other has, so that cutting a caption makes it no different."""
-    mine, theirs = (set(pairwise(["", *tokens])) for tokens in (first, second))
-    return len(mine & theirs) / min(len(mine), len(theirs))
+def _similarity(first: Tokens, second: Tokens) -> float:
+    """Return the share of the shorter caption's bigrams that the other has, so that cutting one makes nothing new."""
+    first_bigrams = set(pairwise(["", *first]))
+    second_bigrams = set(pairwise(["", *second]))
+    return len(first_bigrams & second_bigrams) / min(len(first_bigrams), len(second_bigrams))

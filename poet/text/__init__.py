@@ -1,1 +1,1 @@
-"""Tokens and vocabularies."""
+"""Text handling: aspects, segmentation, term matching and the tokenizer."""

@@ -1,4 +1,7 @@
-"""A shop's text and aspects, cleaned and parsed however they were written."""
+"""Parses a product's aspects, however a catalogue or a caller writes them.
+
+It also cleans a shop's text of what tools leave in it: HTML, and the words that programs write for a missing value.
+"""
 
 import ast
 import html
@@ -13,77 +16,54 @@ from typing import Any, NamedTuple
 
 from poet.errors import PoetError
 
-# A shop's text without what its tools left in it: HTML, and the words that programs write for a missing value.
-
 # In these letter cases only: `lining:none` and the brand NAN are values.
 NULLS = frozenset(("None", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "undefined", "\\N"))
 
-_ENTITY = re.compile(r"&(?:amp;)?(#\d{1,7};|#[xX][\da-fA-F]{1,6};|\w+;)")  # some exports escape twice
+_COLONS = ":："
+_COLON = re.compile(f"[{_COLONS}]")
+_HASH_NOTATION = re.compile(r"[^:：|｜#]+#")  # colour#red*size#M
+_LITERAL_START = re.compile(
+    r"""[\[{] \s* (
+        ["'\[\]{}]                          # ["colour:red"] or {"colour": "red"}, but not [new] dress
+        | (None|null|nan|NaN) \s* [,\]]     # [nan, "colour:red"]
+    )""",
+    re.VERBOSE,
+)
+
+_ENTITY = re.compile(
+    r"""& (?:amp;)? (               # some exports escape twice, as in &amp;nbsp;
+        \#\d{1,7};                  # &#160;
+        | \#[xX][\da-fA-F]{1,6};    # &#xA0;
+        | \w+;                      # &nbsp;
+    )""",
+    re.VERBOSE,
+)
 _ELEMENTS = (
     "abbr|address|article|aside|big|blockquote|body|br|button|caption|center|code|col|colgroup|dd|del|details|div|dl|"
     "dt|em|figcaption|figure|font|footer|h[1-6]|head|header|hr|html|iframe|img|ins|label|li|main|mark|nav|nobr|o:p|ol|"
     "picture|pre|section|small|span|strike|strong|sub|summary|sup|table|tbody|td|tfoot|th|thead|"
     "tr|ul|video|wbr"
 )
-_UNSEEN = "(?:script|style|title)"  # a parser drops all that follows one that is never closed
+_HIDDEN = "(?:script|style|title)"  # a parser drops all that follows one that is never closed
 # A parser would also take <UNK>, the size <S> and `a<b and c>d` for tags, so it is given only these as markup.
 _TAG = re.compile(
     rf"""(
-        <!--.*?(?:-->|$) | <(?:!doctype|!\[|\?xml)[^<>]*>  # a comment or a declaration
-        | </[a-z][\w:-]*\s*>                               # any end tag
-        | <[a-z][\w:-]*\s[\w\s:-]+=[^<>]*>                 # any start tag with an attribute's value
-        | <(?:{_ELEMENTS})(?:\s[\w\s-]*)?/?>
-        | <{_UNSEEN}>(?=(?:(?!<{_UNSEEN}>).)*?</{_UNSEEN})
-        | <(?:[abipu]|(?-i:s))\s*/?>
+        <!--.*?(?:-->|$)                                    # a comment: <!-- note -->
+        | <(?:!doctype|!\[|\?xml)[^<>]*>                    # a declaration: <!DOCTYPE html>
+        | </[a-z][\w:-]*\s*>                                # any end tag: </p>
+        | <[a-z][\w:-]*\s[\w\s:-]+=[^<>]*>                  # any start tag with an attribute's value: <a href="x">
+        | <(?:{_ELEMENTS})(?:\s[\w\s-]*)?/?>                # a known element: <br/>
+        | <{_HIDDEN}>(?=(?:(?!<{_HIDDEN}>).)*?</{_HIDDEN})  # a hidden element that is closed: <style>...</style>
+        | <(?:[abipu]|(?-i:s))\s*/?>                        # an element of one letter: <b>
     )""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE | re.ASCII,
 )
 _UNPARSABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # control codes, and halves of emoji
 
 
-def is_null(value: Any) -> bool:
-    """Whether it is None, NaN, or a program's spelling of those."""
-    return value.strip() in NULLS if isinstance(value, str) else value is None or value != value
-
-
-def plain_text(text: str) -> str:
-    """Without tags and entities, and with a line for each block. Any other `<` or `&` stays."""
-    if "&" in text:  # before tags, since some exports escape those too
-        text = _ENTITY.sub(_character, text)
-    if "<" not in text or not _TAG.search(text):
-        return text
-    from inscriptis import get_text
-    from inscriptis.model.table import TableOutputLimitError
-
-    pieces = _TAG.split(_UNPARSABLE.sub(" ", text))
-    pieces[::2] = (html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
-    try:
-        return get_text("".join(pieces), _layout()).strip()
-    except TableOutputLimitError:
-        raise PoetError("an HTML table is too large to read") from None
-
-
-def _character(entity: re.Match[str]) -> str:
-    is_known = entity[1].startswith("#") or entity[1] in html5
-    written = f"&{entity[1]}"
-    return html.unescape(written) if is_known else written
-
-
-@cache
-def _layout() -> Any:
-    """No bullets, and no spaces around inline elements, which would split Chinese words."""
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.model.config import ParserConfig
-    from inscriptis.model.tag import CustomHtmlTagHandlerMapping
-
-    no_bullets = CustomHtmlTagHandlerMapping({"li": lambda state, attributes: None}, {})
-    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=no_bullets)
-
-
-# A product's aspects, however a catalogue or a caller writes them.
-
-
 class Aspect(NamedTuple):
+    """One attribute of a product, such as colour:red. A bare keyword has an empty key."""
+
     key: str
     value: str
 
@@ -92,52 +72,109 @@ class Aspect(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The same for every letter case and character width."""
+        """The aspect as text, in a form that is the same for every letter case and character width."""
         return fold(str(self))
 
 
-def fold(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-
 def parse_aspects(written: Any) -> list[Aspect]:
-    """From a list, a mapping, either as JSON, `key:value|key:value` or `key#value*key#value`.
+    """Return the aspects in a list, a mapping, either as JSON, `key:value|key:value` or `key#value*key#value`.
 
-    HTML becomes plain text, and an aspect whose value is missing is left out.
+    HTML becomes plain text. Repeats, and aspects whose value is missing, are left out.
+    Raises PoetError for a broken list or mapping.
     """
     if isinstance(written, str):
-        written = _split(written.strip())
+        written = _split_entries(written.strip())
     if isinstance(written, Mapping):
         written = list(written.items())
     if written is None:
         return []
     if not isinstance(written, list | tuple):
         written = [written]
-    named: dict[str, Aspect] = {}
+
+    by_name: dict[str, Aspect] = {}
     for entry in written:
-        named.update(_remembered(entry) if isinstance(entry, (str, Aspect)) else _named(entry))
-    return list(named.values())
+        is_hashable = isinstance(entry, (str, Aspect))
+        by_name.update(_cached_aspects_by_name(entry) if is_hashable else _aspects_by_name(entry))
+    return list(by_name.values())
 
 
-def _named(entry: Any) -> dict[str, Aspect]:
-    return {aspect.name: aspect for aspect in _entry(entry) if aspect.value}
+def fold(text: str) -> str:
+    """Return the text in lower case, with normal character widths and single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-_remembered = lru_cache(2**16)(_named)  # a catalogue repeats its aspects, so its rows can share them
+def is_null(value: Any) -> bool:
+    """Return whether a value is None, NaN, or a program's spelling of those."""
+    if isinstance(value, str):
+        return value.strip() in NULLS
+    return value is None or value != value  # only NaN differs from itself
 
 
-def _split(text: str) -> Any:
-    if re.match(r"""[\[{]\s*(["'\[\]{}]|(None|null|nan|NaN)\s*[,\]])""", text):
-        return _literal(text)
+def plain_text(text: str) -> str:
+    """Return the text without HTML tags and entities, and with a line for each block. Any other `<` or `&` stays.
+
+    Raises PoetError if a table is too large to lay out.
+    """
+    if "&" in text:  # before tags, since some exports escape those too
+        text = _ENTITY.sub(_unescape, text)
+    if "<" not in text or not _TAG.search(text):
+        return text
+
+    from inscriptis import get_text
+    from inscriptis.model.table import TableOutputLimitError
+
+    pieces = _TAG.split(_UNPARSABLE.sub(" ", text))  # text and tags by turns
+    pieces[::2] = (html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
+    try:
+        return get_text("".join(pieces), _parser_config()).strip()
+    except TableOutputLimitError:
+        raise PoetError("an HTML table is too large to read") from None
+
+
+def _unescape(entity: re.Match[str]) -> str:
+    name = entity[1]
+    is_known = name.startswith("#") or name in html5
+    return html.unescape(f"&{name}") if is_known else f"&{name}"
+
+
+@cache
+def _parser_config() -> Any:
+    """Return a layout without bullets, and without spaces around inline elements, which would split Chinese words."""
+    from inscriptis.css_profiles import CSS_PROFILES
+    from inscriptis.model.config import ParserConfig
+    from inscriptis.model.tag import CustomHtmlTagHandlerMapping
+
+    no_bullets = CustomHtmlTagHandlerMapping({"li": lambda state, attributes: None}, {})
+    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=no_bullets)
+
+
+def _split_entries(text: str) -> Any:
+    """Return the list or mapping of entries that a string holds."""
+    if _LITERAL_START.match(text):
+        return _parse_literal(text)
     text = plain_text(text)  # first, since tags and entities hold colons and semicolons
-    if re.match(r"[^:：|｜#]+#", text):
-        return [Aspect(*entry.split("#", 1)) if "#" in entry else entry for entry in _separated(text, "#")]
-    return _separated(text, ":：")
+    if _HASH_NOTATION.match(text):
+        entries = _split_at_separators(text, key_marks="#")
+        return [Aspect(*entry.split("#", 1)) if "#" in entry else entry for entry in entries]
+    return _split_at_separators(text, key_marks=_COLONS)
 
 
-def _separated(text: str, marks: str) -> list[str]:
-    """A comma, semicolon or star separates only where another key follows; otherwise it is part of the value."""
-    return re.split(rf"[|｜\r\n]|[,，;；*](?=\s*[^\W\d][^,，;；*|｜{marks}]*[{marks}])", text)
+def _split_at_separators(text: str, key_marks: str) -> list[str]:
+    """A comma, semicolon or star separates only where another key follows. In `size:30*40` it is part of the value."""
+    strong_separator = r"[|｜\r\n]"
+    weak_separator = "[,，;；*]"
+    key = rf"\s*[^\W\d][^,，;；*|｜{key_marks}]*[{key_marks}]"
+    return re.split(f"{strong_separator}|{weak_separator}(?={key})", text)
+
+
+def _parse_literal(text: str) -> Any:
+    """Parse JSON, or a list or dict as pandas writes one into a CSV cell."""
+    with suppress(json.JSONDecodeError):
+        return json.loads(text)
+    try:
+        return ast.literal_eval(_NanAsNone().visit(ast.parse(text, mode="eval")))
+    except (SyntaxError, ValueError, TypeError):
+        raise PoetError("the aspects start like a list or a mapping, but are not one") from None
 
 
 class _NanAsNone(ast.NodeTransformer):
@@ -147,29 +184,34 @@ class _NanAsNone(ast.NodeTransformer):
         return ast.Constant(None) if is_null(node.id) else node
 
 
-def _literal(text: str) -> Any:
-    """JSON, or a list or dict as pandas writes one into a CSV cell."""
-    with suppress(json.JSONDecodeError):
-        return json.loads(text)
-    try:
-        return ast.literal_eval(_NanAsNone().visit(ast.parse(text, mode="eval")))
-    except (SyntaxError, ValueError, TypeError):
-        raise PoetError("the aspects start like a list or a mapping, but are not one") from None
+def _aspects_by_name(entry: Any) -> dict[str, Aspect]:
+    return {aspect.name: aspect for aspect in _parse_entry(entry) if aspect.value}
 
 
-def _entry(entry: Any) -> list[Aspect]:
+_cached_aspects_by_name = lru_cache(2**16)(_aspects_by_name)  # a catalogue repeats its aspects, so rows share them
+
+
+def _parse_entry(entry: Any) -> list[Aspect]:
+    """Parse a mapping, a pair or `key:value`. A key with a list of values gives an aspect for each."""
     if isinstance(entry, Mapping):
-        return parse_aspects([(entry["key"], entry["value"])] if set(entry) == {"key", "value"} else entry)
+        is_one_pair = set(entry) == {"key", "value"}
+        return parse_aspects([(entry["key"], entry["value"])] if is_one_pair else entry)
+
     if isinstance(entry, list | tuple):
         if len(entry) != 2:
             raise PoetError(f"an aspect is a key and a value, not {list(entry)}")
         key, values = entry
     else:
-        *keys, values = re.split("[:：]", _text(entry), maxsplit=1)
-        key = "".join(keys)
-    values = values if isinstance(values, list | tuple) else [values]
-    return [Aspect(_text(key), _text(value)) for value in values]
+        parts = _COLON.split(_clean(entry), maxsplit=1)
+        key = parts[0] if len(parts) == 2 else ""
+        values = parts[-1]
+
+    if not isinstance(values, list | tuple):
+        values = [values]
+    return [Aspect(_clean(key), _clean(value)) for value in values]
 
 
-def _text(value: Any) -> str:
-    return "" if is_null(value) else plain_text(str(value)).replace("\xa0", " ").strip()
+def _clean(value: Any) -> str:
+    if is_null(value):
+        return ""
+    return plain_text(str(value)).replace("\N{NO-BREAK SPACE}", " ").strip()

@@ -7,41 +7,90 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from importlib.resources import files
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any, Literal
 
 from poet.settings import Language
 from poet.text.special import UNKNOWN
 
-# Text to words and back: jieba for Chinese, words and punctuation for English.
-
 SENTENCE_ENDS = frozenset("。！？.!?")
 CLAUSE_ENDS = frozenset("，；、,;")
+PHRASE_MARKS = SENTENCE_ENDS | CLAUSE_ENDS
 
-_HAN = re.compile(r"[\u3400-\u9fff]")
+_STOP_WORDS_FILE = Path(__file__).with_name("stop_words.txt")
+
+_CHINESE_CHARACTER = re.compile(r"[\u3400-\u9fff]")
 _LATIN_WORD = re.compile(r"[A-Za-z]+")
-# Marks inside H&M, No.1, #1, e.g. and CK1-609 end no word and no sentence.
-_ABBREVIATION = r"(?i:No\.\d+|(?:[a-z]\.){2,}|(?:approx|incl|excl)\.)|#\d+"
-_ENGLISH_TOKEN = re.compile(rf"{_ABBREVIATION}|\d+(?:[.,]\d+)+|\w+(?:['’&]\w+)*|\S")
-_LATIN_NAME = re.compile(r"(#\d+|[A-Za-z][A-Za-z0-9]*(?:[-&＆.'’][A-Za-z0-9]+)+)")
+
+# A mark inside one of these tokens ends no word and no sentence.
+_ENGLISH_TOKEN = re.compile(
+    r"""
+    (?i: No\.\d+                        # No.1
+        | (?:[a-z]\.){2,}               # e.g.
+        | (?:approx|incl|excl)\. )      # approx.
+    | \#\d+                             # #1
+    | \d+ (?:[.,]\d+)+                  # 2.5 and 1,000
+    | \w+ (?:['’&]\w+)*                 # dress, men's and H&M
+    | \S                                # any other mark
+    """,
+    re.VERBOSE,
+)
+# Names in Chinese text that jieba would cut apart.
+_LATIN_NAME = re.compile(
+    r"""(
+        \#\d+                                               # #1
+        | [A-Za-z][A-Za-z0-9]* (?:[-&＆.'’][A-Za-z0-9]+)+   # H&M and CK1-609
+    )""",
+    re.VERBOSE,
+)
+
 _NO_SPACE_BEFORE = frozenset(".,;:!?%)]®™°-/")
 _NO_SPACE_AFTER = frozenset("([$€£-/")
 
+_ENGLISH_PHRASE_OPENERS = frozenset(
+    """a an the and or but then while as that which who is are was were has have in on at with without to from for by
+    into onto over under across around down up off through behind before after""".split()  # noqa: SIM905
+)
+# jieba's part-of-speech tags. A noun closes a phrase when a verb, preposition, conjunction or adverb follows.
+_NOUN_TAG = "n"
+_VERBAL_NOUN_TAG = "vn"
+_MARK_TAG = "x"
+_CLOSING_TAGS = (_NOUN_TAG, _VERBAL_NOUN_TAG, "f", "s", "t")  # and nouns of direction, place and time
+_OPENING_TAGS = ("v", "p", "c", "d")
+
 
 def has_chinese(text: str) -> bool:
-    return not text.isascii() and bool(_HAN.search(text))
+    """Return whether the text holds a Chinese character."""
+    return not text.isascii() and bool(_CHINESE_CHARACTER.search(text))
 
 
 def language_of(text: str) -> Language:
-    """Chinese if it has as many Chinese characters as Latin words."""
+    """Return "zh" if the text has Chinese characters, at least as many as Latin words, and otherwise "en"."""
     if not has_chinese(text):
         return "en"
-    return "zh" if len(_HAN.findall(text)) >= len(_LATIN_WORD.findall(text)) else "en"
+    return "zh" if len(_CHINESE_CHARACTER.findall(text)) >= len(_LATIN_WORD.findall(text)) else "en"
+
+
+def is_word(token: str) -> bool:
+    """Return whether a token holds a letter or a digit, which punctuation does not."""
+    return any(character.isalnum() for character in token)
+
+
+def is_latin(text: str) -> bool:
+    """Return whether the text is made of ASCII letters and digits."""
+    return text.isascii() and text.isalnum()
+
+
+@cache
+def stop_words() -> frozenset[str]:
+    """Return the stop words of both languages, in lower case."""
+    return frozenset(_STOP_WORDS_FILE.read_text(encoding="utf-8").split())
 
 
 @cache
 def jieba() -> Any:
+    """Return the jieba module, with its dictionary loaded."""
     with warnings.catch_warnings(action="ignore"):  # its patterns raise SyntaxWarning on first import
         import jieba as library
     library.setLogLevel(logging.ERROR)
@@ -52,129 +101,146 @@ def jieba() -> Any:
 
 
 def tokenize(text: str, language: Language) -> list[str]:
-    """Words and punctuation, in their own letter case."""
-    return _cut(text, _chinese_tokens if language == "zh" else _ENGLISH_TOKEN.findall)
+    """Return the text's words and punctuation, in their own letter case."""
+    return _segment(text, _chinese_tokens if language == "zh" else _ENGLISH_TOKEN.findall)
 
 
-def _cut(text: str, cut: Callable[[str], Iterable[str]]) -> list[str]:
+def scoring_tokens(text: str, language: Language | Literal["none"]) -> list[str]:
+    """Return the tokens that metrics count: the same for every model, in lower case and without punctuation.
+
+    With the language "none", the text is only split at spaces.
+    """
+    if language == "none":
+        return text.split()
+    if language == "en":
+        return re.findall(r"[a-z0-9]+", text.replace(UNKNOWN, " ").lower())
+    return [token.lower() for token in _segment(text, jieba().lcut) if token != UNKNOWN and is_word(token)]
+
+
+def _segment(text: str, split: Callable[[str], Iterable[str]]) -> list[str]:
+    """Apply `split`, but drop spaces and keep each literal <UNK> as one token."""
     tokens: list[str] = []
     for piece in unicodedata.normalize("NFC", text).split(UNKNOWN):
-        tokens += [token for token in cut(piece) if not token.isspace()]
+        tokens += [token for token in split(piece) if not token.isspace()]
         tokens.append(UNKNOWN)
     return tokens[:-1]
 
 
 def _chinese_tokens(text: str) -> Iterator[str]:
-    for number, piece in enumerate(_LATIN_NAME.split(text)):
-        yield from [piece] if number % 2 else jieba().lcut(piece)
+    for index, piece in enumerate(_LATIN_NAME.split(text)):  # other text and names by turns
+        if index % 2:
+            yield piece
+        else:
+            yield from jieba().lcut(piece)
 
 
-def detokenize(tokens: Sequence[str], language: Language, spellings: Mapping[str, str] = {}) -> str:
-    """`spellings` has the shop's own spacing and letter case, where they differ from the usual."""
-    pairs = pairwise(["", *tokens])
-    return "".join(spellings.get(_pair(*pair)) or _usual_spelling(*pair, language) for pair in pairs)
-
-
-def _pair(previous: str, token: str) -> str:
-    return f"{previous} {token}".lower()
-
-
-@lru_cache(2**14)
-def _usual_spelling(previous: str, token: str, language: Language) -> str:
-    """The token, after a space if it takes one."""
-    if language == "zh":
-        return f" {token}" if _is_latin(previous[-1:]) and _is_latin(token[0]) else token
-    if (not previous or previous in SENTENCE_ENDS) and token.islower():
-        token = token[0].upper() + token[1:]
-    is_apart = previous and token not in _NO_SPACE_BEFORE and previous not in _NO_SPACE_AFTER
-    return f" {token}" if is_apart else token
+def detokenize(tokens: Sequence[str], language: Language, spellings: Mapping[str, str] | None = None) -> str:
+    """Join tokens into text. `spellings`, from `learn_spellings`, has a shop's own spacing and letter case."""
+    spellings = spellings or {}
+    return "".join(
+        spellings.get(_spelling_key(previous, token)) or _default_spelling(previous, token, language)
+        for previous, token in pairwise(["", *tokens])
+    )
 
 
 def learn_spellings(texts: Iterable[str], language: Language, words: Mapping[str, str]) -> dict[str, str]:
-    """For `detokenize`: how these texts mostly write a token after another, as the A in "cup A".
+    """Return how the texts mostly write one token after another, as the A in "cup A", where that is not the default.
 
-    `words` gives the spelling of each lower-case word that can be written.
+    `words` maps each lower-case word that can be written to its spelling.
     """
-    seen = defaultdict[tuple[str, str], Counter[str]](Counter)
+    counts = defaultdict[tuple[str, str], Counter[str]](Counter)
     for text in texts:
         rest = unicodedata.normalize("NFC", text)
         previous = ""
         for token in tokenize(rest, language):
             gap, _, rest = rest.partition(token)
-            if previous in words and token.lower() in words and previous not in SENTENCE_ENDS | CLAUSE_ENDS:
-                seen[words[previous], words[token.lower()]][f" {token}" if gap else token] += 1
-            previous = token.lower()
-    commonest = {pair: counts.most_common(1)[0][0] for pair, counts in seen.items()}
-    return {_pair(*pair): own for pair, own in commonest.items() if own != _usual_spelling(*pair, language)}
+            word = token.lower()
+            if previous in words and word in words and previous not in PHRASE_MARKS:
+                spelling = f" {token}" if gap else token
+                counts[words[previous], words[word]][spelling] += 1
+            previous = word
+
+    spellings = {}
+    for (previous, token), seen in counts.items():
+        commonest, _ = seen.most_common(1)[0]
+        if commonest != _default_spelling(previous, token, language):
+            spellings[_spelling_key(previous, token)] = commonest
+    return spellings
 
 
-def _is_latin(character: str) -> bool:
-    return character.isascii() and character.isalnum()
+def _spelling_key(previous: str, token: str) -> str:
+    return f"{previous} {token}".lower()
 
 
-def is_word(token: str) -> bool:
-    return any(character.isalnum() for character in token)
-
-
-def scoring_tokens(text: str, language: Language | Literal["none"]) -> list[str]:
-    """What metrics count: the same for every model, in lower case and without punctuation."""
-    if language == "none":
-        return text.split()
-    if language == "en":
-        return re.findall(r"[a-z0-9]+", text.replace(UNKNOWN, " ").lower())
-    return [token.lower() for token in _cut(text, jieba().lcut) if token != UNKNOWN and is_word(token)]
-
-
-@cache
-def stop_words() -> frozenset[str]:
-    return frozenset((files("poet.text") / "stop_words.txt").read_text(encoding="utf-8").split())
+@lru_cache(2**14)
+def _default_spelling(previous: str, token: str, language: Language) -> str:
+    """Return the token, with a capital if it opens an English sentence, and after a space if it takes one."""
+    if language == "zh":
+        return f" {token}" if is_latin(previous[-1:]) and is_latin(token[0]) else token
+    opens_sentence = not previous or previous in SENTENCE_ENDS
+    if opens_sentence and token.islower():
+        token = token[0].upper() + token[1:]
+    takes_space = previous and token not in _NO_SPACE_BEFORE and previous not in _NO_SPACE_AFTER
+    return f" {token}" if takes_space else token
 
 
 def whole_sentences(tokens: list[str], limit: int) -> list[str]:
-    """At most `limit` tokens, ending where a sentence does, or failing that where a clause does."""
+    """Return at most `limit` tokens, ending where a sentence does, or failing that where a clause does."""
     if len(tokens) <= limit:
         return tokens
-    for ends, keep_mark in ((SENTENCE_ENDS, True), (CLAUSE_ENDS, False)):
-        if stops := [i for i in range(1, limit) if tokens[i] in ends]:
-            return tokens[: stops[-1] + keep_mark]
+    backwards = range(limit - 1, 0, -1)
+    for index in backwards:
+        if tokens[index] in SENTENCE_ENDS:
+            return tokens[: index + 1]
+    for index in backwards:
+        if tokens[index] in CLAUSE_ENDS:
+            return tokens[:index]
     return tokens[:limit]
 
 
-# Where phrases end: what the hierarchical captioner's critic learns.
-
-_MARKS = SENTENCE_ENDS | CLAUSE_ENDS
-_ENGLISH_OPENERS = frozenset(
-    """a an the and or but then while as that which who is are was were has have in on at with without to from for by
-    into onto over under across around down up off through behind before after""".split()  # noqa: SIM905
-)
-# jieba's tags: a noun closes a phrase when a verb, preposition, conjunction or adverb follows.
-_CLOSING_TAGS, _OPENING_TAGS = ("n", "vn", "f", "s", "t"), ("v", "p", "c", "d")
-
-
-@cache
-def _tags() -> dict[str, str]:
-    with jieba().dt.get_dict_file() as dictionary:
-        return {word: tag for word, _, tag in map(str.split, dictionary.read().decode().splitlines())}
-
-
-def _breaks(word: str, following: str, language: Language) -> bool:
-    if language == "en":
-        return following.lower() in _ENGLISH_OPENERS and word.lower() not in _ENGLISH_OPENERS and is_word(word)
-    tag, next_tag = (_tags().get(token, "n" if is_word(token) else "x") for token in (word, following))
-    return tag.startswith(_CLOSING_TAGS) and next_tag.startswith(_OPENING_TAGS) and next_tag != "vn"
-
-
 def phrase_ends(text: str, language: Language, labels: Sequence[int] = ()) -> list[bool]:
-    """For each token of the text. Given labels count if there is one for each token, or each run between spaces."""
+    """Return, for each token of the text, whether a phrase ends there. The hierarchical model's critic learns this.
+
+    `labels` decide if there is one for each token, or for each run between spaces. Otherwise, rules do.
+    """
     tokens = tokenize(text, language)
+    if not tokens:
+        return []
     if pieces := labelled_pieces(text, language, labels):
-        ends = {end for end, label in zip(accumulate(map(len, pieces)), labels, strict=True) if label}
-        return [end in ends for end in accumulate(map(len, tokens))]
-    inner = [word in _MARKS or _breaks(word, following, language) for word, following in pairwise(tokens)]
-    return [*inner, True][: len(tokens)]
+        piece_offsets = accumulate(map(len, pieces))
+        end_offsets = {offset for offset, label in zip(piece_offsets, labels, strict=True) if label}
+        return [offset in end_offsets for offset in accumulate(map(len, tokens))]
+    inner = [_ends_phrase(token, following, language) for token, following in pairwise(tokens)]
+    return [*inner, True]
 
 
 def labelled_pieces(text: str, language: Language, labels: Sequence[int]) -> list[str]:
-    """The cut of the text that has a piece for each label, or nothing."""
-    cuts = (text.split(), tokenize(text, language)) if labels else ()
-    return next((pieces for pieces in cuts if len(pieces) == len(labels)), [])
+    """Return the text's runs between spaces, or else its tokens, whichever has one for each label. If neither, []."""
+    if not labels:
+        return []
+    for pieces in (text.split(), tokenize(text, language)):
+        if len(pieces) == len(labels):
+            return pieces
+    return []
+
+
+def _ends_phrase(token: str, following: str, language: Language) -> bool:
+    if token in PHRASE_MARKS:
+        return True
+    if language == "en":
+        openers = _ENGLISH_PHRASE_OPENERS
+        return following.lower() in openers and token.lower() not in openers and is_word(token)
+    next_tag = _tag_of(following)
+    opens_phrase = next_tag.startswith(_OPENING_TAGS) and next_tag != _VERBAL_NOUN_TAG
+    return opens_phrase and _tag_of(token).startswith(_CLOSING_TAGS)
+
+
+def _tag_of(token: str) -> str:
+    return _dictionary_tags().get(token, _NOUN_TAG if is_word(token) else _MARK_TAG)
+
+
+@cache
+def _dictionary_tags() -> dict[str, str]:
+    with jieba().dt.get_dict_file() as dictionary:
+        lines = dictionary.read().decode().splitlines()
+    return {word: tag for word, _, tag in map(str.split, lines)}
