@@ -1,11 +1,11 @@
-import json
+"""The tokenizer's vocabularies and limits, and the way from text to ids and back."""
 
 import pytest
 
 from poet.errors import PoetError
 from poet.settings import Text
-from poet.text.aspects import Aspect, parse_aspects
-from poet.text.segmentation import language_of, scoring_tokens
+from poet.text.aspects import parse_aspects
+from poet.text.segmentation import language_of
 from poet.text.special import UNK
 from poet.text.tokenizer import Tokenizer
 
@@ -24,8 +24,8 @@ def fit(texts, language="en", aspects=(), **settings):
     ],
 )
 def test_text_comes_back_as_written(text, language, tmp_path):
-    fit([text], language).save(tmp_path / "codec.json")
-    tokenizer = Tokenizer.load(tmp_path / "codec.json")
+    fit([text], language).save(tmp_path / "tokenizer.json")
+    tokenizer = Tokenizer.load(tmp_path / "tokenizer.json")
     assert tokenizer.decode(tokenizer.encode(text)) == text
     assert language_of(text) == language
 
@@ -38,13 +38,15 @@ def test_a_long_description_is_cut_at_a_sentence_end():
 
 def test_a_caption_that_hits_the_limit_ends_with_its_last_whole_sentence():
     text = "Soft red dress. Long sleeves and a wide hem."
-    assert fit([text], max_words=8).decode(fit([text]).encode(text)[:9]) == "Soft red dress."
+    cut_off = fit([text]).encode(text)[:9]  # SOS and eight words
+    assert fit([text], max_words=8).decode(cut_off) == "Soft red dress."
 
 
 def test_the_limit_is_the_99th_percentile_and_the_minimum_count_grows():
     tokenizer = fit(["red dress"] * 2970 + ["long " * 50] * 28 + ["rare word"] * 2)
     assert tokenizer.max_words == 2
-    assert "rare" not in tokenizer.words and "rare" in fit(["rare word"]).words
+    assert "rare" not in tokenizer.words
+    assert "rare" in fit(["rare word"]).words
 
 
 def test_a_literal_unknown_token_is_never_printed():
@@ -67,43 +69,17 @@ def test_aspects_match_in_any_case_and_unseen_ones_take_no_place():
     encoded = tokenizer.encode_aspects(asked)
     assert [tokenizer.aspects[i] for i in encoded.ids] == ["colour:red", "type:dress"]
     assert encoded.new_words == ["ｒｅｄ", "dress"]
+
     with_room = tokenizer.encode_aspects(asked[:2])
-    assert with_room.new_words[0] == "Zorvane" and with_room.words[0] == len(tokenizer.words)
-
-
-@pytest.mark.parametrize(
-    "written",
-    [
-        "colour:red|colour:blue|size:3:4",
-        " colour : red ；colour：blue\nsize:3:4|",
-        "colour#red*colour#blue*size#3:4*colour#red",
-        "colour:red, colour:blue，size:3:4",
-        "colour#red|colour#blue|size#3:4",
-        "{'colour': ['red', 'blue'], 'size': '3:4'}",
-        ["colour:red", "colour:blue", "size:3:4"],
-        [["colour", "red"], {"key": "colour", "value": "blue"}, {"size": "3:4"}],
-        {"colour": ["red", "blue"], "size": "3:4", "empty": None},
-        json.dumps({"colour": ["red", "blue"], "size": "3:4"}),
-    ],
-)
-def test_every_way_to_write_aspects(written):
-    assert parse_aspects(written) == [Aspect("colour", "red"), Aspect("colour", "blue"), Aspect("size", "3:4")]
-
-
-def test_a_separator_inside_a_value_stays_there():
-    assert parse_aspects("fabric:cotton, wool|size:30*40") == [("fabric", "cotton, wool"), ("size", "30*40")]
-
-
-def test_scores_count_words_without_case_or_punctuation():
-    assert scoring_tokens("V-neck,\r\n2 Pockets!", "en") == ["v", "neck", "2", "pockets"]
-    assert scoring_tokens("红色 连衣裙，好看！", "zh") == ["红色", "连衣裙", "好看"]
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "codec.json").write_text('{"format": 99}')
-    with pytest.raises(PoetError, match="format 99"):
-        Tokenizer.load(tmp_path / "codec.json")
+    assert with_room.new_words[0] == "Zorvane"
+    assert with_room.words[0] == len(tokenizer.words)
 
 
 def test_an_unseen_name_is_copied_as_the_seller_spelled_it():
     assert fit(["red"]).encode_aspects(parse_aspects("brand:H&M|name:No.1")).new_words == ["H&M", "No.1"]
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "tokenizer.json").write_text('{"format": 99}')
+    with pytest.raises(PoetError, match="format 99"):
+        Tokenizer.load(tmp_path / "tokenizer.json")

@@ -1,10 +1,7 @@
-"""What the guard counts as unsupported, unlawful or malformed, and that captions come out without it."""
+"""What the guard learns from a catalogue, and which claims it counts as unsupported."""
 
 import pytest
 
-from poet import Captioner, Wishes
-from poet.datasets.sample import FABRICS
-from poet.guard.constraints import is_malformed
 from poet.guard.lexicon import Lexicon, property_checker
 from poet.text.aspects import parse_aspects
 
@@ -18,11 +15,7 @@ TRAINING = [
 ]
 
 
-@pytest.fixture(scope="module")
-def lexicon():
-    return Lexicon.fit([(parse_aspects(listed), [text]) for listed, text in TRAINING] * 5)
-
-
+# Each case has a product's aspects, a caption, and the caption's unsupported claims.
 NAMES = [
     ("material:100% Polyester", "Blouse in soft SILK.", ["silk"]),
     ("材质:桑蚕丝", "Silk 真丝衬衫。", []),
@@ -114,15 +107,20 @@ CONTRADICTIONS = [
 ]
 
 
+@pytest.fixture(scope="module")
+def lexicon():
+    return Lexicon.fit([(parse_aspects(aspects), [text]) for aspects, text in TRAINING] * 5)
+
+
 @pytest.mark.parametrize(
-    ("aspects", "caption", "lacking"), NAMES + ASIDES + DENIALS + SHARES + PROPERTIES + CONTRADICTIONS
+    ("aspects", "caption", "unsupported"), NAMES + ASIDES + DENIALS + SHARES + PROPERTIES + CONTRADICTIONS
 )
-def test_what_is_unsupported(aspects, caption, lacking, lexicon):
-    assert lexicon.claim_checker(parse_aspects(aspects))(caption) == lacking
+def test_what_is_unsupported(aspects, caption, unsupported, lexicon):
+    assert lexicon.claim_checker(parse_aspects(aspects))(caption) == unsupported
 
 
 @pytest.mark.parametrize(
-    ("caption", "lacking"),
+    ("caption", "unsupported"),
     [
         ("A top with a lace-", []),
         ("In 95%", []),
@@ -131,8 +129,8 @@ def test_what_is_unsupported(aspects, caption, lacking, lexicon):
         ("In lace,", ["lace"]),
     ],
 )
-def test_an_unfinished_caption_may_yet_come_right(caption, lacking, lexicon):
-    assert lexicon.claim_checker(parse_aspects("material:95% cotton"))(caption, finished=False) == lacking
+def test_an_unfinished_caption_may_yet_come_right(caption, unsupported, lexicon):
+    assert lexicon.claim_checker(parse_aspects("material:95% cotton"))(caption, finished=False) == unsupported
 
 
 def test_a_model_without_aspects_is_held_to_the_properties_alone():
@@ -141,73 +139,3 @@ def test_a_model_without_aspects_is_held_to_the_properties_alone():
 
 def test_the_catalogues_full_stop_is_learned(lexicon):
     assert lexicon.full_stop == "。"
-
-
-@pytest.mark.parametrize(
-    ("caption", "allowed", "unlawful"),
-    [
-        ("国家级最佳面料，全网第一", [], ["国家级", "最", "第一"]),
-        ("國家級面料，销量No.1", [], ["国家级", "no.1"]),
-        ("第一眼就喜欢，最后加上腰带。", [], []),
-        ("最爱的款式，最好的面料，极致舒适。", ["最爱，極致"], ["最"]),
-        ("全网销量最多，TOP 1，最多可装三本书。", [], ["最", "top 1"]),
-        ("Our No.1 shirt.", [], []),
-    ],
-)
-def test_what_the_advertising_law_forbids(caption, allowed, unlawful):
-    assert Wishes(allowed=allowed).unwanted(caption) == unlawful
-
-
-@pytest.mark.parametrize(
-    ("caption", "verdict"),
-    [
-        ("Skirt with a zip at the back and a slit at the back.", False),
-        ("Skirt with a zip at the back and a zip at the back.", True),
-        ("修身显瘦，圆领设计，修身显瘦。", True),
-        ("Top with long sleeves and.", True),
-        ("Top with long sleeves", True),
-        ("圆领设计，修饰颈部线条，显瘦。", False),
-        ("新款新款2018新款新款。", True),
-        ("T恤T恤。", True),
-        ("新款 新款。", True),
-        ("尖头女女女单鞋。", True),
-        ("男士手表男士潮男士夏季男士。", True),
-        ("Top in soft soft jersey.", True),
-        ("夏季2018 2018新款。", True),
-        ("【】洗面奶。", True),
-        ("【洗面奶。", True),
-        ("【新品】洗面奶（粉色）。", False),
-        ("一颗一颗的纽扣，满满的复古感。", False),
-        ("Sports bra in cup A.", False),
-        ("Sports bra with a.", True),
-    ],
-)
-def test_what_is_malformed(caption, verdict):
-    assert is_malformed(caption, has_full_stops=True) == verdict
-
-
-def test_a_material_that_the_aspects_lack_is_not_written(shop_model, small_shop):
-    captioner, videos = Captioner.load(shop_model), sorted(small_shop.glob("videos/*"))[:6]
-    guarded, free = (
-        [captioner.caption(video, "材质:涤纶", guard=guard) for video in videos] for guard in (True, False)
-    )
-    assert all(any(fabric in caption for fabric in FABRICS) for caption in free)
-    assert not any(fabric in caption for fabric in FABRICS for caption in guarded)
-    assert all(
-        caption.endswith("。") and 3 * len(caption) > len(own) for caption, own in zip(guarded, free, strict=True)
-    )
-
-
-@pytest.mark.parametrize("written", ["颜色分类:蓝色|面料:真丝", "顏色:藍色|材質:真絲", "Color:蓝色|fabric:真丝"])
-def test_keys_match_by_meaning_and_traditional_matches_simplified(written, shop_model, small_shop):
-    captioner = Captioner.load(shop_model)
-    assert captioner.unused_aspects(parse_aspects(written)) == []
-    for video in sorted(small_shop.glob("videos/*"))[:4]:
-        assert captioner.caption(video, written) == captioner.caption(video, "颜色:蓝色|材质:真丝")
-
-
-def test_known_aspects_count_before_unknown_ones(shop_model, small_shop):
-    captioner = Captioner.load(shop_model)
-    unknown = [f"k{number}:v" for number in range(32)]
-    assert captioner.unused_aspects(parse_aspects([*unknown, "材质:真丝"])) == unknown
-    assert "真丝" in captioner.caption(small_shop / "videos/00001.mp4", [*unknown, "材质:真丝"])
