@@ -242,11 +242,10 @@ def _minor_materials(reader: ClaimReader, aspects: Sequence[Aspect], supported: 
         shares[claim["material"]].append(float(claim["share"]))
     small = {material for material in shares if max(shares[material]) < MIN_MAIN_SHARE}
 
-    materials = _materials_among(supported)
-    if "100%" in supported and len(materials) == 1:
-        return small
     outer_text = _aspects_text(aspect for aspect in aspects if not _LINING.search(normalise(aspect.key)))
-    return small | (materials - reader.read(outer_text))
+    outer_claims = {claim for reading in _readings(outer_text) for claim in reader.read(reading)}
+    only_in_lining = _materials_among(supported) - outer_claims
+    return small | only_in_lining
 
 
 def _materials_among(claims: set[str]) -> set[str]:
