@@ -32,7 +32,6 @@ def test_a_material_that_the_aspects_lack_goes_and_the_garments_description_stay
     for video in sorted(small_shop.glob("videos/*"))[:6]:
         unguarded = captioner.caption(video, "材质:涤纶", guard=False)
         guarded = captioner.caption(video, "材质:涤纶")
-        print(unguarded, guarded)
 
         assert stated(unguarded, FABRICS)
         assert not stated(guarded, FABRICS)
