@@ -262,7 +262,7 @@ def _drop_unreadable(curated: Curated, finder: MediaFinder) -> Curated:
             continue
         kept.append(item)
         if unread:
-            log.warning("row %d, id %r is kept without %s", item.rows[0], item.id, " | ".join(unread))
+            log.warning("row %s, id %r is kept without %s", item.rows[0], item.id, " | ".join(unread))
     return Curated(kept, _in_file_order(dropped))
 
 

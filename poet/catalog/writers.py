@@ -61,7 +61,7 @@ def workbook_cell(sheet: Any, value: Any) -> Any:
     if value in (None, ""):
         return None
     if isinstance(value, date | time | timedelta) and not getattr(value, "tzinfo", None):  # a workbook has no zones
-        return value or None
+        return value
 
     text = as_text(value)[:MAX_WORKBOOK_CELL]
     cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", text))

@@ -3,12 +3,14 @@
 import json
 
 import pytest
+from PIL import Image
 
 from poet.catalog.curation import curate
 from poet.errors import PoetError
 from poet.settings import Dataset, Filter, Split
 from tests.catalog.catalogs import HEADER, KEPT, ROWS, as_csv, check
 from tests.support import poet
+from tests.workbooks import Page, save_workbook
 
 
 def test_both_thresholds_are_strict_and_every_dropped_row_has_a_reason(tmp_path):
@@ -33,3 +35,12 @@ def test_training_without_traffic_names_the_setting(tmp_path):
     (tmp_path / "catalog.csv").write_text("id,media,description\n1,a.mp4,red\n")
     with pytest.raises(PoetError, match=r"filter\.enabled"):
         curate(tmp_path, Dataset(), Filter(), Split())
+
+
+def test_a_row_that_is_kept_without_a_file_is_named_with_its_sheet(tmp_path, caplog):
+    for name, colour in {"a.jpg": "red", "b.jpg": "blue"}.items():
+        Image.new("RGB", (64, 64), colour).save(tmp_path / name)
+    first = Page([["id", "media"], ["a", "a.jpg"]], "A")
+    second = Page([["id", "media"], ["b", "b.jpg|gone.jpg"]], "B")
+    poet("check", save_workbook(tmp_path / "c.xlsx", first, second))
+    assert "row 2 of the sheet B, id 'b' is kept without gone.jpg" in caplog.text
