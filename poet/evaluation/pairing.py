@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from pathlib import Path
+from typing import Any
 
 from poet.catalog.readers import read_records
 from poet.errors import PoetError
@@ -33,7 +34,7 @@ def _read_texts_by_id(path: Path) -> dict[str, list[str]]:
         record = {key.strip().lower(): value for key, value in raw_record.items()}
         if not record:
             continue
-        caption = record.get("caption")
+        caption: Any = record.get("caption")
         texts = caption if isinstance(caption, list) and caption else [caption]
         if not all(isinstance(value, str) for value in (record.get("id"), *texts)):
             raise PoetError(f"line {number} of {path.name} needs an `id` and a `caption` that is text")
