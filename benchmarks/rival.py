@@ -70,14 +70,14 @@ def compare_speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) 
     items = _split_items(data, "test")[:BATCH_SIZE]
     captioner = load_captioner(workspace.outputs(cell).model)
     captioner.warm_up()
-    rival.write([make_prompt(items[0], data)])
+    rival.generate([make_prompt(items[0], data)])
 
     def caption_with_ours() -> None:
         requests = [CaptionRequest(captioner.read_media(data.media(item.media)), item.aspects) for item in items]
         captioner.generate(requests)
 
     def caption_with_rival() -> None:
-        rival.write([make_prompt(item, data) for item in items])
+        rival.generate([make_prompt(item, data) for item in items])
 
     our_seconds, rival_seconds = median_seconds(caption_with_ours, caption_with_rival)
     our_rate = len(items) / our_seconds
@@ -102,7 +102,7 @@ def _write_test_captions(rival: VisionLanguageModel, data: DatasetPaths, caption
     items = _split_items(data, "test")
     captions = []
     for start in tqdm(range(0, len(items), BATCH_SIZE)):
-        captions += rival.write([make_prompt(item, data) for item in items[start : start + BATCH_SIZE]])
+        captions += rival.generate([make_prompt(item, data) for item in items[start : start + BATCH_SIZE]])
     rows = ({"id": item.id, "caption": caption} for item, caption in zip(items, captions, strict=True))
     write_json_lines(caption_file, rows)
 

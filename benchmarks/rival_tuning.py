@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm import tqdm
 
 from poet.catalog.items import Item
-from poet.inference.pretrained import Request, VisionLanguageModel
+from poet.inference.pretrained import Prompt, VisionLanguageModel
 from poet.training.loop import learning_rate
 from poet.utils.devices import autocast
 from poet.vision.frames import sample_frames
@@ -33,9 +33,9 @@ class Example(NamedTuple):
     targets: Tensor
 
 
-def make_prompt(item: Item, data: DatasetPaths) -> Request:
+def make_prompt(item: Item, data: DatasetPaths) -> Prompt:
     """Return one frame and the aspects. Tuning makes an instruction needless, and the rival is faster without one."""
-    return Request(sample_frames(data.media(item.media), 1), "|".join(map(str, item.aspects)))
+    return Prompt(sample_frames(data.media(item.media), 1), "|".join(map(str, item.aspects)))
 
 
 def fine_tune(rival: VisionLanguageModel, items: Sequence[Item], data: DatasetPaths, epochs: int) -> None:
