@@ -13,8 +13,8 @@ ASPECTS = "材质:纯棉"
 CAPTION = "这款蓝色连衣裙，纯棉面料柔软透气。"
 
 
-def reproduce(root, models, **sections):
-    set_params(root, matrix={"models": models}, **sections)
+def reproduce(root, cells, **sections):
+    set_params(root, matrix={"models": cells}, **sections)
     workspace = Workspace(root)
     fingerprint.run(workspace)
     curate.run(workspace, "shop")
