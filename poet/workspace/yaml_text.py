@@ -12,7 +12,7 @@ from operator import getitem
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
 
 Key = str | int  # a mapping's key or a list's index
 KeyPath = tuple[Key, ...]
@@ -63,7 +63,7 @@ class YamlText:
         del items[index]
         node = self._node(path)
         item = [node.value[index]]
-        if node.flow_style:
+        if _is_inline(node):
             head, tail = self.text[: _start(item)], self.text[_end(item) :].lstrip(" ")
             text = head + tail[1:].lstrip(" ") if tail.startswith(",") else head.rstrip(", ") + tail
         else:
@@ -78,7 +78,7 @@ class YamlText:
         expected = _unshared(self.data)
         reduce(getitem, path[:-1], expected)[path[-1]] = value
         nodes = [self._node(path)]
-        written = _flow(value) if self._node(path[:-1]).flow_style else _block(value)
+        written = _flow(value) if _is_inline(self._node(path[:-1])) else _block(value)
         self._commit(self.text[: _start(nodes)] + written + self.text[_end(nodes) :], expected, path)
 
     def _inserted(self, path: KeyPath, block: str, inline: str, after: Key | None) -> str:
@@ -89,7 +89,7 @@ class YamlText:
             return self.text[:closing_bracket] + inline + self.text[closing_bracket:]
 
         end = _end(_children(node) if after is None else self._entry((*path, after)))
-        if node.flow_style:
+        if _is_inline(node):
             return f"{self.text[:end]}, {inline}{self.text[end:]}"
 
         first_line = self.text[self._line_start(_start(_children(node))) :]
@@ -158,6 +158,11 @@ def _block(value: Any) -> str:
     return _flow(value)
 
 
+def _is_inline(node: Node) -> bool:
+    """Whether a node is a scalar or a collection in brackets, and not an indented block."""
+    return not isinstance(node, CollectionNode) or bool(node.flow_style)
+
+
 def _children(node: Node) -> list[Node]:
     if isinstance(node, MappingNode):
         return [child for pair in node.value for child in pair]
@@ -170,7 +175,4 @@ def _start(nodes: list[Node]) -> int:
 
 def _end(nodes: list[Node]) -> int:
     """Return the index after the nodes' text. A block collection's own mark lies beyond any comments that follow."""
-    return max(
-        node.end_mark.index if isinstance(node, ScalarNode) or node.flow_style else _end(_children(node))
-        for node in nodes
-    )
+    return max(node.end_mark.index if _is_inline(node) else _end(_children(node)) for node in nodes)
