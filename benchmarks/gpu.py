@@ -16,10 +16,12 @@ BATCH_SIZES = (64, 128, 256, 512, 1024)
 
 
 def check(batch_size: int = 4) -> None:
-    """Float32 logits and gradients equal the oracle's."""
-    plain, (*inputs, captions) = model.plain_model(), model.random_sample(batch_size)
+    """Raise AssertionError unless the float32 logits and gradients equal the oracle's."""
+    plain = model.plain_model()
+    *inputs, captions = model.random_sample(batch_size)
     ours = twin_of(plain)
-    found, expected = ours(as_batch(*inputs), captions), plain(*inputs, captions)
+    found = ours(as_batch(*inputs), captions)
+    expected = plain(*inputs, captions)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
     (found.square().mean() + expected.square().mean()).backward()
     for name, parameter in plain.named_parameters():
@@ -27,6 +29,7 @@ def check(batch_size: int = 4) -> None:
 
 
 def _rate(job: Job, size: int) -> float:
+    """Return videos per second, or 0 if the batch does not fit the GPU's memory."""
     try:
         job()
         return size / median_seconds(job)[0]
@@ -35,12 +38,18 @@ def _rate(job: Job, size: int) -> float:
 
 
 def rows(name: str, jobs: Callable[[int], tuple[Job, Job]], sizes: tuple[int, ...] = BATCH_SIZES) -> Iterator[Row]:
-    warm_up = seconds_per_call(jobs(sizes[0])[0])
-    ours, plain = zip(*([_rate(job, size) for job in jobs(size)] for size in sizes), strict=True)
-    yield row(f"{name}-{sizes[0]}", ours[0], plain[0], "videos/s", first_call_seconds=warm_up)
-    batches = [sizes[rates.index(max(rates))] for rates in (ours, plain)]
+    """Yield two comparisons: at the first batch size, and with each side at its own best size."""
+    first_call = seconds_per_call(jobs(sizes[0])[0])
+    ours, plain = [], []
+    for size in sizes:
+        our_rate, plain_rate = (_rate(job, size) for job in jobs(size))
+        ours.append(our_rate)
+        plain.append(plain_rate)
+    yield row(f"{name}-{sizes[0]}", ours[0], plain[0], "videos/s", first_call_seconds=first_call)
+
+    best_sizes = [sizes[rates.index(max(rates))] for rates in (ours, plain)]
     epoch = {"bfvd_epoch_seconds": BFVD_TRAINING_VIDEOS / max(ours)} if "train" in name else {}
-    yield row(f"{name}-best", max(ours), max(plain), "videos/s", batches=batches, **epoch)
+    yield row(f"{name}-best", max(ours), max(plain), "videos/s", batches=best_sizes, **epoch)
 
 
 def main() -> None:
@@ -51,7 +60,8 @@ def main() -> None:
     check()
     print(torch.cuda.get_device_name(), "matches the oracle, eager and compiled", file=sys.stderr)
     train = rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"))
-    print(json.dumps([*train, *rows("poet-beam", lambda size: model.search_jobs(size, "auto"))], indent=1))
+    search = rows("poet-beam", lambda size: model.search_jobs(size, "auto"))
+    print(json.dumps([*train, *search], indent=1))
 
 
 if __name__ == "__main__":

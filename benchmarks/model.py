@@ -23,15 +23,25 @@ from poet.models.interface import CaptionModel
 from poet.models.kernels.linear import repeated_product
 from poet.models.search import beam_search
 from poet.training.distributed import ProcessGroup
-from poet.training.loop import Updater
 from poet.training.objectives import TrainingBatch, cross_entropy
+from poet.training.optimizer import Optimizer
 from poet.utils.devices import autocast, compute_dtype, select_device
 
-BEAMS, LR = 5, 4e-4
-DROPOUT, FEATURE_DROPOUT, SMOOTHING, WEIGHT_DECAY = 0.3, 0.2, 0.1, 0.05  # the defaults, which are the costlier
-SECONDS_WHEN_CROWDED = 8
+BEAMS = 5
+LR = 4e-4
+# Training's defaults, which cost more than none.
+DROPOUT = 0.3
+FEATURE_DROPOUT = 0.2
+SMOOTHING = 0.1
+WEIGHT_DECAY = 0.05
 
-Sample = tuple[Tensor, ...]
+CEILING_MATRIX_SIDE = {"cpu": 2048, "cuda": 8192}
+CEILING_SECONDS = 0.2
+RAGGED_MAX_WORDS = (27, 16)  # in the full batch, and in the short one
+SECONDS_WHEN_CROWDED = 8
+OURS, PLAIN = 0, 1  # positions in a pair of jobs
+
+Sample = tuple[Tensor, ...]  # frames, parts, aspects and captions
 
 
 def plain_model() -> plain_poet.PlainPoet:
@@ -43,38 +53,43 @@ def random_sample(size: int) -> Sample:
     return tuple(tensor.to(select_device()) for tensor in plain_poet.random_batch(plain_poet.Sizes(), size))
 
 
-def our_steps(model: CaptionModel, lessons: Sequence[TrainingBatch], precision: str) -> Job:
-    """The step that training runs, so it also pays for dropout, label smoothing and clipping."""
-    updater, phase = (
-        Updater(model, WEIGHT_DECAY, FEATURE_DROPOUT, precision, ProcessGroup()),
-        cross_entropy(model, SMOOTHING),
-    )
-    updater.begin(phase)
-    return lambda: [updater.step(phase, lesson, LR, lesson.captions.numel()).tolist() for lesson in lessons]
+def our_steps(model: CaptionModel, batches: Sequence[TrainingBatch], precision: str) -> Job:
+    """Return a job of the steps that training runs, so it also pays for dropout, label smoothing and clipping."""
+    optimizer = Optimizer(model, WEIGHT_DECAY, FEATURE_DROPOUT, precision, ProcessGroup())
+    objective = cross_entropy(model, list(model.parameters()), SMOOTHING)
+    optimizer.prepare(objective)
+    return lambda: [optimizer.step(objective, batch, LR, batch.captions.numel()).tolist() for batch in batches]
 
 
 def training_jobs(samples: Sequence[Sample], precision: str) -> tuple[Job, Job]:
-    plain, lessons = plain_model(), [TrainingBatch(as_batch(*inputs), captions) for *inputs, captions in samples]
+    """Return our job and the plain model's, which each take a training step on every sample."""
+    plain = plain_model()
     adam = torch.optim.Adam(plain.parameters(), lr=LR)
-    ours = our_steps(twin_of(plain, DROPOUT), lessons, precision)
+    batches = [TrainingBatch(as_batch(*inputs), captions) for *inputs, captions in samples]
+    ours = our_steps(twin_of(plain, DROPOUT), batches, precision)
     return ours, lambda: [plain_poet.train_step(plain, adam, sample) for sample in samples]
 
 
-def with_ceiling(result: Row, job_for_one_video: Job, precision: str) -> Row:
-    """The ceiling is the rate at which the hardware could do the plain model's matrix products and nothing else."""
+def with_ceiling(result: Row, plain_job_for_one_video: Job, precision: str) -> Row:
+    """Add our share of the ceiling: the rate at which the hardware could do just the plain model's matrix products."""
     with FlopCounterMode(display=False) as counter:
-        job_for_one_video()
-    with autocast(device := select_device(), precision):
-        side = 8192 if device.type == "cuda" else 2048
+        plain_job_for_one_video()
+    return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / _peak_flops(precision)}
+
+
+def _peak_flops(precision: str) -> float:
+    device = select_device()
+    side = CEILING_MATRIX_SIDE[device.type]
+    with autocast(device, precision):
         square = torch.randn(side, side, device=device, dtype=compute_dtype(device))
-    products = partial(torch.mm, square), repeated_product(square)  # torch's own is not always the fastest
-    rate = 2 * side**3 / min(seconds_per_call(partial(product, square), 0.2) for product in 2 * products)
-    return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / rate}
+    products = [partial(torch.mm, square), repeated_product(square)]  # torch's own is not always the fastest
+    seconds = [seconds_per_call(partial(product, square), CEILING_SECONDS) for _ in range(2) for product in products]
+    return 2 * side**3 / min(seconds)
 
 
 def poet_train(options: Options, name: str = "poet-train") -> Iterator[Row]:
     result = race(name, *training_jobs([random_sample(options.batch_size)], options.precision), options.batch_size)
-    yield with_ceiling(result, training_jobs([random_sample(1)], options.precision)[1], options.precision)
+    yield with_ceiling(result, training_jobs([random_sample(1)], options.precision)[PLAIN], options.precision)
 
 
 def poet_train_float32(options: Options) -> Iterator[Row]:
@@ -82,23 +97,27 @@ def poet_train_float32(options: Options) -> Iterator[Row]:
 
 
 def ragged(sample: Sample, longest: int) -> Sample:
+    """Return the sample with captions of up to `longest` words, and with aspect lists of random lengths."""
     frames, parts, aspects, captions = sample
     positions = torch.arange(longest + 2, device=captions.device)
     ends = torch.randint(longest // 2, longest + 2, (len(captions), 1), device=captions.device)
     captions = captions[:, : longest + 2].where(positions < ends, plain_poet.EOS * (positions == ends))
-    listed = torch.randint_like(aspects[:, :1], 1, aspects.size(1) + 1)
-    return frames, parts, aspects * (torch.arange(aspects.size(1), device=aspects.device) < listed), captions
+    aspect_counts = torch.randint_like(aspects[:, :1], 1, aspects.size(1) + 1)
+    is_listed = torch.arange(aspects.size(1), device=aspects.device) < aspect_counts
+    return frames, parts, aspects * is_listed, captions
 
 
 def poet_train_ragged(options: Options) -> Iterator[Row]:
-    """Every batch has another shape, and the last is short."""
+    """Time training on batches of different shapes, of which the last is short."""
     sizes = [options.batch_size, options.batch_size // 3 + 1]
-    samples = [ragged(random_sample(size), longest) for size, longest in zip(sizes, (27, 16), strict=True)]
+    samples = [ragged(random_sample(size), longest) for size, longest in zip(sizes, RAGGED_MAX_WORDS, strict=True)]
     yield race("poet-train-ragged", *training_jobs(samples, options.precision), sum(sizes))
 
 
 def search_jobs(size: int, precision: str) -> tuple[Job, Job]:
-    plain, (frames, parts, aspects, _) = plain_model(), random_sample(size)
+    """Return our job and the plain model's, which each search for the captions of `size` videos."""
+    plain = plain_model()
+    frames, parts, aspects, _ = random_sample(size)
     ours = twin_of(plain).eval()
 
     def search() -> Tensor:
@@ -115,7 +134,7 @@ def search_jobs(size: int, precision: str) -> tuple[Job, Job]:
 
 def poet_beam(options: Options) -> Iterator[Row]:
     result = race("poet-beam", *search_jobs(options.batch_size, options.precision), options.batch_size)
-    yield with_ceiling(result, search_jobs(1, options.precision)[1], options.precision)
+    yield with_ceiling(result, search_jobs(1, options.precision)[PLAIN], options.precision)
 
 
 def _status_megabytes(field: str) -> float:
@@ -123,28 +142,32 @@ def _status_megabytes(field: str) -> float:
 
 
 def _peak_megabytes(side: int, options: Options) -> float:
-    """What two steps add to a process that has its model and has run once on one video."""
+    """Return the memory that two steps add to a process that has its model and has run once on one video."""
     training_jobs([random_sample(1)], options.precision)[side]()
     job = training_jobs([random_sample(options.batch_size)], options.precision)[side]
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before = _status_megabytes("VmRSS")
-    job(), job()
-    return torch.cuda.max_memory_allocated() / 1e6 if torch.cuda.is_available() else _status_megabytes("VmHWM") - before
+    job()
+    job()
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated() / 1e6
+    return _status_megabytes("VmHWM") - before
 
 
 def poet_memory(options: Options) -> Iterator[Row]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-        ours, baseline = fresh.map(_peak_megabytes, (0, 1), (options, options))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh_processes:
+        ours, baseline = fresh_processes.map(_peak_megabytes, (OURS, PLAIN), (options, options))
     yield row("poet-memory", ours, baseline, "MB")
 
 
 def crowded(options: Options) -> Iterator[Row]:
-    """A small training step beside busy loops. The baseline is the step's rate alone, times its share of the cores."""
-    job = training_jobs([random_sample(2)], options.precision)[0]
+    """Time a small training step beside busy loops. The baseline is its rate alone, times its share of the cores."""
+    job = training_jobs([random_sample(2)], options.precision)[OURS]
     job()
     alone = 1 / seconds_per_call(job, SECONDS_WHEN_CROWDED)
-    threads, cores = torch.get_num_threads(), len(os.sched_getaffinity(0))
+    threads = torch.get_num_threads()
+    cores = len(os.sched_getaffinity(0))
     for loops in (cores // 2, 2 * cores):
         with ExitStack() as others:
             for _ in range(loops):

@@ -20,7 +20,11 @@ from poet.text.special import EOS
 from poet.training.objectives import TrainingBatch
 from poet.utils.devices import autocast, select_device
 
-WIDTH, WORDS, STEPS, FEATURES = 512, 5000, 31, 128
+WIDTH = 512
+WORDS = 5000
+STEPS = 31
+FEATURES = 128
+PEER_VECTORS = 42  # as many as our 30 frames and 12 aspects
 SIZES = Sizes(
     frames=30,
     frame_dim=FEATURES,
@@ -43,24 +47,35 @@ def _peer_class(options: Options, module: str, name: str) -> Any:
     return getattr(import_module(f"captioning.models.{module}"), name)
 
 
-def _peer(kind: Any, **own: int) -> Any:
-    shared = dict.fromkeys(("input_encoding_size", "rnn_size", "att_hid_size"), WIDTH)
-    shared |= {"fc_feat_size": FEATURES, "att_feat_size": FEATURES, "vocab_size": WORDS - 1, "max_length": STEPS}
-    vocabulary = {str(i): f"w{i}" for i in range(1, WORDS)}
-    return kind(SimpleNamespace(**shared, **own, drop_prob_lm=DROPOUT, vocab=vocabulary)).to(select_device())
+def _build_peer(peer_class: Any, **own_settings: int) -> Any:
+    settings = SimpleNamespace(
+        input_encoding_size=WIDTH,
+        rnn_size=WIDTH,
+        att_hid_size=WIDTH,
+        fc_feat_size=FEATURES,
+        att_feat_size=FEATURES,
+        vocab_size=WORDS - 1,
+        vocab={str(index): f"w{index}" for index in range(1, WORDS)},
+        max_length=STEPS,
+        drop_prob_lm=DROPOUT,
+        **own_settings,
+    )
+    return peer_class(settings).to(select_device())
 
 
 def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iterator[Row]:
-    """Ours reads 30 frames and 12 aspects, and theirs 42 vectors. Both searches run every step."""
-    size, device = options.batch_size, select_device()
+    """Yield the comparisons of training and of search. Both searches run every step."""
+    size = options.batch_size
+    device = select_device()
     *inputs, captions = random_sample(size)
-    batch, vectors = as_batch(*inputs), torch.randn(size, 42, FEATURES, device=device)
-    ours, adam = ours.to(device), torch.optim.Adam(theirs.parameters(), lr=LR)
+    batch = as_batch(*inputs)
+    vectors = torch.randn(size, PEER_VECTORS, FEATURES, device=device)
+    ours = ours.to(device)
+    adam = torch.optim.Adam(theirs.parameters(), lr=LR)
 
     def their_step() -> None:
-        loss = F.nll_loss(
-            theirs(vectors.mean(1), vectors, captions[:, :-1], None).flatten(0, 1), captions[:, 1:].flatten()
-        )
+        log_probabilities = theirs(vectors.mean(1), vectors, captions[:, :-1], None)
+        loss = F.nll_loss(log_probabilities.flatten(0, 1), captions[:, 1:].flatten())
         adam.zero_grad()
         loss.backward()
         adam.step()
@@ -74,7 +89,8 @@ def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iter
     def their_search() -> None:
         theirs(vectors.mean(1), vectors, None, opt={"beam_size": BEAMS, "sample_n": 1}, mode="sample")
 
-    ours.eval(), theirs.eval()
+    ours.eval()
+    theirs.eval()
     beam = race(f"{name}-beam", our_search, their_search, size)
     theirs.train()
     yield race(f"{name}-train", our_steps(ours, [TrainingBatch(batch, captions)], options.precision), their_step, size)
@@ -83,7 +99,9 @@ def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iter
 
 def peers(options: Options) -> Iterator[Row]:
     torch.manual_seed(0)
-    attention = _peer(_peer_class(options, "AttModel", "Att2in2Model"), num_layers=1)
+    attention = _build_peer(_peer_class(options, "AttModel", "Att2in2Model"), num_layers=1)
     yield from _races("aa-salstm", Seq2Seq(SIZES, attention=True), attention, options)
-    transformer = _peer(_peer_class(options, "TransformerModel", "TransformerModel"), num_layers=2, d_ff=4 * WIDTH)
+    transformer = _build_peer(
+        _peer_class(options, "TransformerModel", "TransformerModel"), num_layers=2, d_ff=4 * WIDTH
+    )
     yield from _races("unified-transformer", UnifiedTransformer(SIZES), transformer, options)

@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,81 +21,132 @@ from poet.catalog.items import Item
 from poet.evaluation.metrics import Corpus, score
 from poet.evaluation.statistics import BootstrapMean, resampled
 from poet.features.store import FeatureLayout, FeatureStore, write_store
+from poet.models.interface import Sizes
 from poet.models.poet import Poet
 from poet.settings import Model, Text, Train
+from poet.text.special import PAD
 from poet.text.tokenizer import Tokenizer
 from poet.training.data import BatchLoader, CaptionDataset
 from poet.training.distributed import ProcessGroup
-from poet.training.job import sizes_for
-from poet.training.loop import Updater
-from poet.training.objectives import self_critical
+from poet.training.objectives import TrainingBatch, self_critical
+from poet.training.optimizer import Optimizer
+
+ZIPF_EXPONENT = 1.3
+MIN_WORDS = 20
+MAX_WORDS = 40
+CORPUS_SIZES = (12_950, 500)
+
+# The reward is timed beside Poet on photos.
+REWARD_ITEMS = 3000
+REWARD_VOCABULARY = 700
+LAYOUT = FeatureLayout(frame_dim=384, parts=8, part_dim=384)
+MODEL = Model(width=128)
+TIMED_STEPS = 5
 
 
 def random_texts(count: int, seed: int, words: int = 5000) -> list[str]:
     rng = np.random.default_rng(seed)
-    return [" ".join(f"w{word % words}" for word in rng.zipf(1.3, length)) for length in rng.integers(20, 41, count)]
+    lengths = rng.integers(MIN_WORDS, MAX_WORDS + 1, count)
+    return [" ".join(f"w{rank % words}" for rank in rng.zipf(ZIPF_EXPONENT, length)) for length in lengths]
 
 
 def metrics(_: Options) -> Iterator[Row]:
-    """Ours also gives 95% intervals; the baseline gives the scores alone."""
-    for pairs in (12_950, 500):
-        corpus = Corpus(*({i: [text] for i, text in enumerate(random_texts(pairs, seed))} for seed in (0, 1)))
-        found: dict[str, list[float]] = {}
+    """Time BLEU, ROUGE-L and CIDEr. Ours also computes 95% intervals, and the baseline the scores alone."""
+    for pairs in CORPUS_SIZES:
+        yield _race_metrics(pairs)
 
-        def ours(corpus: Corpus = corpus, found: dict[str, list[float]] = found) -> None:
-            scores = score(corpus, with_meteor=False)
-            (draws,) = resampled([scores.weighted], len(corpus.captions))
-            found["ours"] = [
-                BootstrapMean.mean([v], [draws[name]]).estimate().value for name, v in scores.values.items()
-            ]
 
-        def theirs(corpus: Corpus = corpus, found: dict[str, list[float]] = found) -> None:
-            with redirect_stdout(io.StringIO()):
-                found["theirs"] = [
-                    *Bleu().compute_score(*corpus)[0],
-                    *(s().compute_score(*corpus)[0] for s in (Rouge, Cider)),
-                ]
+def _race_metrics(pairs: int) -> Row:
+    def texts_by_item(seed: int) -> dict[int, list[str]]:
+        return {index: [text] for index, text in enumerate(random_texts(pairs, seed))}
 
-        result = race(f"metrics-{pairs}", ours, theirs, pairs, "pairs/s")
-        yield result | {
-            "largest_difference": float(abs(np.array(found["ours"]) - 100 * np.array(found["theirs"])).max())
-        }
+    corpus = Corpus(texts_by_item(seed=0), texts_by_item(seed=1))
+    found: dict[str, list[float]] = {}
+
+    def ours() -> None:
+        scores = score(corpus, with_meteor=False)
+        (draws,) = resampled([scores.weighted], len(corpus.captions))
+        means = [BootstrapMean.mean([value], [draws[name]]) for name, value in scores.values.items()]
+        found["ours"] = [mean.estimate().value for mean in means]
+
+    def theirs() -> None:
+        with redirect_stdout(io.StringIO()):
+            bleus, _ = Bleu().compute_score(*corpus)
+            rouge, _ = Rouge().compute_score(*corpus)
+            cider, _ = Cider().compute_score(*corpus)
+        found["theirs"] = [*bleus, rouge, cider]
+
+    result = race(f"metrics-{pairs}", ours, theirs, pairs, "pairs/s")
+    differences = np.array(found["ours"]) - 100 * np.array(found["theirs"])
+    return result | {"largest_difference": float(abs(differences).max())}
 
 
 def reward(options: Options) -> Iterator[Row]:
-    """Every prefix of one batch's samples, and their share of a self-critical step of Poet on photos at width 128."""
-    texts, settings, size = random_texts(3000, 0, words=700), Train(precision=options.precision), options.batch_size  # type: ignore[arg-type]
-    items, rng = [Item(str(i), [], [], [text]) for i, text in enumerate(texts)], np.random.default_rng(0)
+    """Time the reward of every prefix of one batch's samples, and its share of a self-critical step."""
+    size = options.batch_size
+    settings = Train.model_validate({"precision": options.precision})
+    texts = random_texts(REWARD_ITEMS, seed=0, words=REWARD_VOCABULARY)
+    loader = _loader(texts)
+    batch = loader.load(range(size))
+
+    # Other items' captions stand in for samples.
+    others = loader.load(range(size, size * (1 + settings.rl_samples)))
+    words = others.captions[:, 1:].view(size, settings.rl_samples, -1)
+    references = [[f"{text} <EOS>"] for text in texts]
+    plain = PlainCider(references)
+    samples = []
+    for item, item_samples in enumerate(words.tolist()):
+        for ids in item_samples:
+            samples.append((item, [loader.dataset.tokenizer.words[word] for word in ids if word != PAD]))
+
+    def theirs() -> None:
+        for item, sample in samples:
+            for length in range(1, len(sample) + 1):
+                plain(" ".join(sample[:length]), references[item])
+
+    result = race("reward", lambda: batch.rewards(words), theirs, int((words != PAD).sum()), "prefixes/s")
+    yield result | {"share_of_a_step": _reward_share_of_a_step(loader, batch, settings)}
+
+
+def _loader(texts: list[str]) -> BatchLoader:
+    """Return a loader of one photo with random features for each text, for an untrained Poet."""
+    items = [Item(str(index), [], [], [text]) for index, text in enumerate(texts)]
     tokenizer = Tokenizer.fit(texts, [], "en", Text(min_count=1))
+    rng = np.random.default_rng(0)
+    shape = (1, LAYOUT.frame_dim + LAYOUT.parts * LAYOUT.part_dim)
     with TemporaryDirectory() as folder:
-        write_store(
-            Path(folder),
-            FeatureLayout(384, 8, 384),
-            [item.id for item in items],
-            lambda _: rng.normal(size=(1, 9 * 384)).astype(np.float16),
-        )
+        write_store(Path(folder), LAYOUT, [item.id for item in items], lambda _: rng.normal(size=shape).astype(np.half))
         store = FeatureStore(Path(folder))
-    model = Poet(sizes_for(items, store, tokenizer, Model(width=128)))
-    lessons = BatchLoader(CaptionDataset(items, store, tokenizer, copies=False), model)
-    lesson, plain = lessons.of(range(size)), PlainCider([[f"{text} <EOS>"] for text in texts])
-    words = (
-        lessons.of(range(size, size * (1 + settings.rl_samples))).captions[:, 1:].view(size, settings.rl_samples, -1)
+    sizes = Sizes(
+        frames=1,
+        **asdict(LAYOUT),
+        words=len(tokenizer.words),
+        aspects=len(tokenizer.aspects),
+        aspect_keys=len(tokenizer.aspect_keys),
+        width=MODEL.width,
+        dropout=MODEL.dropout,
     )
-    spelled = [[[tokenizer.words[word] for word in sample if word] for sample in samples] for samples in words.tolist()]
+    return BatchLoader(CaptionDataset(items, store, tokenizer, copies=False), Poet(sizes))
 
-    def theirs() -> list[float]:
-        prefixes = ((i, sample[: end + 1]) for i in range(size) for sample in spelled[i] for end in range(len(sample)))
-        return [plain(" ".join(prefix), [f"{texts[i]} <EOS>"]) for i, prefix in prefixes]
 
-    result = race("reward", lambda: lesson.gains(words), theirs, int((words > 0).sum()), "prefixes/s")
-    spent = []
+def _reward_share_of_a_step(loader: BatchLoader, batch: TrainingBatch, settings: Train) -> float:
+    reward_seconds = []
 
-    def timed(drawn: Tensor) -> Tensor:
-        start, gains = time.perf_counter(), lesson.gains(drawn)
-        spent.append(time.perf_counter() - start)
-        return gains
+    def timed_rewards(words: Tensor) -> Tensor:
+        start = time.perf_counter()
+        rewards = batch.rewards(words)
+        reward_seconds.append(time.perf_counter() - start)
+        return rewards
 
-    updater, phase = Updater(model, 0, 0, options.precision, ProcessGroup()), self_critical(model, settings)
-    updater.begin(phase)
-    steps = [seconds_per_call(lambda: updater.step(phase, lesson._replace(gains=timed), LR, 1)) for _ in range(6)]
-    yield result | {"share_of_a_step": sum(spent[1:]) / sum(steps[1:])}
+    model = loader.model
+    objective = self_critical(model, list(model.parameters()), settings)
+    optimizer = Optimizer(model, weight_decay=0, feature_dropout=0, precision=settings.precision, group=ProcessGroup())
+    optimizer.prepare(objective)
+
+    def step() -> None:
+        optimizer.step(objective, batch._replace(rewards=timed_rewards), LR, loss_divisor=1)
+
+    step()  # the first is not counted
+    reward_seconds.clear()
+    step_seconds = [seconds_per_call(step) for _ in range(TIMED_STEPS)]
+    return sum(reward_seconds) / sum(step_seconds)

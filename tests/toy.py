@@ -19,6 +19,9 @@ from poet.training.job import TrainingJob
 from poet.utils.storage import StagedPath
 
 LAYOUT = FeatureLayout(frame_dim=12, parts=2, part_dim=6)
+FEATURE_WIDTH = LAYOUT.frame_dim + LAYOUT.parts * LAYOUT.part_dim
+MODEL_WIDTH = 32
+TRAIN_DEFAULTS = {"precision": "float32", "feature_dropout": 0, "label_smoothing": 0, "lr": 0.02, "rl_epochs": 1}
 ROWS = [  # frames, aspects, description
     (10, "colour:red|type:dress", "Red dress with long sleeves."),
     (1, "colour:blue|type:top|fabric:soft cotton", "Blue top."),
@@ -31,6 +34,8 @@ ROWS = [  # frames, aspects, description
 
 
 class NoCheckpoints:
+    """A checkpoint store that keeps nothing."""
+
     def latest(self):
         return None
 
@@ -40,7 +45,7 @@ class NoCheckpoints:
 
 @dataclass
 class Toy:
-    """The validation split repeats the training split, so that overfitting shows."""
+    """Writes rows as a data set. The validation split repeats the training split, so that overfitting shows."""
 
     folder: Path
     rows: list
@@ -48,46 +53,59 @@ class Toy:
 
     def __post_init__(self):
         rng = np.random.default_rng(0)
-        self.features = [rng.normal(size=(frames, 24)).astype(np.float16) for frames, _, _ in self.rows]
-        self.items, self.val = (
-            [Item(f"{split}{i:03}", [], parse_aspects(a), [text], split) for i, (_, a, text) in enumerate(self.rows)]
-            for split in ("train", "val")
-        )
+        self.features = [rng.normal(size=(frames, FEATURE_WIDTH)).astype(np.float16) for frames, _, _ in self.rows]
+        self.items = self._split("train")
+        self.val = self._split("val")
         self.texts = [text for *_, text in self.rows]
-        self.tokenizer = Tokenizer.fit(
-            self.texts, [i.aspects for i in self.items], "en", Text(min_count=self.min_count)
-        )
-        self.aspects = [self.tokenizer.encode_aspects(item.aspects) for item in self.items]
-        both = self.items + self.val
-        save_items(self.folder / "items.jsonl", both)
-        write_store(self.folder, LAYOUT, [item.id for item in both], lambda name: self.features[int(name[-3:])])
+        aspects = [item.aspects for item in self.items]
+        self.tokenizer = Tokenizer.fit(self.texts, aspects, "en", Text(min_count=self.min_count))
+        self.aspects = [self.tokenizer.encode_aspects(listed) for listed in aspects]
+
+        items = self.items + self.val
+        features = {item.id: rows for item, rows in zip(items, 2 * self.features, strict=True)}
+        save_items(self.folder / "items.jsonl", items)
+        write_store(self.folder, LAYOUT, list(features), features.__getitem__)
+
+    def _split(self, split):
+        return [
+            Item(f"{split}{index:03}", [], parse_aspects(aspects), [text], split)
+            for index, (_, aspects, text) in enumerate(self.rows)
+        ]
 
     def job(self, name="poet", dropout=0.0, **train):
-        settings = Train(
-            **{"precision": "float32", "feature_dropout": 0, "label_smoothing": 0, "lr": 0.02, "rl_epochs": 1} | train
-        )
-        spec = ModelSpec.from_settings(name, Variant(), self.folder).completed()
-        items = StagedPath(self.folder / "items.jsonl")
+        """Return a job for a built-in model. Other keywords are `train` settings."""
         return TrainingJob(
-            spec, self.tokenizer, items, StagedPath(self.folder), settings, Model(width=32, dropout=dropout)
+            spec=ModelSpec.from_settings(name, Variant(), self.folder).completed(),
+            tokenizer=self.tokenizer,
+            items=StagedPath(self.folder / "items.jsonl"),
+            features=StagedPath(self.folder),
+            settings=Train(**TRAIN_DEFAULTS | train),
+            model_settings=Model(width=MODEL_WIDTH, dropout=dropout),
         )
 
     def examples(self, model):
+        """Return the training split as this model reads it."""
         return CaptionDataset(self.items, FeatureStore(self.folder), self.tokenizer, model.copies)
 
 
 def fit(job, checkpoints=None, listener=lambda event: None):
+    """Run a job on the CPU, and return its result."""
     return job.run(torch.device("cpu"), checkpoints or NoCheckpoints(), listener)
 
 
+def untrained(job):
+    return job.make_trainer().build_model()
+
+
 def trained(job):
-    model = job.make_trainer().build_model()
+    """Run a job, and return the model with its best weights, in eval mode."""
+    model = untrained(job)
     model.load_state_dict(fit(job).best_weights)
     return model.eval()
 
 
 def save_trained(job, result, folder, extractor, synthetic=False):
-    """A model's folder, as the train stage writes it."""
+    """Write a model's folder as the train stage does."""
     trainer = job.make_trainer()
     shutil.copytree(extractor, folder / EXTRACTOR_FOLDER)
     trainer.tokenizer.save(folder / TOKENIZER_FILE)

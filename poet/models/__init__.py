@@ -1,1 +1,1 @@
-"""Shared layers, one decoder interface, one search, and a file per model."""
+"""The networks: their interface, shared layers and kernels, beam search, and the registry that names them."""

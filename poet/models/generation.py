@@ -15,39 +15,44 @@ from poet.text.special import PAD
 from poet.text.tokenizer import FORMS, EncodedAspects, Tokenizer
 from poet.utils.devices import autocast
 
-# Stored features and encoded aspects as one padded batch.
+BATCH_SIZE = 64
+GREEDY = Search(beams=1)
 
 
-def padded(rows: Sequence[Sequence[int]]) -> Tensor:
+def make_batch(features: Sequence[Features], aspects: Sequence[EncodedAspects], model: CaptionModel) -> Batch:
+    """Return these items as one padded, standardised batch on the model's device."""
+    sizes = model.sizes
+    device = model.device
+    counts = [min(len(rows), sizes.frames) for rows in features]
+    padded = np.zeros((len(features), max(counts), features[0].shape[1]), np.float16)
+    for slot, rows, count in zip(padded, features, counts, strict=True):
+        slot[:count] = _thin_evenly(rows, count)  # so that no frame position is read that was not trained
+    vectors = model.scaler(torch.from_numpy(padded).to(device))
+
+    forms = [list(chain.from_iterable(item.word_forms)) or [PAD] * FORMS for item in aspects]
+    return Batch(
+        frames=vectors[..., : sizes.frame_dim],
+        parts=vectors[..., sizes.frame_dim :].reshape(*padded.shape[:2], sizes.parts, sizes.part_dim),
+        frame_mask=(torch.arange(max(counts)) < torch.tensor(counts)[:, None]).to(device),
+        aspects=pad_rows([item.ids for item in aspects]).to(device),
+        aspect_words=pad_rows([item.words for item in aspects]).to(device),
+        aspect_word_keys=pad_rows([item.word_keys for item in aspects]).to(device),
+        aspect_word_aspects=pad_rows([item.word_aspects for item in aspects]).to(device),
+        aspect_word_forms=pad_rows(forms).unflatten(1, (-1, FORMS)).to(device),
+    )
+
+
+def pad_rows(rows: Sequence[Sequence[int]]) -> Tensor:
+    """Return rows of ids as one tensor, filled up with PAD and at least one column wide."""
     width = max(1, *map(len, rows))
     return torch.tensor([[*row, *[PAD] * (width - len(row))] for row in rows])
 
 
-def make_batch(features: Sequence[Features], aspects: Sequence[EncodedAspects], model: CaptionModel) -> Batch:
-    sizes, device = model.sizes, model.device
-    counts = [min(len(rows), sizes.frames) for rows in features]
-    block = np.zeros((len(features), max(counts), features[0].shape[1]), np.float16)
-    for slot, rows, count in zip(block, features, counts, strict=True):
-        # A longer item is thinned evenly: no frame position is read that was not trained.
-        slot[:count] = rows if len(rows) == count else rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
-    vectors = model.scaler(torch.from_numpy(block).to(device))
-    forms = padded([[*chain.from_iterable(a.word_forms)] or [PAD] * FORMS for a in aspects])
-    return Batch(
-        frames=vectors[..., : sizes.frame_dim],
-        parts=vectors[..., sizes.frame_dim :].reshape(*block.shape[:2], sizes.parts, sizes.part_dim),
-        frame_mask=(torch.arange(max(counts)) < torch.tensor(counts)[:, None]).to(device),
-        aspects=padded([a.ids for a in aspects]).to(device),
-        aspect_words=padded([a.words for a in aspects]).to(device),
-        aspect_word_keys=padded([a.word_keys for a in aspects]).to(device),
-        aspect_word_aspects=padded([a.word_aspects for a in aspects]).to(device),
-        aspect_word_forms=forms.unflatten(1, (-1, FORMS)).to(device),
-    )
-
-
-# Captions as text, for any number of items.
-
-BATCH_SIZE = 64
-GREEDY = Search(beams=1)
+def _thin_evenly(rows: Features, count: int) -> Features:
+    """Return the middle row of each of `count` equal spans."""
+    if len(rows) == count:
+        return rows
+    return rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]
 
 
 def generate_captions(
@@ -58,6 +63,7 @@ def generate_captions(
     search: Search,
     precision: str = "auto",
 ) -> list[str]:
+    """Return the best caption for each of any number of items, without the guard. Leaves the model in eval mode."""
     model.eval()
     words: list[list[int]] = []
     with autocast(model.device, precision):

@@ -1,16 +1,15 @@
 """The hierarchical captioner (Wang et al., CVPR 2018): a manager sets a goal, and a worker writes a phrase for it.
 
-Both attend to the aspects beside the frames. docs/reinforcement.md lists the departures.
+Both attend to the aspects beside the frames. poet/training/hierarchical.py holds their objectives, and
+docs/reinforcement.md lists the departures from the paper.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from poet.models.interface import Batch, CaptionModel, Focus, Sizes, State
 from poet.models.kernels.dispatch import Reader
@@ -25,147 +24,128 @@ from poet.models.layers import (
     masked_mean,
     word_head,
 )
-from poet.settings import Train
-from poet.text.special import EOS, PAD, SOS, UNK
-from poet.training.objectives import (
-    Objective,
-    Ratio,
-    TrainingBatch,
-    mean_of_others,
-    mean_reward,
-    parameters_except,
-    roll_out,
-)
-
-# The internal critic: a small GRU that reads the words so far, and says whether a phrase has ended.
+from poet.text.special import SOS, UNK
 
 CRITIC_WIDTH = 64
 
 
 class Critic(nn.Module):
+    """The internal critic: a small GRU that reads the words so far, and says whether a phrase has ended."""
+
     def __init__(self, words: int) -> None:
         super().__init__()
-        self.word, self.gru, self.verdict = (
-            nn.Embedding(words, CRITIC_WIDTH),
-            nn.GRU(CRITIC_WIDTH, CRITIC_WIDTH, batch_first=True),
-            nn.Linear(CRITIC_WIDTH, 1),
-        )
+        self.word = nn.Embedding(words, CRITIC_WIDTH)
+        self.gru = nn.GRU(CRITIC_WIDTH, CRITIC_WIDTH, batch_first=True)
+        self.verdict = nn.Linear(CRITIC_WIDTH, 1)
 
     def forward(self, words: Tensor, h: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """For words [N, T]: the logits [N, T] of a phrase ending at each, and the next state [1, N, WIDTH]."""
+        """Return the logits [N, T] of a phrase ending at each of words [N, T], and the next state [1, N, width]."""
+        known = words.where(words < self.word.num_embeddings, UNK)
         with torch.autocast(words.device.type, enabled=False):  # rounding would move the ends
-            outputs, h = self.gru(self.word(words.where(words < self.word.num_embeddings, UNK)), h)
+            outputs, h = self.gru(self.word(known), h)
             return self.verdict(outputs)[..., 0], h
 
     @torch.no_grad()
     def step(self, words: Tensor, h: Tensor) -> tuple[Tensor, Tensor]:
-        """For one word [B, K] of each caption: whether a new goal is due [B, K, 1], and the next state."""
-        logits, after = self(words.reshape(-1, 1), h.reshape(1, -1, CRITIC_WIDTH).contiguous())
-        return ((logits.view_as(words) > 0) | (words == SOS))[..., None], after.view_as(h)
-
-    def phase(self) -> Objective:
-        def judged(lesson: TrainingBatch) -> tuple[Tensor, Tensor]:
-            is_word = lesson.captions > EOS
-            return self(lesson.captions)[0][is_word], lesson.phrase_ends()[is_word]
-
-        def teach(lesson: TrainingBatch) -> tuple[Tensor, Ratio]:
-            logits, ends = judged(lesson)
-            loss = F.binary_cross_entropy_with_logits(logits, ends.float(), reduction="sum")
-            return loss, (loss, loss.new_tensor(len(ends)))
-
-        def f1(lesson: TrainingBatch) -> Ratio:
-            logits, ends = judged(lesson)
-            return 200 * (ends & (logits > 0)).sum(), ends.sum() + (logits > 0).sum()
-
-        return Objective("critic_loss", list(self.parameters()), teach, check=("critic_F1", f1))
-
-
-# From each word's gain to its discounted return and its advantage.
-
-
-def discounted(gains: Tensor, clock: Tensor, discount: float) -> Tensor:
-    """For gains [..., T]: the sum of those from each word's tick of the clock on, discounted by the ticks between.
-
-    The worker's clock ticks at every word, and the manager's at every goal.
-    """
-    ahead = clock[..., None, :] - clock[..., None]
-    return (discount ** ahead.clamp(min=0) * (ahead >= 0) * gains[..., None, :]).sum(-1)
+        """Read one word [B, K] of each caption. Returns whether a new goal is due [B, K, 1], and the next state."""
+        logits, next_h = self(words.reshape(-1, 1), h.reshape(1, -1, CRITIC_WIDTH).contiguous())
+        is_due = (logits.view_as(words) > 0) | (words == SOS)
+        return is_due[..., None], next_h.view_as(h)
 
 
 class Baseline(nn.Linear):
-    """The return to expect: that of the item's other samples, corrected by a regression on the state.
-
-    The state alone cannot know the references, and with one reference an item's returns depend mostly on it.
-    """
+    """A regression from a hidden state to a correction of the expected return. Only reinforcement uses it."""
 
     def __init__(self, width: int) -> None:
         super().__init__(width, 1)
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
-    def loss(self, returns: Tensor, states: Tensor, log_probabilities: Tensor, real: Tensor) -> Tensor:
-        """REINFORCE for samples [B, K, T], and this regression's own error, which reaches no state."""
-        with torch.autocast(states.device.type, enabled=False):
-            advantages = (returns - mean_of_others(returns) - self(states.detach())[..., 0]) * real
-        return (advantages.square() / 100 - advantages.detach() * log_probabilities).mean(1).sum()
 
-
-class Plan(NamedTuple):
-    """The manager's part of the state."""
+class ManagerState(NamedTuple):
+    """The manager's part of the decoder's state. It follows the worker's h and c."""
 
     h: Tensor
     c: Tensor
     goal: Tensor
-    is_new: Tensor  # whether the goal was set at this step
-    critic: Tensor
+    is_new_goal: Tensor  # whether the goal was set at this step
+    critic_h: Tensor
+
+    @classmethod
+    def within(cls, state: State) -> Self:
+        """Return the manager's part of a whole decoder state."""
+        return cls(*state[2:])
 
 
-Planner = Callable[[Plan, Tensor, Tensor], Plan]
-
-
-class Memory(NamedTuple):
-    frames: int
-    read: Reader
-    lstm: LSTMStep
-    manager: tuple[Reader, Planner] | None
-
-
-def _joined(first: Masked, second: Masked) -> Masked:
-    return torch.cat([first[0], second[0]], 1), torch.cat([first[1], second[1]], 1)
+class ManagerMemory(NamedTuple):
+    attend: Reader
+    step: Callable[[ManagerState, Tensor, Tensor], ManagerState]  # also takes the last words, and the worker's h
 
 
 class Manager(nn.Module):
+    """Sets a new goal whenever the critic says that a phrase has ended."""
+
     def __init__(self, sizes: Sizes, goal_size: int) -> None:
         super().__init__()
         width = sizes.width
-        self.encoder, self.attention = LSTM(width, width), AdditiveAttention(width)
-        self.lstm, self.goal = LSTM(width, width, context_width=2 * width), Linear(width, goal_size, bias=False)
-        self.baseline, self.critic = Baseline(width), Critic(sizes.words)
+        self.encoder = LSTM(width, width)
+        self.attention = AdditiveAttention(width)
+        self.lstm = LSTM(width, width, context_width=2 * width)
+        self.goal = Linear(width, goal_size, bias=False)
+        self.baseline = Baseline(width)
+        self.critic = Critic(sizes.words)
 
-    def over(self, video: Masked, aspects: Masked, noise: float) -> tuple[Reader, Planner, Plan]:
+    @property
+    def is_frozen(self) -> bool:
+        return not self.goal.weight.requires_grad
+
+    def encode(self, video: Masked, aspects: Masked, noise: float) -> tuple[ManagerMemory, ManagerState]:
+        """Return the manager's memory for one pass, and its first state. `noise` is the deviation added to goals."""
         frames, frame_mask = video
-        seen, summary, _ = self.encoder.read(frames, frame_mask)
-        read = self.attention.over(*_joined((frames + seen, frame_mask), aspects))
-        lstm, to_goal = self.lstm.stepper(), StepLinear(self.goal.weight)
+        encoded, summary, _ = self.encoder.read(frames, frame_mask)
+        attend = self.attention.over(*_concatenate((frames + encoded, frame_mask), aspects))
+        lstm = self.lstm.stepper()
+        to_goal = StepLinear(self.goal.weight)
         overview = self.lstm.project(summary + masked_mean(*aspects))
 
-        def step(plan: Plan, words: Tensor, worker: Tensor) -> Plan:
-            is_due, critic_state = self.critic.step(words, plan.critic)
-            h, c = lstm(overview, torch.cat([read(plan.h)[0], worker], -1), plan.h, plan.c)
+        def step(state: ManagerState, words: Tensor, worker_h: Tensor) -> ManagerState:
+            is_due, critic_h = self.critic.step(words, state.critic_h)
+            context, _ = attend(state.h)
+            h, c = lstm(overview, torch.cat([context, worker_h], -1), state.h, state.c)
             goal = to_goal(h).float()
             if noise:
                 goal = goal + noise * torch.randn_like(goal)
-            kept = (new.where(is_due, old) for new, old in ((h, plan.h), (c, plan.c), (goal, plan.goal)))
-            return Plan(next(kept), next(kept), next(kept), is_due, critic_state)
+            return ManagerState(
+                h=h.where(is_due, state.h),
+                c=c.where(is_due, state.c),
+                goal=goal.where(is_due, state.goal),
+                is_new_goal=is_due,
+                critic_h=critic_h,
+            )
 
         def zeros(width: int) -> Tensor:
             return summary.new_zeros(len(summary), 1, width)
 
-        first = Plan(summary, zeros(self.lstm.width), zeros(self.goal.out_features), zeros(1) > 0, zeros(CRITIC_WIDTH))
-        return read, step, first
+        first = ManagerState(
+            h=summary,
+            c=zeros(self.lstm.width),
+            goal=zeros(self.goal.out_features),
+            is_new_goal=zeros(1).bool(),
+            critic_h=zeros(CRITIC_WIDTH),
+        )
+        return ManagerMemory(attend, step), first
+
+
+class Memory(NamedTuple):
+    frame_count: int  # attention covers this many frames, and then the aspects
+    attend: Reader
+    lstm: LSTMStep
+    manager: ManagerMemory | None = None
 
 
 class Hierarchical(CaptionModel):
+    """The worker, an attentive LSTM, with its manager. `goal_noise`, `worker_turns` and `reinforce` steer training."""
+
     def __init__(
         self,
         sizes: Sizes,
@@ -177,25 +157,33 @@ class Hierarchical(CaptionModel):
         reinforce: bool = True,
     ) -> None:
         super().__init__(sizes)
-        width, self.goal_noise, self.reinforce = sizes.width, goal_noise, reinforce
-        self.worker_turns = worker_turns  # for each of the manager's, whose goals change a caption far less
+        self.goal_noise = goal_noise
+        self.worker_turns = worker_turns  # epochs for each of the manager's, whose goals change a caption far less
+        self.reinforce = reinforce
+
+        width = sizes.width
         self.inputs = FramesAndAspects(sizes)
-        self.forwards, self.backwards = LSTM(width, width // 2), LSTM(width, width - width // 2)
-        self.start, self.attention = Linear(2 * width, width), AdditiveAttention(width)
-        self.word, self.lstm = WordEmbedding(sizes), LSTM(width, width, context_width=width + goal_size * manager)
-        self.out, self.baseline = word_head(sizes), Baseline(width)
+        self.forwards = LSTM(width, width // 2)
+        self.backwards = LSTM(width, width - width // 2)
+        self.start = Linear(2 * width, width)
+        self.attention = AdditiveAttention(width)
+        self.word = WordEmbedding(sizes)
+        self.lstm = LSTM(width, width, context_width=width + goal_size if manager else width)
+        self.out = word_head(sizes)
+        self.baseline = Baseline(width)
         self.manager = Manager(sizes, goal_size) if manager else None
 
     def encode(self, batch: Batch, noise: float = 0.0) -> tuple[Memory, State]:
         (frames, mask), aspects = self.inputs(batch)
-        both = [self.forwards.read(frames, mask)[0], self.backwards.read(frames.flip(1), mask.flip(1))[0].flip(1)]
-        video = frames + torch.cat(both, -1), mask
+        forwards, _, _ = self.forwards.read(frames, mask)
+        backwards, _, _ = self.backwards.read(frames.flip(1), mask.flip(1))
+        video = (frames + torch.cat([forwards, backwards.flip(1)], -1), mask)
         c = self.start(torch.cat([masked_mean(*video), masked_mean(*aspects)], -1)).float()
-        memory = Memory(mask.size(1), self.attention.over(*_joined(video, aspects)), self.lstm.stepper(), None)
+        memory = Memory(mask.size(1), self.attention.over(*_concatenate(video, aspects)), self.lstm.stepper())
         if not self.manager:
             return memory, (c.tanh(), c)
-        read, step, plan = self.manager.over(video, aspects, noise)
-        return memory._replace(manager=(read, step)), (c.tanh(), c, *plan)
+        manager_memory, manager_state = self.manager.encode(video, aspects, noise)
+        return memory._replace(manager=manager_memory), (c.tanh(), c, *manager_state)
 
     def embed(self, words: Tensor) -> Tensor:
         return words  # the critic reads the ids
@@ -204,61 +192,37 @@ class Hierarchical(CaptionModel):
         return self._step(memory, state, embedded, self.lstm.project(self.word(embedded)))
 
     def unroll(self, memory: Memory, state: State, words: Tensor) -> Tensor:
+        all_projected = self.lstm.project(self.word(words))
         outputs = []
-        for word, projected in zip(words.split(1, 1), self.lstm.project(self.word(words)).split(1, 1), strict=True):
+        for word, projected in zip(words.split(1, 1), all_projected.split(1, 1), strict=True):
             output, state = self._step(memory, state, word, projected)
             outputs.append(output)
         return torch.cat(outputs, 1)
 
     def _step(self, memory: Memory, state: State, words: Tensor, projected: Tensor) -> tuple[Tensor, State]:
         h, c = state[:2]
-        context, plan = memory.read(h)[0], state[2:]
-        if memory.manager:
-            with torch.set_grad_enabled(torch.is_grad_enabled() and self._manager_learns()):  # else a goal is a given
-                plan = memory.manager[1](Plan(*plan), words, h)
-            context = torch.cat([context, plan.goal], -1)
+        context, _ = memory.attend(h)
+        manager_state: State = ()
+        if self.manager and memory.manager:
+            # While the manager is frozen, a goal is a given: no gradient flows through it into the worker.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not self.manager.is_frozen):
+                manager_state = memory.manager.step(ManagerState.within(state), words, h)
+            context = torch.cat([context, manager_state.goal], -1)
         h, c = memory.lstm(projected, context, h, c)
-        return h, (h, c, *plan)
-
-    def _manager_learns(self) -> bool:
-        return self.manager is not None and self.manager.goal.weight.requires_grad
+        return h, (h, c, *manager_state)
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         return self.out(outputs)
 
     def focus(self, memory: Memory, before: State, after: State) -> Focus:
-        weights = memory.read(before[0])[1]
-        focus = Focus(frames=weights[..., : memory.frames, None], aspects=weights[..., memory.frames :])
+        frames = memory.frame_count
+        _, weights = memory.attend(before[0])
+        focus = Focus(frames=weights[..., :frames, None], aspects=weights[..., frames:])
         if not memory.manager:
             return focus
-        planned = memory.manager[0](Plan(*before[2:]).h)[1]
-        return focus._replace(new_goal=Plan(*after[2:]).is_new, goal_frames=planned[..., : memory.frames])
+        _, goal_weights = memory.manager.attend(ManagerState.within(before).h)
+        return focus._replace(new_goal=ManagerState.within(after).is_new_goal, goal_frames=goal_weights[..., :frames])
 
-    def pretraining(self) -> list[Objective]:
-        return [self.manager.critic.phase()] if self.manager else []
 
-    def reinforcement(self, settings: Train) -> list[Objective]:
-        if not self.reinforce:
-            return []
-        workers = parameters_except(self, self.manager.parameters() if self.manager else ())
-        phases = [Objective("worker_reward", workers, partial(self._teach, settings, None), is_rewarded=True)]
-        if self.manager:
-            # Greedy captions under slightly different goals are mostly alike, so fewer tell as much.
-            fewer = settings.model_copy(update={"rl_samples": max(2, settings.rl_samples // 3)})
-            own = parameters_except(self.manager, self.manager.critic.parameters())
-            phases *= self.worker_turns
-            phases.append(Objective("manager_reward", own, partial(self._teach, fewer, self.manager), is_rewarded=True))
-        return phases
-
-    def _teach(self, settings: Train, manager: Manager | None, lesson: TrainingBatch) -> tuple[Tensor, Ratio]:
-        """The worker explores by sampling words. The manager does by noisy goals, under which words are greedy."""
-        encoded = self.encode(lesson.batch, self.goal_noise if manager else 0)
-        drawn = roll_out(self, *encoded, settings, lesson.useful_words, greedy=bool(manager))
-        gains, real = lesson.gains(drawn.words), drawn.words != PAD
-        h, _, *plan = (torch.stack(steps, 2) for steps in zip(*drawn.states, strict=True))
-        if manager:
-            baseline, h, clock = manager.baseline, Plan(*plan).h, Plan(*plan).is_new[..., 0].cumsum(-1)
-        else:
-            baseline, clock = self.baseline, torch.arange(real.size(-1), device=real.device)
-        returns = discounted(gains, clock, settings.rl_discount)
-        return baseline.loss(returns, h, drawn.log_probabilities, real), mean_reward(gains)
+def _concatenate(first: Masked, second: Masked) -> Masked:
+    return torch.cat([first[0], second[0]], 1), torch.cat([first[1], second[1]], 1)

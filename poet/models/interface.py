@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,37 +12,11 @@ from torch import Tensor, nn
 from poet.features.store import Features
 from poet.models.kernels.word_loss import word_loss
 
-# Standardises features. A backbone's vectors share a large mean that hides what tells products apart.
-
-ITEMS_SAMPLED, FRAMES_SAMPLED = 2000, 4
-
-
-class Scaler(nn.Module):
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(width))
-
-    def fit(self, features: Callable[[int], Features], count: int) -> None:
-        items = map(features, range(0, count, math.ceil(count / ITEMS_SAMPLED)))
-        sample = np.concatenate([rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items], dtype=np.float32)
-        spread = sample.std(0)
-        self.mean.copy_(torch.from_numpy(sample.mean(0)))
-        # A dimension that hardly varies in training must not explode when it does later.
-        self.scale.copy_(torch.from_numpy(1 / np.maximum(spread, 0.1 * spread.mean() or 1)))
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return (rows - self.mean).mul_(self.scale)
-
-
-# What a model is: an encoder and a decoder step. Training and search are written once over this.
-
-if TYPE_CHECKING:
-    from poet.settings import Train
-    from poet.training.objectives import Objective
+# The scaler is fitted on at most this many items, and this many frames of each.
+ITEMS_SAMPLED = 2000
+FRAMES_SAMPLED = 4
+# As a share of the mean deviation: a dimension that hardly varies in training must not explode when it does later.
+MIN_DEVIATION = 0.1
 
 State = tuple[Tensor, ...]
 
@@ -64,7 +38,10 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Above:
-    """A bound on a setting, as pydantic reads it. Its own would keep Poet from running where there is only torch."""
+    """An exclusive lower bound on a setting, for `Annotated`.
+
+    Pydantic reads it, but it does not import pydantic, so a model that uses it runs where there is only torch.
+    """
 
     bound: int
 
@@ -95,21 +72,47 @@ class Focus(NamedTuple):
 
 
 class Filtered(NamedTuple):
-    """One layer's verdict on the aspects [B, A]."""
+    """One layer's score for each aspect [B, A], and which aspects it kept."""
 
     scores: Tensor
     kept: Tensor
 
 
+class Scaler(nn.Module):
+    """Standardises features. A backbone's vectors share a large mean that hides what tells products apart."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, features: Callable[[int], Features], count: int) -> None:
+        """Estimate the mean and the scale from `count` items, whose features are looked up by index."""
+        items = map(features, range(0, count, math.ceil(count / ITEMS_SAMPLED)))
+        sample = np.concatenate([rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items], dtype=np.float32)
+        deviation = sample.std(0)
+        floor = MIN_DEVIATION * deviation.mean() or 1
+        self.mean.copy_(torch.from_numpy(sample.mean(0)))
+        self.scale.copy_(torch.from_numpy(1 / np.maximum(deviation, floor)))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean).mul_(self.scale)
+
+
 class CaptionModel(nn.Module):
-    """Subclasses take `Sizes`, then their own settings as keywords.
+    """A network that writes captions. A subclass implements `encode`, `embed`, `step` and `predict`.
+
+    Its constructor takes `Sizes`, then their own settings as keywords.
 
     The decoder follows K captions for each of B items: state tensors are [B, K, ...].
     `memory` is whatever the steps need that does not change from word to word.
     """
 
     copies = False  # whether it can write aspect words that the vocabulary lacks
-    reads_aspect_words = False  # in place of `Batch.aspects`
+    reads_aspect_words = False  # whether it reads `Batch.aspect_words` in place of `Batch.aspects`
     temperature = 1.0  # divides the logits in search
     learns = True  # if not, it is shown the training split once, through `memorise`
 
@@ -123,50 +126,42 @@ class CaptionModel(nn.Module):
         return self.scaler.mean.device
 
     def encode(self, batch: Batch) -> tuple[Any, State]:
-        """The memory, and the first state with K = 1."""
+        """Return the memory, and the first state with K = 1."""
         raise NotImplementedError
 
     def embed(self, words: Tensor) -> Tensor:
-        """Whatever depends on a word alone, [B, K, ...]. Teacher forcing does all words at once."""
+        """Return whatever depends on a word alone, as [B, K, ...]. Teacher forcing embeds all words at once."""
         raise NotImplementedError
 
     def step(self, memory: Any, state: State, embedded: Tensor) -> tuple[Tensor, State]:
-        """Read one word of each caption. Gives outputs [B, K, ...] and the next state."""
+        """Read one word of each caption. Returns outputs [B, K, ...] and the next state."""
         raise NotImplementedError
 
     def predict(self, memory: Any, outputs: Tensor) -> Tensor:
-        """Logits of the next word for outputs [B, any, ...]."""
+        """Return the logits of the next word for outputs [B, any, ...]."""
         raise NotImplementedError
 
     def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
-        """Only for a model that does not learn."""
+        """Store the training split's batches and captions. Only a model that does not learn implements this."""
         raise NotImplementedError
 
     def recall(self, batch: Batch, count: int) -> Tensor | None:
-        """For a model that looks captions up: those [B, count, T] of the items most alike, the best first."""
+        """Return the captions [B, count, T] of the most similar items, best first, if the model looks captions up."""
         return None
 
-    def pretraining(self) -> "list[Objective]":
-        """What must be learned before cross-entropy, and then stays frozen."""
-        return []
-
-    def reinforcement(self, settings: "Train") -> "list[Objective]":
-        """The model's own phases after cross-entropy, which take turns."""
-        return []
-
     def restrain(self, memory: Any, words: Tensor, scores: Tensor) -> None:
-        """In search only: lower some of the log-probabilities [B, K, V] that follow words [B, K, T]."""
+        """Lower, in place, some log-probabilities [B, K, V] that follow words [B, K, T]. Only search calls this."""
 
     def focus(self, memory: Any, before: State, after: State) -> Focus:
-        """For `poet explain`: what the step between these states looked at."""
+        """Return what the step between these states attended to, for `poet explain`."""
         return Focus()
 
     def filtered(self, batch: Batch) -> list[Filtered]:
-        """For `poet explain`, if the model filters its aspects."""
+        """Return how each layer filtered the aspects, if the model does that, for `poet explain`."""
         return []
 
     def unroll(self, memory: Any, state: State, words: Tensor) -> Tensor:
-        """Teacher forcing: the outputs [B, T, ...] after each of words [B, T]."""
+        """Return the outputs [B, T, ...] after each of words [B, T], by teacher forcing."""
         outputs = []
         for embedded in self.embed(words).split(1, dim=1):
             output, state = self.step(memory, state, embedded)
@@ -174,10 +169,10 @@ class CaptionModel(nn.Module):
         return torch.cat(outputs, 1)
 
     def forward(self, batch: Batch, words: Tensor) -> Tensor:
-        """Logits [B, T, V] for input words that start with SOS."""
+        """Return logits [B, T, V] for input words that start with SOS."""
         memory, state = self.encode(batch)
         return self.predict(memory, self.unroll(memory, state, words))
 
     def loss(self, batch: Batch, captions: Tensor, smoothing: float = 0.0) -> Tensor:
-        """Eq. 18 for captions between SOS and EOS. A sum over words, so that workers' shares add up."""
-        return word_loss(self(batch, captions[:, :-1]), captions[:, 1:], smoothing, self.sizes.words)
+        """Return the cross-entropy of captions from SOS to EOS, summed over words so that workers' shards add up."""
+        return word_loss(self(batch, captions[:, :-1]), captions[:, 1:], smoothing, self.sizes.words)  # eq. 18

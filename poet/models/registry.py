@@ -36,6 +36,7 @@ CAPTION_MODELS = ModelFamily(
     trainer="poet.training.caption_model:CaptionModelTrainer",
     captioner="poet.inference.caption_model:CaptionModelCaptioner",
 )
+HIERARCHICAL = replace(CAPTION_MODELS, trainer="poet.training.hierarchical:HierarchicalTrainer")
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,9 @@ MODELS = {
         "poet.models.baselines.transformer:UnifiedTransformer", "A Transformer over frames, aspects and words"
     ),
     "pointernet": Entry(_SEQ2SEQ, "aa-seq2seq that copies aspect words", {"pointer": True}),
-    "hrl": Entry(_HRL, "A manager sets goals and a worker writes, both trained by reinforcement"),
-    "hrl-xe": Entry(_HRL, "hrl with cross-entropy alone", {"reinforce": False}),
-    "hrl-flat": Entry(_HRL, "hrl's worker with reinforcement, and no manager", {"manager": False}),
+    "hrl": Entry(_HRL, "A manager sets goals and a worker writes, both trained by reinforcement", family=HIERARCHICAL),
+    "hrl-xe": Entry(_HRL, "hrl with cross-entropy alone", {"reinforce": False}, HIERARCHICAL),
+    "hrl-flat": Entry(_HRL, "hrl's worker with reinforcement, and no manager", {"manager": False}, HIERARCHICAL),
     "nearest": Entry(
         "poet.models.baselines.nearest:Nearest", "No learning: the description of the most similar training item"
     ),
@@ -111,7 +112,7 @@ class ModelSpec:
         if self.source is None:
             return MODELS[self.base].family
         defined = self._defined_by_user()
-        return defined if isinstance(defined, ModelFamily) else CAPTION_MODELS
+        return defined if isinstance(defined, ModelFamily) else _inherited_family(defined)
 
     def network_class(self) -> Any:
         """Return the model's subclass of CaptionModel, or None if its family has none."""
@@ -156,6 +157,12 @@ class ModelSpec:
 
 def _import_class(class_or_name: str | type) -> Any:
     return pkgutil.resolve_name(class_or_name) if isinstance(class_or_name, str) else class_or_name
+
+
+def _inherited_family(network: type) -> ModelFamily:
+    """Return the family of a user's network: that of the built-in network which it extends, if there is one."""
+    ancestors = {f"{ancestor.__module__}:{ancestor.__name__}" for ancestor in network.__mro__}
+    return next((entry.family for entry in MODELS.values() if entry.network in ancestors), CAPTION_MODELS)
 
 
 def _options_schema(model_class: type) -> type[BaseModel]:

@@ -1,7 +1,13 @@
-"""Batched beam search for every model. One beam is greedy decoding."""
+"""Batched beam search for every model. One beam is greedy decoding.
+
+Beam search has two faults: it says a likely word or phrase again, and it ends too soon. A model's `restrain` can call
+the last three functions against them. Each takes the words so far [B, K, T], from SOS, and changes the next word's
+log-probabilities [B, K, V] in place.
+"""
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,99 +16,129 @@ from poet.models.interface import Batch, CaptionModel
 from poet.models.kernels.linear import fixed_weights
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK
 
-Veto = Callable[[int, list[int]], bool]  # for an item's number and a caption's words so far
-CHOICES_UNDER_VETO = 24
+Veto = Callable[[int, list[int]], bool]  # whether to reject a caption, given its item's index and its words so far
+
+CHOICES_UNDER_VETO = 24  # next words that a beam considers when some may be rejected
+FORCED_END_SCORE = -1e9  # the least log-probability of EOS at the length limit, so that a beam stays finite
+
+REPEATED_TOKENS = 4  # no n-gram of this length may occur twice
+FREE_WORDS = len(SPECIAL_WORDS) + 10  # ids go by frequency, so these are marks and the likes of "and" and 的
+REPEAT_PENALTY = 1.0  # in nats, for each earlier use of a word
+RECENT_REPEAT_PENALTY = 3.0  # in its place, for a use among the last RECENT_TOKENS
+RECENT_TOKENS = 8
+MISSING_WORD_PENALTY = 0.5  # in nats, for each word by which an ending falls short of MIN_LENGTH_SHARE
+MIN_LENGTH_SHARE = 0.8  # of the expected length; asking for all of it brings filler
 
 
 def beam_search(
     model: CaptionModel, batch: Batch, max_words: int, beams: int = 1, length_penalty: float = 0.0
 ) -> Tensor:
-    """The best caption [B, T] for each item: at least one word, then EOS, then PAD."""
-    return ranked_beams(model, batch, max_words, beams, length_penalty)[0][:, 0]
+    """Return the best caption [B, T] for each item: at least one word, then EOS, then PAD."""
+    captions, _ = ranked_beams(model, batch, max_words, beams, length_penalty)
+    return captions[:, 0]
 
 
 @fixed_weights()
 def ranked_beams(
     model: CaptionModel, batch: Batch, max_words: int, beams: int, length_penalty: float, veto: Veto | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Captions [B, K, T] from the best down, and their log-probability / length ** length_penalty."""
+    """Return captions [B, K, T] from the best down, and their scores: log-probability / length ** length_penalty.
+
+    A beam that found no caption, as when the veto rejects them all, scores -inf.
+    """
     memory, state = model.encode(batch)
-    size, device = len(batch.frames), batch.frames.device
-    rows = torch.arange(size, device=device)[:, None]
-    words = torch.full((size, 1, 1), SOS, device=device)
-    total = torch.zeros(size, 1, device=device)
-    done = torch.zeros(size, 1, dtype=torch.bool, device=device)
+    batch_size = len(batch.frames)
+    device = batch.frames.device
+    items = torch.arange(batch_size, device=device)[:, None]
+    words = torch.full((batch_size, 1, 1), SOS, device=device)
+    totals = torch.zeros(batch_size, 1, device=device)
+    done = torch.zeros(batch_size, 1, dtype=torch.bool, device=device)
+    choices_per_beam = max(beams, CHOICES_UNDER_VETO) if veto else beams
+
     for length in range(max_words + 1):
         output, state = model.step(memory, state, model.embed(words[..., -1]))
-        logits = model.predict(memory, output)
-        scores = (logits if model.temperature == 1 else logits.float() / model.temperature).log_softmax(
-            -1, dtype=torch.float32
-        )
-        scores[..., [PAD, SOS, UNK] if length else [PAD, SOS, UNK, EOS]] = -torch.inf
-        model.restrain(memory, words, scores)
-        if length == max_words:
-            scores[..., EOS + 1 :] = -torch.inf
-            scores[..., EOS].clamp_(min=-1e9)  # the end is forced, however unlikely
-        gains, choices = scores.topk(min(max(beams, CHOICES_UNDER_VETO) if veto else beams, scores.size(-1)))
-        if veto:  # a word less likely than a blind guess would only be a way around it
-            gains.masked_fill_(gains < -math.log(model.sizes.words) / model.temperature, -torch.inf)
+        scores = _next_word_scores(model, memory, output, words, must_end=length == max_words)
+        choice_scores, choices = scores.topk(min(choices_per_beam, scores.size(-1)))
+        if veto:  # a word less likely than a blind guess would only be a way around the veto
+            blind_guess = -math.log(model.sizes.words) / model.temperature
+            choice_scores.masked_fill_(choice_scores < blind_guess, -torch.inf)
+
         # A finished caption goes on in one way, with PAD, at no cost.
-        gains.masked_fill_(done[..., None], -torch.inf)[..., 0].masked_fill_(done, 0)
+        choice_scores.masked_fill_(done[..., None], -torch.inf)
+        choice_scores[..., 0].masked_fill_(done, 0)
         choices.masked_fill_(done[..., None], PAD)
-        candidates = (total[..., None] + gains).flatten(1)
+
+        candidates = (totals[..., None] + choice_scores).flatten(1)
         if veto:
-            candidates = _allowed(candidates, words[..., 1:], choices, beams, veto)
-        total, best = candidates.topk(min(beams, candidates.size(1)))
-        parent, word = best // gains.size(-1), choices.flatten(1).gather(1, best)
-        words = torch.cat([words[rows, parent], word[..., None]], -1)
-        done = done[rows, parent] | (word == EOS) | total.isneginf()
+            candidates = _apply_veto(candidates, words[..., 1:], choices, beams, veto)
+        totals, best = candidates.topk(min(beams, candidates.size(1)))
+        parents = best // choices.size(-1)
+        next_words = choices.flatten(1).gather(1, best)
+
+        words = torch.cat([words[items, parents], next_words[..., None]], -1)
+        done = done[items, parents] | (next_words == EOS) | totals.isneginf()
         if done.all():
             break
-        state = tuple(part[rows, parent] for part in state)
-    words = words[..., 1:]
-    ranked = (total / (words != PAD).sum(-1).clamp(min=1) ** length_penalty).sort(descending=True, stable=True)
-    return words[rows, ranked.indices], ranked.values
+        state = tuple(part[items, parents] for part in state)
+
+    captions = words[..., 1:]
+    lengths = (captions != PAD).sum(-1).clamp(min=1)
+    ranked = (totals / lengths**length_penalty).sort(descending=True, stable=True)
+    return captions[items, ranked.indices], ranked.values
 
 
-def _allowed(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, veto: Veto) -> Tensor:
-    """Only each item's best few that pass; the veto is asked about no more than that takes."""
+def _next_word_scores(model: CaptionModel, memory: Any, output: Tensor, words: Tensor, must_end: bool) -> Tensor:
+    """Return log-probabilities [B, K, V], with -inf for the words that may not come next."""
+    logits = model.predict(memory, output)
+    if model.temperature != 1:
+        logits = logits.float() / model.temperature
+    scores = logits.log_softmax(-1, dtype=torch.float32)
+
+    is_first_word = words.size(-1) == 1
+    forbidden = [PAD, SOS, UNK, EOS] if is_first_word else [PAD, SOS, UNK]
+    scores[..., forbidden] = -torch.inf
+    model.restrain(memory, words, scores)
+    if must_end:
+        scores[..., EOS + 1 :] = -torch.inf
+        scores[..., EOS].clamp_(min=FORCED_END_SCORE)
+    return scores
+
+
+def _apply_veto(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, veto: Veto) -> Tensor:
+    """Keep each item's best `beams` candidates that pass, and ask the veto about no more than that takes."""
     passed = torch.zeros_like(candidates, dtype=torch.bool, device="cpu")
-    ranked, alive = candidates.argsort(descending=True).tolist(), candidates.isfinite().sum(1).tolist()
-    for item, (so_far, options) in enumerate(zip(words.tolist(), choices.tolist(), strict=True)):
-        found = []
-        for index in ranked[item][: alive[item]]:
+    rankings = candidates.argsort(descending=True).tolist()
+    finite_counts = candidates.isfinite().sum(1).tolist()
+    for item, (prefixes, item_choices) in enumerate(zip(words.tolist(), choices.tolist(), strict=True)):
+        accepted = []
+        for index in rankings[item][: finite_counts[item]]:
             beam, rank = divmod(index, choices.size(-1))
-            if (word := options[beam][rank]) == PAD or not veto(item, [*so_far[beam], word]):
-                found.append(index)
-                if len(found) == beams:
+            word = item_choices[beam][rank]
+            if word == PAD or not veto(item, [*prefixes[beam], word]):
+                accepted.append(index)
+                if len(accepted) == beams:
                     break
-        passed[item, found] = True
+        passed[item, accepted] = True
     return candidates.masked_fill(~passed.to(candidates.device), -torch.inf)
 
 
-# Against two faults of beam search: it says a likely word or phrase again, and it ends too soon.
-#
-# Each changes the next word's log-probabilities [B, K, V] in place, given the words so far [B, K, T], from SOS.
-
-REPEATED_TOKENS = 4
-FREE_WORDS = len(SPECIAL_WORDS) + 10  # ids go by frequency, so these are marks and the likes of "and" and 的
-COST_OF_A_REPEAT, COST_OF_A_STUTTER, STUTTER_SPAN = 1.0, 3.0, 8  # in nats; the second within so many tokens
-# In nats, for each word short of this share of the expected length. Asking for all of it brings filler.
-COST_OF_A_MISSING_WORD, ENOUGH = 0.5, 0.8
-
-
 def block_repeats(words: Tensor, scores: Tensor) -> None:
-    if words.size(-1) >= REPEATED_TOKENS:
-        runs = words.unfold(-1, REPEATED_TOKENS, 1)
-        starts_alike = (runs[..., :-1] == runs[..., -1:, 1:]).all(-1)
-        scores.scatter_(-1, runs[..., -1].where(starts_alike, PAD), -torch.inf)
+    """Forbid each word that would complete an n-gram which the caption already holds."""
+    if words.size(-1) < REPEATED_TOKENS:
+        return
+    ngrams = words.unfold(-1, REPEATED_TOKENS, 1)
+    starts_as_caption_ends = (ngrams[..., :-1] == ngrams[..., -1:, 1:]).all(-1)
+    scores.scatter_(-1, ngrams[..., -1].where(starts_as_caption_ends, PAD), -torch.inf)
 
 
 def discourage_repeated_words(words: Tensor, scores: Tensor) -> None:
-    costs = scores.new_full(words.shape[-1:], COST_OF_A_REPEAT)
-    costs[-STUTTER_SPAN:] = COST_OF_A_STUTTER
-    scores.scatter_add_(-1, words, -costs * (words >= FREE_WORDS))
+    """Penalise the words that the caption has used, and recent ones the most. The commonest words are free."""
+    penalties = scores.new_full(words.shape[-1:], REPEAT_PENALTY)
+    penalties[-RECENT_TOKENS:] = RECENT_REPEAT_PENALTY
+    scores.scatter_add_(-1, words, -penalties * (words >= FREE_WORDS))
 
 
 def delay_ending(words: Tensor, scores: Tensor, expected_length: Tensor) -> None:
-    scores[..., EOS] -= COST_OF_A_MISSING_WORD * (ENOUGH * expected_length[:, None] - words.size(-1)).clamp(min=0)
+    """Penalise EOS while the caption is well short of its item's expected length [B]."""
+    missing_words = (MIN_LENGTH_SHARE * expected_length[:, None] - words.size(-1)).clamp(min=0)
+    scores[..., EOS] -= MISSING_WORD_PENALTY * missing_words

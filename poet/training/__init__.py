@@ -1,1 +1,1 @@
-"""One training loop, for one process or many."""
+"""Training: jobs, each family's trainer, the objectives, and one loop for one process or many."""

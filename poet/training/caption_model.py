@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from torch import nn
 
 from poet.models.config import WEIGHTS_FILE
 from poet.models.interface import CaptionModel, Sizes
@@ -15,13 +16,17 @@ from poet.training.data import BatchLoader, CaptionDataset
 from poet.training.distributed import ProcessGroup
 from poet.training.events import Listener, Started
 from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
-from poet.training.loop import TrainingLoop, TrainingStage, plan_stages
+from poet.training.loop import TrainingLoop, TrainingStage
+from poet.training.objectives import cross_entropy, self_critical
 from poet.training.validation import Validator, selection_metric
 from poet.utils.devices import describe_device
 
 
 class CaptionModelTrainer(ModelTrainer):
-    """Trains by cross-entropy and then by any reinforcement, or shows a look-up its examples."""
+    """Trains by cross-entropy and then, if asked, self-critically. A model that does not learn memorises the split.
+
+    A family with other objectives overrides `plan_stages`.
+    """
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
@@ -49,33 +54,46 @@ class CaptionModelTrainer(ModelTrainer):
         )
 
     def build_model(self) -> CaptionModel:
+        """Return a new, untrained model on the CPU."""
         return self.job.spec.build(self.sizes)
 
     def plan_stages(self, model: CaptionModel) -> list[TrainingStage]:
-        return plan_stages(model, self.job.settings, self.job.self_critical)
+        """Return the stages of training, in order."""
+        parameters = list(model.parameters())
+        stages = [self.cross_entropy_stage(model, parameters)]
+        if self.job.self_critical:
+            stages.append(self.self_critical_stage(model, parameters))
+        return stages
+
+    def cross_entropy_stage(self, model: CaptionModel, parameters: list[nn.Parameter]) -> TrainingStage:
+        settings = self.job.settings
+        return TrainingStage([cross_entropy(model, parameters, settings.label_smoothing)], settings.epochs, settings.lr)
+
+    def self_critical_stage(self, model: CaptionModel, parameters: list[nn.Parameter]) -> TrainingStage:
+        settings = self.job.settings
+        return TrainingStage([self_critical(model, parameters, settings)], settings.rl_epochs, settings.rl_lr)
 
     def check(self) -> list[str]:
         if not self.learns:
             return super().check()
         stages = self.plan_stages(self.build_model())  # which refuses sizes that the network cannot take
         val_items = sum(1 for _ in self.items("val"))
-        selected_on = selection_metric(val_items, stages[-1].is_rewarded)
+        selected_on = selection_metric(val_items, stages[-1].is_rl)
         if selected_on == "val/CIDEr":
             return []
-        return [
-            f"{val_items} validation items are too few for CIDEr, so selection is on {selected_on.removeprefix('val/')}"
-        ]
+        metric = selected_on.removeprefix("val/")
+        return [f"{val_items} validation items are too few for CIDEr, so selection is on {metric}"]
 
     def fit(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> TrainingResult:
         job = self.job
         torch.manual_seed(job.seed)  # every worker starts from the same weights
         model = self.build_model().to(device)
         train = CaptionDataset(self.items("train"), self.store, self.tokenizer, model.copies)
-        model.scaler.fit(train.features, train.items)
+        model.scaler.fit(train.features, train.item_count)
         train_loader = BatchLoader(train, model)
 
         if not self.learns:
-            model.memorise((step.batch, step.captions) for step in train_loader.in_order(range(len(train))))
+            model.memorise((batch.inputs, batch.captions) for batch in train_loader.in_order(range(len(train))))
             weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
             return self._result(model, Checkpoint(best_weights=weights), selected_on="nothing")
 
@@ -83,7 +101,7 @@ class CaptionModelTrainer(ModelTrainer):
         listener(Started(describe_device(device), group.size))
         stages = self.plan_stages(model)
         val = CaptionDataset(self.items("val"), self.store, self.tokenizer, model.copies)
-        selected_on = selection_metric(val.items, stages[-1].is_rewarded)
+        selected_on = selection_metric(val.item_count, stages[-1].is_rl)
         validator = Validator(BatchLoader(val, model, train_loader), selected_on, job.settings.precision, group)
         loop = TrainingLoop(train_loader, validator, job.settings, job.seed, checkpoints, listener, group)
         return self._result(model, loop.fit(stages), selected_on)

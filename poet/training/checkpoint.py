@@ -1,4 +1,4 @@
-"""All that is needed to carry on training, and where it is kept."""
+"""Checkpoints: all that is needed to resume training, and where it is kept."""
 
 import io
 from dataclasses import dataclass, field
@@ -18,41 +18,59 @@ FILE_NAME = "checkpoint.pt"
 
 @dataclass
 class Checkpoint:
-    history: list[dict[str, float]] = field(default_factory=list)  # one entry for each finished epoch
-    best_epoch: int = 0
+    """The state of a training run. The fields' names are the keys of the stored file."""
+
+    history: list[dict[str, float]] = field(default_factory=list)  # the metrics of each finished epoch
+    best_epoch: int = 0  # from 1
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     weights: dict[str, Tensor] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
-    # Format 1 lacks the rest, and its defaults describe it.
-    course: int = 0
-    earlier_epochs: int = 0  # those of the courses before this one
-    temperature: float = 1.0  # of the best weights
-    steps: int = 0  # into the unfinished epoch
-    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of those steps' figure
+    # Format 1 lacks the rest, and these defaults describe it.
+    course: int = 0  # the index of the current stage
+    earlier_epochs: int = 0  # in the stages before it
+    temperature: float = 1.0  # at which the best weights decode
+    steps: int = 0  # taken in the unfinished epoch
+    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # the numerator and denominator of their metric
+
+    @property
+    def stage_history(self) -> list[dict[str, float]]:
+        """The metrics of the current stage's finished epochs."""
+        return self.history[self.earlier_epochs :]
+
+    def start_stage(self, index: int) -> None:
+        self.course = index
+        self.earlier_epochs = len(self.history)
 
 
 @dataclass(frozen=True)
 class CheckpointStore:
-    """Of one job. Every worker reads them, and the first writes them."""
+    """Holds one job's latest checkpoint. Every worker reads it, and the first writes it."""
 
     folder: Folder
 
     def latest(self) -> Checkpoint | None:
+        """Return the saved checkpoint, or None if there is none."""
         try:
-            stored = torch.load(io.BytesIO(self.folder.read(FILE_NAME)), "cpu", weights_only=True)
+            content = self.folder.read(FILE_NAME)
         except FileNotFoundError:
             return None
+        stored = torch.load(io.BytesIO(content), "cpu", weights_only=True)
         return Checkpoint(**check_format(stored, FORMAT, self.folder.location))
 
     def save(self, checkpoint: Checkpoint) -> None:
-        group, faults = ProcessGroup(), []
+        """Replace the saved checkpoint. Every worker must call this, and all raise PoetError if writing fails."""
+        group = ProcessGroup()
+        errors = []
         if group.rank == 0:
-            torch.save({"format": FORMAT, **vars(checkpoint)}, content := io.BytesIO())
+            buffer = io.BytesIO()
+            torch.save({"format": FORMAT, **vars(checkpoint)}, buffer)
             try:
-                self.folder.write(FILE_NAME, content.getvalue())
+                self.folder.write(FILE_NAME, buffer.getvalue())
             except (OSError, PoetError) as error:
-                faults.append(getattr(error, "strerror", None) or str(error))
-        for fault in group.join(faults):  # or the others would wait for the first for ever
+                errors.append(getattr(error, "strerror", None) or str(error))
+
+        errors = group.all_gather(errors)  # or the others would wait for the first for ever
+        if errors:
             raise PoetError(
-                f"no checkpoint can be saved in {self.folder.location}: {fault}; a rerun carries on from the last"
+                f"no checkpoint can be saved in {self.folder.location}: {errors[0]}; a rerun carries on from the last"
             )

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from poet.catalog.items import Item
 from poet.evaluation.ngrams import DocumentFrequencies, overlap
 from poet.features.store import Features, FeatureStore
-from poet.models.generation import BATCH_SIZE, make_batch, padded
+from poet.models.generation import BATCH_SIZE, make_batch, pad_rows
 from poet.models.interface import Batch, CaptionModel
 from poet.text.segmentation import phrase_ends, tokenize
 from poet.text.special import EOS, PAD
@@ -22,145 +22,189 @@ from poet.text.tokenizer import EncodedAspects, Tokenizer, caption_tokens, is_ke
 from poet.training.objectives import TrainingBatch
 from poet.utils.files import DiskList
 
-# One split as a model learns from it: every reference of every item, in shuffled batches.
-
 BATCHES_SORTED_TOGETHER = 8
 
 
+class _EncodedItem(NamedTuple):
+    id: str
+    aspects: Sequence[Any]  # the fields of EncodedAspects
+    captions: list[list[int]]
+    descriptions: list[str]
+    seg_labels: list[list[int]]
+
+
 class CaptionDataset:
-    """Captions are numbered apart from the items that own them. All text stays on disk."""
+    """Every description of every item in one split, encoded. All text stays on disk.
+
+    Items and captions are numbered separately, and the data set's length is its number of captions.
+    """
 
     def __init__(self, items: Iterable[Item], store: FeatureStore, tokenizer: Tokenizer, copies: bool) -> None:
-        self.store, self.tokenizer = store, tokenizer
-        counts, lengths = array("i"), array("i")
+        self.store = store
+        self.tokenizer = tokenizer
+        caption_counts = array("i")
+        lengths = array("i")
 
-        def encoded(item: Item) -> list[Any]:
+        def encode(item: Item) -> list[Any]:
             aspects = tokenizer.encode_aspects(item.aspects)
-            captions = [tokenizer.encode(text, aspects.new_words if copies else ()) for text in item.descriptions]
-            counts.append(len(captions))
+            copyable = aspects.new_words if copies else ()
+            captions = [tokenizer.encode(text, copyable) for text in item.descriptions]
+            caption_counts.append(len(captions))
             lengths.extend(len(caption) - 1 for caption in captions)
-            return [item.id, aspects, captions, item.descriptions, item.seg_labels]
+            return list(_EncodedItem(item.id, aspects, captions, item.descriptions, item.seg_labels))
 
-        self._items = DiskList(map(encoded, items))
-        self.items = len(self._items)
-        self.lengths = np.array(lengths)  # words to predict
-        self.owners = np.arange(self.items).repeat(counts)
-        self.firsts = np.cumsum(counts) - counts  # each item's first caption
+        self._items = DiskList(map(encode, items))
+        self.item_count = len(self._items)
+        self.lengths = np.array(lengths)  # each caption's number of words to predict
+        self.caption_items = np.arange(self.item_count).repeat(caption_counts)  # each caption's item
+        self.first_captions = np.cumsum(caption_counts) - caption_counts  # each item's first caption
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def features(self, item: int) -> Features:
-        return self.store[self._items[item][0]]
+        return self.store[self._item(item).id]
 
     def aspects(self, item: int) -> EncodedAspects:
-        return EncodedAspects(*self._items[item][1])
+        return EncodedAspects(*self._item(item).aspects)
 
     def references(self, item: int) -> list[str]:
-        return self._items[item][3]
+        return self._item(item).descriptions
 
     def batch(self, indices: Sequence[int], model: CaptionModel) -> tuple[Batch, Tensor]:
+        """Return the inputs and the padded word ids [B, T] of these captions, on the model's device."""
         features, aspects, captions = [], [], []
         for index in indices:
-            name, encoded, own_captions, *_ = self._items[owner := self.owners[index]]
-            features.append(self.store[name])
-            aspects.append(EncodedAspects(*encoded))
-            captions.append(own_captions[index - self.firsts[owner]])
-        return make_batch(features, aspects, model), padded(captions).to(model.device)
+            item_index = self.caption_items[index]
+            item = self._item(item_index)
+            features.append(self.store[item.id])
+            aspects.append(EncodedAspects(*item.aspects))
+            captions.append(item.captions[index - self.first_captions[item_index]])
+        return make_batch(features, aspects, model), pad_rows(captions).to(model.device)
 
     def phrase_ends(self, indices: Sequence[int]) -> Tensor:
-        """In the shape of those captions, with nothing at SOS and EOS."""
-        return padded([[0, *self._phrase_ends[i][: self.lengths[i] - 1], 0] for i in indices]).bool()
-
-    @cached_property
-    def _phrase_ends(self) -> DiskList:
-        language, keep_stop_words = self.tokenizer.language, self.tokenizer.keep_stop_words
-
-        def of(text: str, labels: list[int]) -> list[int]:
-            ends: list[int] = []
-            for token, is_end in zip(tokenize(text, language), phrase_ends(text, language, labels), strict=True):
-                if is_kept(token, keep_stop_words):
-                    ends.append(int(is_end))
-                elif is_end and ends:
-                    ends[-1] = 1
-            return ends
-
-        return DiskList(
-            of(text, labels[i] if labels else []) for *_, texts, labels in self._items for i, text in enumerate(texts)
-        )
+        """Return which words [B, T] of these captions end a phrase. SOS and EOS end none."""
+        rows = [[0, *self._phrase_ends[index][: self.lengths[index] - 1], 0] for index in indices]
+        return pad_rows(rows).bool()
 
     def shuffled(self, batch_size: int, seed: int, epoch: int, once_per_item: bool = False) -> list[NDArray[np.int64]]:
-        """An epoch's batches, each of captions of like length so that few steps go to padding."""
+        """Return an epoch's batches of caption indices. Lengths in a batch are alike, so few steps go to padding."""
         rng = np.random.default_rng([seed, epoch])
-        order = rng.permutation(self.firsts if once_per_item else len(self))
-        pool_size, batches = BATCHES_SORTED_TOGETHER * batch_size, []
+        order = rng.permutation(self.first_captions if once_per_item else len(self))
+        pool_size = BATCHES_SORTED_TOGETHER * batch_size
+        batches = []
         for pool in np.split(order, range(pool_size, len(order), pool_size)):
             by_length = pool[np.argsort(self.lengths[pool], kind="stable")]
             batches += np.split(by_length, range(batch_size, len(pool), batch_size))
-        return [batches[i] for i in rng.permutation(len(batches))]
+        return [batches[index] for index in rng.permutation(len(batches))]
 
+    def _item(self, index: int) -> _EncodedItem:
+        return _EncodedItem(*self._items[index])
 
-def in_batches(indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
-    return (indices[start : start + size] for start in range(0, len(indices), size))
+    @cached_property
+    def _phrase_ends(self) -> DiskList:
+        def for_each_caption() -> Iterator[list[int]]:
+            for item in map(_EncodedItem._make, self._items):
+                for index, text in enumerate(item.descriptions):
+                    yield self._label_phrase_ends(text, item.seg_labels[index] if item.seg_labels else [])
 
+        return DiskList(for_each_caption())
 
-# What each word of a drawn caption adds to its CIDEr.
+    def _label_phrase_ends(self, text: str, seg_labels: list[int]) -> list[int]:
+        """Label the tokens that the tokenizer keeps. An end at a dropped token moves to the one before."""
+        language = self.tokenizer.language
+        labels: list[int] = []
+        for token, is_end in zip(tokenize(text, language), phrase_ends(text, language, seg_labels), strict=True):
+            if is_kept(token, self.tokenizer.keep_stop_words):
+                labels.append(int(is_end))
+            elif is_end and labels:
+                labels[-1] = 1
+        return labels
 
 
 class CiderReward:
-    """On the model's own tokens, with punctuation and the end token: scored without them, it learns to drop them."""
+    """Computes what each word of a sampled caption adds to its CIDEr.
 
-    def __init__(self, examples: CaptionDataset, like: "CiderReward | None" = None) -> None:
-        """N-grams are as rare as in these examples, or in those of the reward that it is `like`."""
-        self.examples, tokenizer = examples, examples.tokenizer
-        # Words outside the vocabulary get ids of their own, so that no two of them match.
-        self.ids: dict[str, int] = like.ids if like else {word.lower(): i for i, word in enumerate(tokenizer.words)}
+    It scores the model's own tokens, with punctuation and EOS: scored without them, a model learns to drop them.
+    N-grams are weighted by their frequencies in the data set, or by those of `training` if it is given.
+    """
 
-        def encoded(text: str) -> list[int]:
-            return [*map(self._id, caption_tokens(text, tokenizer.language, tokenizer.keep_stop_words)), EOS]
+    def __init__(self, dataset: CaptionDataset, training: "CiderReward | None" = None) -> None:
+        self.dataset = dataset
+        self.vocabulary_size = len(dataset.tokenizer.words)
+        self.ids: dict[str, int] = (
+            training.ids if training else {word.lower(): index for index, word in enumerate(dataset.tokenizer.words)}
+        )
+        self.references = DiskList(map(self._encode_references, range(dataset.item_count)))
+        self.frequencies: DocumentFrequencies = (
+            training.frequencies if training else DocumentFrequencies.among(self.references)
+        )
 
-        self.references = DiskList(list(map(encoded, examples.references(item))) for item in range(examples.items))
-        self.rarity: DocumentFrequencies = like.rarity if like else DocumentFrequencies.among(self.references)
+    def word_rewards(self, items: Sequence[int], words: Tensor) -> Tensor:
+        """Return the rewards of words [B, K, T] for these items. A caption's add up to its CIDEr, from 0 to 10."""
+        ids = self._with_copied_words_resolved(items, words)
+        mask = ids != PAD
+        lengths = mask.sum(-1).ravel()
+        rows = ids.reshape(len(lengths), -1).tolist()
+        captions = [row[:length] for row, length in zip(rows, lengths, strict=True)]
+        references = [self.references[item] for item in items]
+
+        prefix_scores = np.zeros(ids.shape)
+        prefix_scores[mask] = overlap(captions, references, self.frequencies).cider
+        rewards = np.diff(prefix_scores, prepend=0) * mask
+        return torch.from_numpy(rewards).float().to(words.device)
+
+    def _with_copied_words_resolved(self, items: Sequence[int], words: Tensor) -> NDArray[np.int64]:
+        """Replace each item's own ids for copied words by those that the references use."""
+        ids = words.cpu().numpy().copy()
+        is_copied = ids >= self.vocabulary_size
+        for row in np.flatnonzero(is_copied.any((1, 2))).tolist():
+            new_ids = np.array([self._id(word) for word in self.dataset.aspects(items[row]).new_words])
+            ids[row][is_copied[row]] = new_ids[ids[row][is_copied[row]] - self.vocabulary_size]
+        return ids
+
+    def _encode_references(self, item: int) -> list[list[int]]:
+        tokenizer = self.dataset.tokenizer
+        references = []
+        for text in self.dataset.references(item):
+            tokens = caption_tokens(text, tokenizer.language, tokenizer.keep_stop_words)
+            references.append([*map(self._id, tokens), EOS])
+        return references
 
     def _id(self, word: str) -> int:
-        return self.ids.setdefault(word.lower(), len(self.ids) + len(self.examples.tokenizer.words))
-
-    def gains(self, items: Sequence[int], words: Tensor) -> Tensor:
-        """For words [B, K, T] of these items. A caption's gains add up to its CIDEr, from 0 to 10."""
-        ids, vocabulary = words.cpu().numpy().copy(), len(self.examples.tokenizer.words)
-        for row in np.flatnonzero((ids >= vocabulary).any((1, 2))).tolist():
-            copied = np.array([self._id(word) for word in self.examples.aspects(items[row]).new_words])
-            beyond = ids[row] >= vocabulary
-            ids[row][beyond] = copied[ids[row][beyond] - vocabulary]
-        real = ids != PAD
-        lengths = real.sum(-1).ravel()
-        captions = [row[:length] for row, length in zip(ids.reshape(len(lengths), -1).tolist(), lengths, strict=True)]
-        scores = np.zeros(ids.shape)
-        scores[real] = overlap(captions, [self.references[item] for item in items], self.rarity).cider
-        return torch.from_numpy(np.diff(scores, prepend=0) * real).float().to(words.device)
-
-
-# A split's batches as phases take them.
+        # Words outside the vocabulary get ids of their own, so that no two of them match.
+        return self.ids.setdefault(word.lower(), len(self.ids) + self.vocabulary_size)
 
 
 @dataclass
 class BatchLoader:
-    examples: CaptionDataset
+    """Turns a data set's captions into batches for one model."""
+
+    dataset: CaptionDataset
     model: CaptionModel
-    training: "BatchLoader | None" = None  # for a held-out split: where n-grams get their rarity
+    training: "BatchLoader | None" = None  # for a held-out split: where the reward takes its n-gram frequencies from
 
     @cached_property
     def reward(self) -> CiderReward:
-        return CiderReward(self.examples, self.training.reward if self.training else None)
+        return CiderReward(self.dataset, self.training.reward if self.training else None)
 
-    def of(self, indices: Sequence[int]) -> TrainingBatch:
-        examples = self.examples
+    def load(self, indices: Sequence[int]) -> TrainingBatch:
+        """Return these captions as one batch."""
+        inputs, captions = self.dataset.batch(indices, self.model)
         return TrainingBatch(
-            *examples.batch(indices, self.model),
-            examples.tokenizer.max_words,
-            lambda words: self.reward.gains(examples.owners[indices].tolist(), words),
-            lambda: examples.phrase_ends(indices).to(self.model.device),
+            inputs,
+            captions,
+            max_words=self.dataset.tokenizer.max_words,
+            rewards=lambda words: self.reward.word_rewards(self.dataset.caption_items[indices].tolist(), words),
+            phrase_ends=lambda: self.dataset.phrase_ends(indices).to(self.model.device),
         )
 
     def in_order(self, indices: Sequence[int]) -> Iterator[TrainingBatch]:
-        return map(self.of, in_batches(indices, BATCH_SIZE))
+        """Yield these captions in consecutive batches."""
+        return map(self.load, in_batches(indices, BATCH_SIZE))
+
+
+def in_batches(indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
+    """Yield consecutive slices of at most `size` indices."""
+    for start in range(0, len(indices), size):
+        yield indices[start : start + size]

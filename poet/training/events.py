@@ -1,4 +1,4 @@
-"""What the loop tells whoever watches it, and the progress bar that shows it."""
+"""The events that training reports, and the progress bar that shows them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ from tqdm import tqdm
 
 @dataclass(frozen=True)
 class Started:
-    device: str  # in words
+    device: str  # a description for the user
     workers: int
 
 
 @dataclass(frozen=True)
 class StepsDone:
-    done: int
+    done: int  # in the current stage
     planned: int
 
 
@@ -29,10 +29,11 @@ Listener = Callable[[Event], None]
 
 
 class ProgressBar:
-    """A bar on a terminal, and a line for each epoch anywhere."""
+    """Prints a line for each epoch, and on a terminal also draws a bar."""
 
     def __init__(self, title: str) -> None:
-        self.title, self.bar = title, tqdm(desc=title, unit="step", disable=None, leave=False)
+        self.title = title
+        self.bar = tqdm(desc=title, unit="step", disable=None, leave=False)
 
     def show(self, event: Event) -> None:
         if isinstance(event, StepsDone):
@@ -41,13 +42,14 @@ class ProgressBar:
         elif isinstance(event, Started):
             print_above_bar(f"{self.title}: training on {event.device}, workers: {event.workers}")
         else:
-            figures = "  ".join(f"{name} {value:.2f}" for name, value in event.metrics.items())
-            print_above_bar(f"{self.title}  epoch {event.epoch}  {figures}")
+            metrics = "  ".join(f"{name} {value:.2f}" for name, value in event.metrics.items())
+            print_above_bar(f"{self.title}  epoch {event.epoch}  {metrics}")
 
     def close(self) -> None:
         self.bar.close()
 
 
 def print_above_bar(line: str) -> None:
+    """Print a line without breaking a progress bar that is being drawn."""
     with tqdm.external_write_mode():
         print(line, flush=True)

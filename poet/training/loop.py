@@ -6,191 +6,158 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from poet.errors import PoetError
-from poet.models.interface import Batch, CaptionModel
-from poet.models.layers import dropout
+from poet.models.interface import CaptionModel
 from poet.settings import Train
 from poet.training.checkpoint import Checkpoint, CheckpointStore
 from poet.training.data import BatchLoader
 from poet.training.distributed import ProcessGroup
 from poet.training.events import EpochDone, Listener, StepsDone
-from poet.training.objectives import Objective, TrainingBatch, cross_entropy, self_critical
-from poet.training.validation import Validator, merit
-from poet.utils.devices import autocast
+from poet.training.objectives import Objective
+from poet.training.optimizer import Optimizer
+from poet.training.validation import Validator, selection_key
 
-# The order of training: what a model must learn first, then cross-entropy, then reinforcement.
-
-PRETRAINING_EPOCHS, PRETRAINING_LR = 3, 0.01
+WARM_UP_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class TrainingStage:
     """Epochs under one optimiser and one schedule, starting from the best weights so far."""
 
-    phases: list[Objective]  # they take turns, an epoch each
+    objectives: list[Objective]  # they take turns, an epoch each
     epochs: int
     lr: float
 
     @property
-    def is_rewarded(self) -> bool:
-        return self.phases[0].is_rewarded
-
-
-def plan_stages(model: CaptionModel, settings: Train, is_self_critical: bool) -> list[TrainingStage]:
-    courses = [TrainingStage([phase], PRETRAINING_EPOCHS, PRETRAINING_LR) for phase in model.pretraining()]
-    courses.append(TrainingStage([cross_entropy(model, settings.label_smoothing)], settings.epochs, settings.lr))
-    rewarded = [model.reinforcement(settings), [self_critical(model, settings)] * is_self_critical]
-    # `rl_epochs` counts the first phase's, so a worker gets as many with a manager as without.
-    return courses + [
-        TrainingStage(phases, settings.rl_epochs * len(phases) // phases.count(phases[0]), settings.rl_lr)
-        for phases in rewarded
-        if phases
-    ]
-
-
-# One step of the optimiser.
-
-MAX_GRADIENT_NORM = 1.0
-WARM_UP_SHARE = 0.05
+    def is_rl(self) -> bool:
+        return self.objectives[0].is_rl
 
 
 def learning_rate(peak: float, step: int, planned: int) -> float:
-    """A linear rise, then half a cosine."""
-    return peak * min(1, (step + 1) / (WARM_UP_SHARE * planned)) * (1 + math.cos(math.pi * step / planned)) / 2
-
-
-class Updater:
-    def __init__(
-        self, model: CaptionModel, weight_decay: float, feature_dropout: float, precision: str, group: ProcessGroup
-    ) -> None:
-        self.model, self.feature_dropout, self.precision, self.group = model, feature_dropout, precision, group
-        groups = [
-            {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": weight_decay},
-            {"params": [p for p in model.parameters() if p.dim() <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, fused=True)
-
-    def begin(self, phase: Objective) -> None:
-        """The optimiser skips what has no gradient, so a frozen weight does not even decay."""
-        self.model.train(not phase.is_rewarded).requires_grad_(False).zero_grad()
-        for parameter in phase.parameters:
-            parameter.requires_grad_()
-
-    def step(self, phase: Objective, lesson: TrainingBatch | None, lr: float, words_per_batch: float) -> Tensor:
-        """One update from this worker's share of a batch. Gives the two sums of the phase's figure for the whole batch.
-
-        Shares are summed, not averaged, so the update does not depend on how the batch was dealt.
-        """
-        self.optimizer.zero_grad()
-        sums = torch.zeros(2, device=self.model.device)
-        if lesson:
-            batch = drop_features(lesson.batch, 0 if phase.is_rewarded else self.feature_dropout)
-            with autocast(sums.device, self.precision):
-                loss, ratio = phase.teach(lesson._replace(batch=batch))
-            (loss / words_per_batch).backward()
-            sums += torch.stack(ratio).detach()
-        gradients = [_gradient(parameter) for parameter in phase.parameters]
-        self.group.add_up([sums, *gradients])
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        # The fused optimiser divides by this as it goes, which clips without another pass over the gradients.
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        self.optimizer.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1)  # type: ignore[attr-defined]
-        self.optimizer.step()
-        return sums
-
-
-def _gradient(parameter: Tensor) -> Tensor:
-    if parameter.grad is None:  # a worker with no share of the batch adds zeros
-        parameter.grad = torch.zeros_like(parameter)
-    return parameter.grad
-
-
-def drop_features(batch: Batch, share: float) -> Batch:
-    """The same dimensions go in every frame, since a neighbouring frame would give them back."""
-    if not share:
-        return batch
-    frames, parts = (x * dropout(torch.ones_like(x[:, :1]), share) for x in (batch.frames, batch.parts))
-    return batch._replace(frames=frames, parts=parts)
-
-
-# The training loop: the same code for every phase, alone or as one of several data-parallel workers.
+    """Return the rate for one of `planned` steps: a linear warm-up, then half a cosine."""
+    warm_up = min(1, (step + 1) / (WARM_UP_SHARE * planned))
+    return peak * warm_up * (1 + math.cos(math.pi * step / planned)) / 2
 
 
 @dataclass
 class TrainingLoop:
-    lessons: BatchLoader
-    validate: Validator
+    """Runs stages of training with validation, early stopping and checkpoints."""
+
+    loader: BatchLoader
+    validator: Validator
     settings: Train
     seed: int
     checkpoints: CheckpointStore
     listener: Listener
     group: ProcessGroup
-    _lap: float = field(default_factory=time.perf_counter)
+    _epoch_start: float = field(default_factory=time.perf_counter)
 
-    def fit(self, courses: list[TrainingStage]) -> Checkpoint:
-        """Carries on from the latest checkpoint."""
-        model, settings, state = self.lessons.model, self.settings, self.checkpoints.latest() or Checkpoint()
+    @property
+    def model(self) -> CaptionModel:
+        return self.loader.model
+
+    def fit(self, stages: list[TrainingStage]) -> Checkpoint:
+        """Run the stages, from the latest checkpoint if there is one, and return the final state.
+
+        Raises PoetError if training diverges or a checkpoint cannot be saved.
+        """
+        settings = self.settings
+        state = self.checkpoints.latest() or Checkpoint()
         if state.weights:
-            model.load_state_dict(state.weights)
-        for number, course in list(enumerate(courses))[state.course :]:
-            updater = Updater(model, settings.weight_decay, settings.feature_dropout, settings.precision, self.group)
-            if number > state.course:
-                state.course, state.earlier_epochs = number, len(state.history)
-                model.load_state_dict(state.best_weights or state.weights)
+            self.model.load_state_dict(state.weights)
+
+        for index in range(state.course, len(stages)):
+            optimizer = Optimizer(
+                self.model, settings.weight_decay, settings.feature_dropout, settings.precision, self.group
+            )
+            if index > state.course:
+                state.start_stage(index)
+                self.model.load_state_dict(state.best_weights or state.weights)
             elif state.optimizer:
-                updater.optimizer.load_state_dict(state.optimizer)
-            while not self._finished(course, state):
-                self._epoch(course, updater, state)
+                optimizer.adamw.load_state_dict(state.optimizer)
+            while not self._is_finished(stages[index], state):
+                self._run_epoch(stages[index], optimizer, state)
         return state
 
-    def _finished(self, course: TrainingStage, state: Checkpoint) -> bool:
-        """Out of epochs, or out of patience. CIDEr is noisy, so a falling loss counts as progress too."""
-        own = state.history[state.earlier_epochs :]
-        losses = [metrics.get("val/loss", -number) for number, metrics in enumerate(own)]
-        last_progress = max(state.best_epoch - state.earlier_epochs, int(np.argmin(losses)) + 1) if own else 0
-        return len(own) >= course.epochs or len(own) - last_progress >= self.settings.patience * len(course.phases)
+    def _is_finished(self, stage: TrainingStage, state: Checkpoint) -> bool:
+        """Whether the stage is out of epochs or of patience."""
+        epochs = len(state.stage_history)
+        patience = self.settings.patience * len(stage.objectives)
+        return epochs >= stage.epochs or epochs - _last_progress(state) >= patience
 
-    def _epoch(self, course: TrainingStage, updater: Updater, state: Checkpoint) -> None:
-        phase = course.phases[(len(state.history) - state.earlier_epochs) % len(course.phases)]
-        metrics = {f"train/{phase.measure}": self._steps(course, phase, updater, state), **self.validate(phase)}
-        start, self._lap = self._lap, time.perf_counter()
-        state.history.append(metrics | {"seconds": self._lap - start})  # with the last epoch's checkpoint
-        best = state.history[state.best_epoch - 1] if state.best_epoch else None
-        if not phase.check and (not best or merit(metrics, course.is_rewarded) > merit(best, course.is_rewarded)):
-            state.best_epoch = len(state.history)
-            state.temperature = self.settings.rl_temperature if course.is_rewarded else 1
-            state.best_weights = {name: w.to("cpu", copy=True) for name, w in self.lessons.model.state_dict().items()}
-        self._save(state, updater, steps=0, sums=[0.0, 0.0])
-        self.listener(EpochDone(len(state.history), state.history[-1]))
+    def _run_epoch(self, stage: TrainingStage, optimizer: Optimizer, state: Checkpoint) -> None:
+        objective = stage.objectives[len(state.stage_history) % len(stage.objectives)]
+        metrics = {f"train/{objective.metric_name}": self._run_steps(stage, objective, optimizer, state)}
+        metrics |= self.validator.validate(objective)
 
-    def _steps(self, course: TrainingStage, phase: Objective, updater: Updater, state: Checkpoint) -> float:
-        settings, examples, epoch = self.settings, self.lessons.examples, len(state.history) + 1
-        batches = examples.shuffled(settings.batch_size, self.seed, epoch, once_per_item=course.is_rewarded)
+        now = time.perf_counter()
+        metrics["seconds"] = now - self._epoch_start  # includes saving the previous epoch's checkpoint
+        self._epoch_start = now
+        state.history.append(metrics)
+
+        if objective.validation_metric is None:
+            self._keep_if_best(stage, state)
+        self._save(state, optimizer, steps=0, sums=[0.0, 0.0])
+        self.listener(EpochDone(len(state.history), metrics))
+
+    def _run_steps(self, stage: TrainingStage, objective: Objective, optimizer: Optimizer, state: Checkpoint) -> float:
+        """Train on the rest of the epoch's batches, and return the objective's metric over the whole epoch."""
+        dataset = self.loader.dataset
+        epoch = len(state.history) + 1
+        batches = dataset.shuffled(self.settings.batch_size, self.seed, epoch, once_per_item=stage.is_rl)
+        earlier_steps = len(state.stage_history) * len(batches)
+        planned_steps = stage.epochs * len(batches)
+        words_per_batch = int(dataset.lengths.sum()) / len(batches)
         # A policy gradient is left large, so that clipping gives every step the same norm: its spikes ruin a model.
-        words_per_batch = 1 if course.is_rewarded else int(examples.lengths.sum()) / len(batches)
-        before, planned = (epoch - 1 - state.earlier_epochs) * len(batches), course.epochs * len(batches)
-        sums = torch.tensor(state.sums, dtype=torch.float64, device=self.lessons.model.device)
-        updater.begin(phase)
+        loss_divisor = 1 if stage.is_rl else words_per_batch
+
+        sums = torch.tensor(state.sums, dtype=torch.float64, device=self.model.device)
+        optimizer.prepare(objective)
         for step in range(state.steps, len(batches)):
-            if step % settings.checkpoint_steps == 0:
+            if step % self.settings.checkpoint_steps == 0:
                 if step > state.steps:
-                    self._save(state, updater, step, sums.tolist())
-                # Seeded at each checkpoint, so that a resumed run draws what an undisturbed one would.
-                seeds = np.random.SeedSequence([self.seed, epoch, self.group.rank, step])
-                torch.manual_seed(int(seeds.generate_state(1)[0]))
-            mine = self.group.share(batches[step].tolist())
-            lesson = self.lessons.of(mine) if mine else None
-            sums += updater.step(phase, lesson, learning_rate(course.lr, before + step, planned), words_per_batch)
-            self.listener(StepsDone(before + step + 1, planned))
-        if not (sums.isfinite().all() and all(parameter.isfinite().all() for parameter in phase.parameters)):
-            setting = "train.rl_lr" if course.is_rewarded else "train.lr"
+                    self._save(state, optimizer, step, sums.tolist())
+                self._reseed(epoch, step)
+            indices = self.group.shard(batches[step].tolist())
+            batch = self.loader.load(indices) if indices else None
+            lr = learning_rate(stage.lr, earlier_steps + step, planned_steps)
+            sums += optimizer.step(objective, batch, lr, loss_divisor)
+            self.listener(StepsDone(earlier_steps + step + 1, planned_steps))
+
+        if not all(tensor.isfinite().all() for tensor in (sums, *objective.parameters)):
+            setting = "train.rl_lr" if stage.is_rl else "train.lr"
             raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower {setting}")
         return (sums[0] / sums[1].clamp(min=1)).item()
 
-    def _save(self, state: Checkpoint, updater: Updater, steps: int, sums: list[float]) -> None:
-        state.weights, state.optimizer = self.lessons.model.state_dict(), updater.optimizer.state_dict()
-        state.steps, state.sums = steps, sums
+    def _reseed(self, epoch: int, step: int) -> None:
+        """Seed torch at each checkpoint, so that a resumed run draws what an undisturbed one would."""
+        seeds = np.random.SeedSequence([self.seed, epoch, self.group.rank, step])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+
+    def _keep_if_best(self, stage: TrainingStage, state: Checkpoint) -> None:
+        if state.best_epoch:
+            latest = selection_key(state.history[-1], stage.is_rl)
+            best = selection_key(state.history[state.best_epoch - 1], stage.is_rl)
+            if not latest > best:  # nor does NaN win
+                return
+        state.best_epoch = len(state.history)
+        state.temperature = self.settings.rl_temperature if stage.is_rl else 1
+        state.best_weights = {name: weight.to("cpu", copy=True) for name, weight in self.model.state_dict().items()}
+
+    def _save(self, state: Checkpoint, optimizer: Optimizer, steps: int, sums: list[float]) -> None:
+        state.weights = self.model.state_dict()
+        state.optimizer = optimizer.adamw.state_dict()
+        state.steps = steps
+        state.sums = sums
         self.checkpoints.save(state)
+
+
+def _last_progress(state: Checkpoint) -> int:
+    """Return the stage's last epoch that brought progress. CIDEr is noisy, so a falling loss counts too."""
+    if not state.stage_history:
+        return 0
+    # An objective with a metric of its own has no validation loss, and each of its epochs counts as progress.
+    losses = [metrics.get("val/loss", -index) for index, metrics in enumerate(state.stage_history)]
+    lowest_loss_epoch = int(np.argmin(losses)) + 1
+    return max(state.best_epoch - state.earlier_epochs, lowest_loss_epoch)

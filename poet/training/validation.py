@@ -1,4 +1,4 @@
-"""The held-out figures of an epoch, and which epoch they favour."""
+"""An epoch's metrics on the validation split, and the choice of the best epoch."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,67 +9,82 @@ import torch
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
 from poet.models.generation import BATCH_SIZE, GREEDY, generate_captions
 from poet.models.search import beam_search
-from poet.text.special import PAD
 from poet.training.data import BatchLoader, in_batches
 from poet.training.distributed import ProcessGroup
 from poet.training.objectives import Objective, Ratio, TrainingBatch, mean_reward
 from poet.utils.devices import autocast
 
-Metrics = dict[str, float]
 # Below this, CIDEr comes from a few chance matches, and would pick cross-entropy epochs at random.
-TELLING_CIDER = 5.0
+MIN_MEANINGFUL_CIDER = 5.0
+
+Metrics = dict[str, float]
 
 
-def selection_metric(validation_items: int, is_rewarded: bool) -> str:
-    """The reward is CIDEr with the training split's frequencies, which needs no minimum of items."""
-    return "val/CIDEr" if validation_items >= MIN_ITEMS_FOR_CIDER else "val/reward" if is_rewarded else "val/loss"
+def selection_metric(validation_items: int, is_rl: bool) -> str:
+    """Return the name of the metric that chooses the best epoch."""
+    if validation_items >= MIN_ITEMS_FOR_CIDER:
+        return "val/CIDEr"
+    # The reward is CIDEr with the training split's frequencies, which needs no minimum of items.
+    return "val/reward" if is_rl else "val/loss"
 
 
-def merit(metrics: Metrics, is_rewarded: bool) -> tuple[float, float]:
-    """The loss breaks ties."""
+def selection_key(metrics: Metrics, is_rl: bool) -> tuple[float, float]:
+    """Return a key that is greater for a better epoch. The loss breaks ties."""
     score = metrics.get("val/CIDEr", metrics.get("val/reward", 0))
-    return score if is_rewarded else max(score, TELLING_CIDER), -metrics["val/loss"]
+    if not is_rl:
+        score = max(score, MIN_MEANINGFUL_CIDER)
+    return score, -metrics["val/loss"]
 
 
 @dataclass
 class Validator:
-    lessons: BatchLoader
+    """Scores a model on the validation split, which the workers divide between them."""
+
+    loader: BatchLoader
     selected_on: str
     precision: str
     group: ProcessGroup
 
     @torch.no_grad()
-    def __call__(self, phase: Objective) -> Metrics:
-        model, examples = self.lessons.model.eval(), self.lessons.examples
-        by_length = np.argsort(examples.lengths, kind="stable")
-        if phase.check:
-            return {f"val/{phase.check[0]}": self._ratio(phase.check[1], by_length)}
+    def validate(self, objective: Objective) -> Metrics:
+        """Return the loss and the selection metric, or the objective's own metric if it has one."""
+        self.loader.model.eval()
+        dataset = self.loader.dataset
+        by_length = np.argsort(dataset.lengths, kind="stable")
+        if own := objective.validation_metric:
+            return {f"val/{own.name}": self._average(own.compute, by_length)}
 
-        def loss(lesson: TrainingBatch) -> Ratio:
-            return model.loss(lesson.batch, lesson.captions), (lesson.captions[:, 1:] != PAD).sum()
-
-        def reward(lesson: TrainingBatch) -> Ratio:
-            return mean_reward(lesson.gains(beam_search(model, lesson.batch, lesson.max_words)[:, None]))
-
-        metrics = {"val/loss": self._ratio(loss, by_length)}
+        metrics = {"val/loss": self._average(self._loss, by_length)}
         if self.selected_on == "val/reward":
-            metrics["val/reward"] = self._ratio(reward, examples.firsts)
+            metrics["val/reward"] = self._average(self._reward, dataset.first_captions)
         elif self.selected_on == "val/CIDEr":
             metrics["val/CIDEr"] = self._cider()
         return metrics
 
-    def _ratio(self, measure: Callable[[TrainingBatch], Ratio], indices: Iterable[int]) -> float:
-        sums = torch.zeros(2, device=self.lessons.model.device)
+    def _loss(self, batch: TrainingBatch) -> Ratio:
+        return self.loader.model.loss(batch.inputs, batch.captions), batch.count_targets()
+
+    def _reward(self, batch: TrainingBatch) -> Ratio:
+        words = beam_search(self.loader.model, batch.inputs, batch.max_words)
+        return mean_reward(batch.rewards(words[:, None]))
+
+    def _average(self, compute: Callable[[TrainingBatch], Ratio], indices: Iterable[int]) -> float:
+        sums = torch.zeros(2, device=self.loader.model.device)
         with autocast(sums.device, self.precision):
-            for lesson in self.lessons.in_order(self.group.share(list(indices))):
-                sums += torch.stack(measure(lesson))
-        self.group.add_up([sums])
+            for batch in self.loader.in_order(self.group.shard(list(indices))):
+                sums += torch.stack(compute(batch))
+        self.group.all_reduce([sums])
         return (sums[0] / sums[1].clamp(min=1)).item()
 
     def _cider(self) -> float:
-        model, examples, mine = self.lessons.model, self.lessons.examples, []
-        for items in in_batches(self.group.share(range(examples.items)), BATCH_SIZE):
-            inputs = list(map(examples.features, items)), list(map(examples.aspects, items))
-            mine += generate_captions(model, examples.tokenizer, *inputs, GREEDY, self.precision)
-        references = list(map(examples.references, range(examples.items)))
-        return cider(tokenized(self.group.join(mine), references, examples.tokenizer.language))
+        dataset = self.loader.dataset
+        all_items = range(dataset.item_count)
+        captions = []
+        for items in in_batches(self.group.shard(all_items), BATCH_SIZE):
+            features = [dataset.features(item) for item in items]
+            aspects = [dataset.aspects(item) for item in items]
+            captions += generate_captions(
+                self.loader.model, dataset.tokenizer, features, aspects, GREEDY, self.precision
+            )
+        references = [dataset.references(item) for item in all_items]
+        return cider(tokenized(self.group.all_gather(captions), references, dataset.tokenizer.language))

@@ -1,4 +1,4 @@
-"""The paper's LSTM baselines."""
+"""The LSTM baselines of Poet's paper. "AA" marks a video captioner that was extended to read aspects."""
 
 from typing import Literal, NamedTuple
 
@@ -27,7 +27,9 @@ from poet.models.layers import (
 )
 from poet.text.special import PAD
 
-# AA-MPLSTM (after Venugopalan et al., NAACL 2015): the mean frame and the mean aspect, at every step.
+# Bounds on HRNE's chunks. The original's 8 frames would make a short clip one chunk, and leave no hierarchy.
+MIN_CHUNK = 2
+MAX_CHUNK = 8
 
 
 class MeanPoolMemory(NamedTuple):
@@ -36,6 +38,8 @@ class MeanPoolMemory(NamedTuple):
 
 
 class MeanPoolLSTM(CaptionModel):
+    """AA-MPLSTM (after Venugopalan et al., NAACL 2015): every step reads the mean frame and the mean aspect."""
+
     def __init__(self, sizes: Sizes) -> None:
         super().__init__(sizes)
         self.inputs = FramesAndAspects(sizes)
@@ -47,7 +51,8 @@ class MeanPoolLSTM(CaptionModel):
     def encode(self, batch: Batch) -> tuple[MeanPoolMemory, State]:
         video, aspects = (masked_mean(*sequence) for sequence in self.inputs(batch))
         start = torch.zeros_like(video)
-        return MeanPoolMemory(self.join(torch.cat([video, aspects], -1)), self.lstm.stepper()), (start, start)
+        code = self.join(torch.cat([video, aspects], -1))
+        return MeanPoolMemory(code, self.lstm.stepper()), (start, start)
 
     def embed(self, words: Tensor) -> Tensor:
         return self.lstm.project(self.word(words))
@@ -60,62 +65,67 @@ class MeanPoolLSTM(CaptionModel):
         return self.out(outputs)
 
 
-# AA-Seq2Seq (after S2VT, Venugopalan et al., ICCV 2015), and with settings AA-SALSTM and PointerNet.
-#
-# Two stacked LSTMs serve both phases. The lower reads frames and then nothing; the upper reads the lower,
-# first alone and then with the words. A third reads the aspects, and both codes are the first input.
-#
-# The codes are added to every word too. Given only once (`remind: false`, as Poet's paper describes these baselines),
-# the aspects fade before the decoder needs them.
-
-
 class Memory(NamedTuple):
-    reminder: Tensor | None
+    reminder: Tensor | None  # the codes of the video and the aspects, if every word is to get them
     lower: LSTMStep
     from_lower: StepLinear
     upper: LSTMStep
-    read_frames: Reader | None
+    attend: Reader | None
     copy: Mixer | None
 
 
 class Seq2Seq(CaptionModel):
+    """AA-Seq2Seq (after S2VT, Venugopalan et al., ICCV 2015), and with settings AA-SALSTM and PointerNet.
+
+    Two stacked LSTMs both encode and decode. The lower reads frames and then nothing; the upper reads the lower,
+    first alone and then with the words. A third reads the aspects, and both codes are the first input.
+
+    The codes are added to every word too. Given only once (`remind: false`, as Poet's paper describes these
+    baselines), the aspects fade before the decoder needs them.
+    """
+
     def __init__(self, sizes: Sizes, *, attention: bool = False, pointer: bool = False, remind: bool = True) -> None:
         super().__init__(sizes)
-        width, self.remind = sizes.width, remind
+        self.copies = pointer
+        self.remind = remind
+        width = sizes.width
         self.inputs = FramesAndAspects(sizes)
-        self.lower, self.aspect_reader = LSTM(width, width), LSTM(width, width)
-        self.upper = LSTM(width, width, context_width=width * (1 + attention))
+        self.lower = LSTM(width, width)
+        self.aspect_reader = LSTM(width, width)
+        self.upper = LSTM(width, width, context_width=2 * width if attention else width)
         self.join = Linear(2 * width, 4 * width, bias=False)  # straight to the upper LSTM's gates
         self.word = WordEmbedding(sizes)
         self.out = word_head(sizes)
         self.attention = AdditiveAttention(width) if attention else None
-        self.pointer, self.copies = Pointer(sizes) if pointer else None, pointer
+        self.pointer = Pointer(sizes) if pointer else None
 
     def sequences(self, batch: Batch) -> tuple[Masked, Masked]:
-        """What the lower LSTM and the aspect LSTM read."""
+        """Return what the lower LSTM and the aspect LSTM read."""
         return self.inputs(batch)
 
     def encode(self, batch: Batch) -> tuple[Memory, State]:
         (frames, frame_mask), aspects = self.sequences(batch)
-        seen, *lower = self.lower.read(frames, frame_mask)
+        encoded, lower_h, lower_c = self.lower.read(frames, frame_mask)
+
         # The lower's output is known in advance, so it is projected for all steps at once.
         width = self.sizes.width
-        below, own = self.upper.recur.weight.split([width, self.upper.recur.in_features - width], 1)
-        from_lower = StepLinear(below)
-        _, video_code, c = read_through(
-            lstm_stepper(own[:, -width:]), from_lower(seen) + self.upper.project.bias, frame_mask
-        )
+        lower_weight, step_weight = self.upper.recur.weight.split([width, self.upper.recur.in_features - width], 1)
+        from_lower = StepLinear(lower_weight)
+        upper_without_context = lstm_stepper(step_weight[:, -width:])
+        bias = self.upper.project.bias
+        _, video_code, c = read_through(upper_without_context, from_lower(encoded) + bias, frame_mask)
+
         _, aspect_code, _ = self.aspect_reader.read(*aspects)
         code = self.join(torch.cat([video_code, aspect_code], -1))
         memory = Memory(
-            None,
-            self.lower.stepper(),
-            from_lower,
-            lstm_stepper(own),
-            self.attention.over(frames + seen, frame_mask) if self.attention else None,
-            self.pointer.over(batch, self.word(batch.aspect_words)) if self.pointer else None,
+            reminder=None,
+            lower=self.lower.stepper(),
+            from_lower=from_lower,
+            upper=lstm_stepper(step_weight),
+            attend=self.attention.over(frames + encoded, frame_mask) if self.attention else None,
+            copy=self.pointer.over(batch, self.word(batch.aspect_words)) if self.pointer else None,
         )
-        _, state = self.step(memory, (*lower, video_code, c), code + self.upper.project.bias)
+        _, state = self.step(memory, (lower_h, lower_c, video_code, c), code + bias)
         return memory._replace(reminder=code if self.remind else None), state
 
     def embed(self, words: Tensor) -> Tensor:
@@ -123,67 +133,77 @@ class Seq2Seq(CaptionModel):
 
     def step(self, memory: Memory, state: State, embedded: Tensor) -> tuple[Tensor, State]:
         lower_h, lower_c, h, c = state
-        gates, lower = self._lower(
-            memory, (lower_h[:, :1], lower_c[:, :1]), 1
-        )  # it reads no word, so captions share it
-        h, c = self._upper(memory, embedded + gates, h, c)
-        return h, (*(part.expand_as(h) for part in lower), h, c)
+        # The lower LSTM reads no word, so an item's captions share it.
+        gates, (lower_h, lower_c) = self._run_lower(memory, (lower_h[:, :1], lower_c[:, :1]), steps=1)
+        h, c = self._step_upper(memory, embedded + gates, h, c)
+        return h, (lower_h.expand_as(h), lower_c.expand_as(h), h, c)
 
     def unroll(self, memory: Memory, state: State, words: Tensor) -> Tensor:
-        (h, c), outputs = state[2:], []
-        for gates in (self.embed(words) + self._lower(memory, state[:2], words.size(1))[0]).split(1, 1):
-            h, c = self._upper(memory, gates, h, c)
+        lower_h, lower_c, h, c = state
+        embedded = self.embed(words)
+        lower_gates, _ = self._run_lower(memory, (lower_h, lower_c), steps=words.size(1))
+        outputs = []
+        for gates in (embedded + lower_gates).split(1, 1):
+            h, c = self._step_upper(memory, gates, h, c)
             outputs.append(h)
         return torch.cat(outputs, 1)
 
-    def _lower(self, memory: Memory, state: State, steps: int) -> tuple[Tensor, State]:
-        """What it and the reminder add to the upper's gates."""
+    def _run_lower(self, memory: Memory, state: State, steps: int) -> tuple[Tensor, State]:
+        """Return what the lower LSTM and the reminder add to the upper's gates, and the lower's last state."""
         outputs = []
         for _ in range(steps):
-            state = memory.lower(self.lower.project.bias, None, *state)  # the projection of nothing
+            state = memory.lower(self.lower.project.bias, None, *state)  # the bias is the projection of no input
             outputs.append(state[0])
         gates = memory.from_lower(torch.cat(outputs, 1))
-        return gates if memory.reminder is None else gates + memory.reminder, state
+        if memory.reminder is not None:
+            gates = gates + memory.reminder
+        return gates, state
 
-    def _upper(self, memory: Memory, gates: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-        return memory.upper(gates, memory.read_frames(h)[0] if memory.read_frames else None, h, c)
+    def _step_upper(self, memory: Memory, gates: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+        context = memory.attend(h)[0] if memory.attend else None
+        return memory.upper(gates, context, h, c)
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
-        return memory.copy(outputs, self.out(outputs)) if memory.copy else self.out(outputs)
+        logits = self.out(outputs)
+        return memory.copy(outputs, logits) if memory.copy else logits
 
     def focus(self, memory: Memory, before: State, after: State) -> Focus:
-        return Focus(frames=memory.read_frames(before[2])[1][..., None]) if memory.read_frames else Focus()
-
-
-# AA-HRNE (after Pan et al., CVPR 2016): AA-Seq2Seq over chunks, each summed up by an LSTM of its own level.
+        if not memory.attend:
+            return Focus()
+        _, _, h, _ = before
+        _, weights = memory.attend(h)
+        return Focus(frames=weights[..., None])
 
 
 class HierarchicalSeq2Seq(Seq2Seq):
+    """AA-HRNE (after Pan et al., CVPR 2016): AA-Seq2Seq over chunks, each summed up by an LSTM of its own level."""
+
     def __init__(self, sizes: Sizes, *, chunk: PositiveInt | Literal["auto"] = "auto", remind: bool = True) -> None:
         super().__init__(sizes, remind=remind)
-        # The original's 8 would make a short clip one chunk, and leave no hierarchy.
-        self.chunk = min(8, max(2, sizes.frames // 2)) if chunk == "auto" else chunk
-        self.frame_chunks, self.aspect_chunks = LSTM(sizes.width, sizes.width), LSTM(sizes.width, sizes.width)
+        self.chunk = min(MAX_CHUNK, max(MIN_CHUNK, sizes.frames // 2)) if chunk == "auto" else chunk
+        self.frame_chunks = LSTM(sizes.width, sizes.width)
+        self.aspect_chunks = LSTM(sizes.width, sizes.width)
 
     def sequences(self, batch: Batch) -> tuple[Masked, Masked]:
         frames, aspects = self.inputs(batch)
-        return self._chunked(self.frame_chunks, frames), self._chunked(self.aspect_chunks, aspects)
+        return self._encode_chunks(self.frame_chunks, frames), self._encode_chunks(self.aspect_chunks, aspects)
 
-    def _chunked(self, lstm: LSTM, sequence: Masked) -> Masked:
+    def _encode_chunks(self, lstm: LSTM, sequence: Masked) -> Masked:
         x, mask = sequence
         length = min(self.chunk, x.size(1))
-        spare = -x.size(1) % length
-        x, mask = F.pad(x, (0, 0, 0, spare)), F.pad(mask, (0, spare))
+        padding = -x.size(1) % length
+        x = F.pad(x, (0, 0, 0, padding))
+        mask = F.pad(mask, (0, padding))
         _, codes, _ = lstm.read(x.reshape(-1, length, x.size(2)), mask.reshape(-1, length))
         return codes.view(len(x), -1, lstm.width), mask[:, ::length]
 
 
-# AA-RecNet (after Wang et al., CVPR 2018): AA-SALSTM, and an LSTM that rebuilds the inputs from its states.
-#
-# This is the global reconstructor: its mean output is matched to the mean frame and the mean aspect.
-
-
 class RecNet(Seq2Seq):
+    """AA-RecNet (after Wang et al., CVPR 2018): AA-SALSTM, and an LSTM that rebuilds the inputs from its states.
+
+    This is the global reconstructor: its mean output is matched to the mean frame and the mean aspect.
+    """
+
     def __init__(self, sizes: Sizes, *, reconstruction: NonNegativeFloat = 0.2, remind: bool = True) -> None:
         super().__init__(sizes, attention=True, remind=remind)
         self.reconstruction = reconstruction
@@ -192,15 +212,23 @@ class RecNet(Seq2Seq):
         self.rebuild_aspect = Linear(sizes.width, sizes.width)
 
     def loss(self, batch: Batch, captions: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Return the cross-entropy, and in training also the weighted error of the reconstruction."""
         memory, state = self.encode(batch)
-        outputs, targets = self.unroll(memory, state, captions[:, :-1]), captions[:, 1:]
+        outputs = self.unroll(memory, state, captions[:, :-1])
+        targets = captions[:, 1:]
         loss = word_loss(self.predict(memory, outputs), targets, smoothing, self.sizes.words)
         if not self.training:  # validation compares every model on the words alone
             return loss
-        real, present = targets != PAD, batch.aspects != PAD
-        summary = masked_mean(outputs, real).expand_as(outputs)
-        code = masked_mean(self.reconstructor.read(torch.cat([outputs, summary], -1), real)[0], real)
+        return loss + self.reconstruction * self._reconstruction_error(batch, outputs, targets != PAD)
+
+    def _reconstruction_error(self, batch: Batch, outputs: Tensor, word_mask: Tensor) -> Tensor:
+        """Return the squared error, counted once for each word, as the cross-entropy is."""
+        summary = masked_mean(outputs, word_mask).expand_as(outputs)
+        reconstructed, _, _ = self.reconstructor.read(torch.cat([outputs, summary], -1), word_mask)
+        code = masked_mean(reconstructed, word_mask)
+
+        present = batch.aspects != PAD
         frame_error = self.rebuild_frame(code) - masked_mean(batch.frames, batch.frame_mask)
         aspect_error = self.rebuild_aspect(code) - masked_mean(self.inputs.aspect(batch.aspects).detach(), present)
         error = frame_error.square().mean((1, 2)) + aspect_error.square().mean((1, 2)) * present.any(1)
-        return loss + self.reconstruction * (error * real.sum(1)).sum()
+        return (error * word_mask.sum(1)).sum()

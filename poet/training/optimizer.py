@@ -1,0 +1,89 @@
+"""One training step: the loss, its gradient summed over the workers, clipping, and AdamW.
+
+The GPU benchmark times this step, so what it imports must need only torch and NumPy.
+"""
+
+import torch
+from torch import Tensor
+
+from poet.models.interface import Batch, CaptionModel
+from poet.models.layers import dropout
+from poet.training.distributed import ProcessGroup
+from poet.training.objectives import Objective, TrainingBatch
+from poet.utils.devices import autocast
+
+MAX_GRADIENT_NORM = 1.0
+
+
+class Optimizer:
+    """Updates a model's weights for one objective at a time. Biases and other vectors do not decay."""
+
+    def __init__(
+        self, model: CaptionModel, weight_decay: float, feature_dropout: float, precision: str, group: ProcessGroup
+    ) -> None:
+        self.model = model
+        self.feature_dropout = feature_dropout
+        self.precision = precision
+        self.group = group
+        matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
+        vectors = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
+        self.adamw = torch.optim.AdamW(
+            [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}], fused=True
+        )
+
+    def prepare(self, objective: Objective) -> None:
+        """Set the model's mode, and freeze the parameters that the objective does not train.
+
+        AdamW skips a parameter that has no gradient, so a frozen one does not even decay.
+        """
+        self.model.train(not objective.is_rl)
+        self.model.requires_grad_(False)
+        self.model.zero_grad()
+        for parameter in objective.parameters:
+            parameter.requires_grad_()
+
+    def step(self, objective: Objective, batch: TrainingBatch | None, lr: float, loss_divisor: float) -> Tensor:
+        """Update the weights from this worker's shard of a batch, which is None if it is empty.
+
+        Shards are summed and not averaged, so the update does not depend on how the batch was divided.
+        Returns the numerator and the denominator of the objective's metric for the whole batch.
+        """
+        self.adamw.zero_grad()
+        sums = torch.zeros(2, device=self.model.device)
+        if batch is not None:
+            if not objective.is_rl:
+                batch = batch._replace(inputs=drop_features(batch.inputs, self.feature_dropout))
+            with autocast(sums.device, self.precision):
+                loss, ratio = objective.compute_loss(batch)
+            (loss / loss_divisor).backward()
+            sums += torch.stack(ratio).detach()
+
+        gradients = [_gradient(parameter) for parameter in objective.parameters]
+        self.group.all_reduce([sums, *gradients])
+        self._clip(gradients)
+        for parameter_group in self.adamw.param_groups:
+            parameter_group["lr"] = lr
+        self.adamw.step()
+        return sums
+
+    def _clip(self, gradients: list[Tensor]) -> None:
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        # `grad_scale` is private to torch: through it, GradScaler has a fused optimiser divide the gradients as it
+        # goes. The public `clip_grad_norm_` takes another pass over them, and rounds differently.
+        # tests/training/test_optimizer.py fails if torch stops reading it.
+        self.adamw.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1)  # type: ignore[attr-defined]
+
+
+def drop_features(inputs: Batch, rate: float) -> Batch:
+    """Apply dropout to the features. Every frame loses the same dimensions, or its neighbours would give them back."""
+    if not rate:
+        return inputs
+    frames = inputs.frames * dropout(torch.ones_like(inputs.frames[:, :1]), rate)
+    parts = inputs.parts * dropout(torch.ones_like(inputs.parts[:, :1]), rate)
+    return inputs._replace(frames=frames, parts=parts)
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    if parameter.grad is None:  # a worker with an empty shard adds zeros
+        parameter.grad = torch.zeros_like(parameter)
+    return parameter.grad
