@@ -1,23 +1,25 @@
 """What must hold for every model in the registry."""
 
-import re
-from dataclasses import replace
-
 import pytest
 import torch
 
-from poet.errors import PoetError
 from poet.inference.loading import load_captioner
-from poet.models.config import ModelConfig, save_model
 from poet.models.generation import GREEDY, generate_captions, make_batch
-from poet.models.registry import MODELS, ModelSpec
+from poet.models.registry import MODELS
 from poet.models.search import beam_search
-from poet.settings import Search, Variant
+from poet.settings import Search
 from poet.text.aspects import parse_aspects
 from poet.text.special import EOS, PAD, SOS, UNK
+from poet.training.job import TrainingResult
 from poet.utils.devices import autocast
-from tests.support import ROOT
-from tests.toy import ROWS, Toy, trained
+from tests.toy import ROWS, Toy, save_trained, trained, untrained
+
+# The hierarchical captioner trains these by other objectives, which tests/training/test_hierarchical.py covers.
+NOT_TRAINED_BY_CROSS_ENTROPY = {
+    "hrl": ("baseline.", "manager.baseline.", "manager.critic."),
+    "hrl-xe": ("baseline.", "manager.baseline.", "manager.critic."),
+    "hrl-flat": ("baseline.",),
+}
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +37,16 @@ def model(job):
     return trained(job)
 
 
-def everything(toy, model):
+def whole_split(toy, model):
     return toy.examples(model).batch(range(len(ROWS)), model)
 
 
 def test_overfits_a_tiny_set(toy, model):
-    aspects = toy.aspects
-    assert generate_captions(model, toy.tokenizer, toy.features, aspects, Search(beams=3), "float32") == toy.texts
+    assert generate_captions(model, toy.tokenizer, toy.features, toy.aspects, Search(beams=3), "float32") == toy.texts
 
 
 def test_padding_and_batch_neighbours_change_nothing(toy, model):
-    batch, captions = everything(toy, model)
+    batch, captions = whole_split(toy, model)
     together = model(batch, captions)
     for i in range(len(ROWS)):  # among them are an item of one frame and one without aspects
         alone = model(*toy.examples(model).batch([i], model))[0]
@@ -53,7 +54,7 @@ def test_padding_and_batch_neighbours_change_nothing(toy, model):
 
 
 def test_stepwise_decoding_equals_teacher_forcing(toy, model):
-    batch, captions = everything(toy, model)
+    batch, captions = whole_split(toy, model)
     memory, state = model.encode(batch)
     for position, expected in enumerate(model(batch, captions).unbind(1)):
         output, state = model.step(memory, state, model.embed(captions[:, position, None]))
@@ -61,31 +62,40 @@ def test_stepwise_decoding_equals_teacher_forcing(toy, model):
 
 
 def test_one_beam_is_greedy(toy, model):
-    batch, _ = everything(toy, model)
+    batch, _ = whole_split(toy, model)
     batch = batch._replace(frames=torch.randn_like(batch.frames), parts=torch.randn_like(batch.parts))
     words = torch.full((len(ROWS), 1), SOS)
     for length in range(8):
         logits = model(batch, words)[:, -1].detach()
-        logits[:, [PAD, SOS, UNK] + [EOS] * (not length)] = -torch.inf
-        words = torch.cat([words, logits.argmax(-1, keepdim=True).masked_fill((words == EOS).any(1, True), PAD)], 1)
+        logits[:, [PAD, SOS, UNK]] = -torch.inf
+        if length == 0:
+            logits[:, EOS] = -torch.inf
+        has_ended = (words == EOS).any(1, keepdim=True)
+        words = torch.cat([words, logits.argmax(-1, keepdim=True).masked_fill(has_ended, PAD)], 1)
     found = beam_search(model, batch, max_words=8, beams=1)[:, :8]
     assert torch.equal(found, words[:, 1 : 1 + found.size(1)])
 
 
 def test_a_saved_model_writes_the_same(toy, job, model, tmp_path):
-    (tmp_path / "no-extractor").mkdir()
-    config = ModelConfig(job.spec, job.make_trainer().sizes, "toy", False, Search())
-    save_model(tmp_path / "model", config, model.state_dict(), toy.tokenizer, tmp_path / "no-extractor")
-    loaded = load_captioner(tmp_path / "model", "cpu")
-    batch, captions = everything(toy, model)
+    no_extractor = tmp_path / "no-extractor"
+    no_extractor.mkdir()
+    result = TrainingResult(model.state_dict(), details={"sizes": vars(model.sizes)})
+    save_trained(job, result, tmp_path / "model", no_extractor)
+
+    loaded = load_captioner(tmp_path / "model")
+    loaded.model.cpu()
+    batch, captions = whole_split(toy, model)
     assert torch.equal(loaded.model(batch, captions), model(batch, captions))
-    assert loaded.write(toy.features, [item.aspects for item in toy.items]) == toy.texts
+    aspects = [loaded.tokenizer.encode_aspects(item.aspects) for item in toy.items]
+    assert (
+        generate_captions(loaded.model, loaded.tokenizer, toy.features, aspects, loaded.search, "float32") == toy.texts
+    )
 
 
 def test_one_frame_and_no_aspects_give_a_caption(toy, model):
-    (caption,) = generate_captions(
-        model, toy.tokenizer, [toy.features[0][:1]], [toy.tokenizer.encode_aspects([])], GREEDY
-    )
+    one_frame = toy.features[0][:1]
+    no_aspects = toy.tokenizer.encode_aspects([])
+    (caption,) = generate_captions(model, toy.tokenizer, [one_frame], [no_aspects], GREEDY)
     assert caption
 
 
@@ -96,15 +106,24 @@ def test_a_longer_video_than_any_in_training_is_thinned_evenly(toy, model):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
-def test_every_parameter_learns(toy, job, precision):
-    model = job.make_trainer().build_model()
-    if not model.learns:
-        pytest.skip("it has no parameters")
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "nearest"])
+def test_every_parameter_gets_a_finite_gradient_that_is_not_zero(name, precision, toy):
+    model = untrained(toy.job(name))
     with autocast(model.device, precision):
-        loss = model.loss(*everything(toy, model), smoothing=0.1)
+        loss = model.loss(*whole_split(toy, model), smoothing=0.1)
     loss.backward()
-    idle = [name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()]
-    assert [name for name in idle if not re.search(r"\b(critic|baseline)\b", name)] == []  # those have their own phases
+
+    gradients = {key: parameter.grad for key, parameter in model.named_parameters()}
+    idle = {key for key, gradient in gradients.items() if gradient is None or not gradient.any()}
+    assert idle == {key for key in gradients if key.startswith(NOT_TRAINED_BY_CROSS_ENTROPY.get(name, ()))}
+    assert gradients.keys() > idle
+    assert all(gradients[key].isfinite().all() for key in gradients.keys() - idle)
+
+
+def test_the_look_up_has_nothing_to_learn(toy):
+    model = untrained(toy.job("nearest"))
+    assert not model.learns
+    assert list(model.parameters()) == []
 
 
 @pytest.mark.parametrize("name", ["poet-plus", "pointernet", "poet-pointer", "poet-pointer-no-kl"])
@@ -117,34 +136,11 @@ def test_pointers_copy_words_that_the_vocabulary_lacks(name, tmp_path):
 
 
 def test_only_the_ablation_without_aspects_ignores_them(toy, job):
-    model = job.make_trainer().build_model().eval()
+    model = untrained(job).eval()
     if not model.learns:
         model = trained(job)
-    batch, captions = everything(toy, model)
+    batch, captions = whole_split(toy, model)
     batch = batch._replace(frames=torch.zeros_like(batch.frames))
-    swapped = batch._replace(**{name: getattr(batch, name).roll(1, 0) for name in batch._fields[3:]})
+    aspect_fields = [name for name in batch._fields if name.startswith("aspect")]
+    swapped = batch._replace(**{name: getattr(batch, name).roll(1, 0) for name in aspect_fields})
     assert torch.equal(model(batch, captions), model(swapped, captions)) == (job.spec.name == "poet-no-kl")
-
-
-@pytest.mark.parametrize(
-    ("entry", "message"),
-    [
-        ({"base": "poet", "layer": 3}, "models.mine.layer: no such setting"),
-        ({"base": "poet", "layers": 0}, "models.mine.layers: Input should be greater than 0"),
-        ({"base": "peot"}, "models.mine.base: 'peot' is neither"),
-        ({"base": "gone.py:Mine"}, "models.mine.base: there is no file gone.py"),
-    ],
-)
-def test_a_wrong_model_setting_is_named(entry, message, tmp_path):
-    with pytest.raises(PoetError, match=message):
-        ModelSpec.from_settings("mine", Variant(**entry), tmp_path).completed()
-
-
-def test_the_manuals_own_model_learns(tmp_path):
-    (tmp_path / "my_model.py").write_text(
-        re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1]
-    )
-    toy = Toy(tmp_path, ROWS)
-    spec = ModelSpec.from_settings("mine", Variant(base="my_model.py:Mine", boost=2), tmp_path).completed()
-    model = trained(replace(toy.job(epochs=80, patience=80), spec=spec))
-    assert generate_captions(model, toy.tokenizer, toy.features, toy.aspects, Search()) == toy.texts

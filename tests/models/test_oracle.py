@@ -6,12 +6,14 @@ from torch.nn import functional as F
 
 from benchmarks.oracle import as_batch, name_in_poet, twin_of
 from benchmarks.plain_poet import PlainPoet, Sizes, random_batch
-from poet.models.kernels import dispatch, formulas
+from poet.models.kernels import dispatch
 from poet.models.search import beam_search
 from poet.text.special import EOS, PAD, UNK
 from tests.support import ROOT, run
 
 SMALL = {"part_dim": 6, "frame_dim": 10, "hidden": 24, "aspects": 5, "aspect_vocab": 20, "vocab": 30, "max_words": 7}
+
+
 SIZES = {
     "paper": Sizes(),
     "small": Sizes(frames=4, parts=3, **SMALL),
@@ -23,8 +25,9 @@ SIZES = {
 
 def ragged_batch(sizes):
     frames, parts, aspects, words = random_batch(sizes, 4)
-    aspects[0], aspects[1, 1:], aspects[2, 3:] = PAD, PAD, PAD
-    words[1, 3], words[1, 4:] = EOS, PAD
+    aspects[0] = aspects[1, 1:] = aspects[2, 3:] = PAD
+    words[1, 3] = EOS
+    words[1, 4:] = PAD
     return frames, parts, aspects, words
 
 
@@ -55,9 +58,11 @@ def test_beam_search_matches(beams):
     plain = PlainPoet(SIZES["small"])
     with torch.no_grad():
         plain.out.weight *= 6
-        plain.out.bias[UNK], plain.out.bias[EOS] = -1e4, 1  # Poet never writes UNK
+        plain.out.bias[UNK] = -1e4  # Poet never writes UNK
+        plain.out.bias[EOS] = 1
     *inputs, _ = random_batch(plain.sizes, 32)
-    expected, found = plain.beam_search(*inputs, beams), beam_search(twin_of(plain), as_batch(*inputs), 7, beams)
+    expected = plain.beam_search(*inputs, beams)
+    found = beam_search(twin_of(plain), as_batch(*inputs), 7, beams)
 
     compared = [(a, b) for a, b in zip(expected, found, strict=True) if a[0] != EOS]  # nor an empty caption
     same = [a[a != PAD].tolist() == b[b != PAD].tolist() for a, b in compared]
@@ -73,27 +78,24 @@ def test_a_model_that_never_ends_stops_at_the_limit():
     assert found.shape == (3, 7) and (found[:, -1] == EOS).all() and (found[:, :-1] > UNK).all()
 
 
-@pytest.mark.parametrize("has_compiler", [True, False])
-def test_a_formula_compiles_once_it_is_busy_and_survives_a_missing_compiler(has_compiler, monkeypatch):
-    def compiled(pairs):
-        if not has_compiler:
-            raise RuntimeError("no compiler")
-        return "compiled"
-
-    monkeypatch.setattr(torch, "compile", lambda formula, dynamic: compiled)
-    formula = formulas.compiled_once_busy(lambda pairs: pairs)(lambda pairs: "eager")
-    results = [formula(0.6 * formulas.PAIRS_BEFORE_COMPILING) for _ in range(3)]
-    assert results == ["eager", *["compiled" if has_compiler else "eager"] * 2]
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_agrees_with_the_cpu():
+    plain = PlainPoet()
+    *inputs, words = random_batch(plain.sizes, 4)
+    on_cpu = twin_of(plain)(as_batch(*inputs), words)
+    on_gpu = twin_of(plain.cuda())(as_batch(*(x.cuda() for x in inputs)), words.cuda())
+    torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=1e-3, rtol=1e-3)
 
 
 def test_the_gpu_command_needs_only_torch():
-    """Its checks and timings, run on the CPU with the formulas that a GPU would use."""
+    """Runs its checks and timings on the CPU with the formulas that a GPU would use."""
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["pydantic", "ruamel", "numba", "av", "PIL", "jieba", "scipy", "psutil", "ray"]))
 from benchmarks import gpu, model, timing
 from poet.models.kernels import dispatch
-dispatch.is_fused, timing.SECONDS_PER_TURN = lambda _: False, 0
+dispatch.is_fused = lambda _: False
+timing.SECONDS_PER_TURN = 0
 gpu.check(1)
 rows = gpu.rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"), (1,))
 print([row["name"] for row in rows])

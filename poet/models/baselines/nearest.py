@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from poet.models.interface import Batch, CaptionModel, Sizes, State
-from poet.models.layers import mqueries_mean
+from poet.models.layers import masked_mean
 from poet.text.special import EOS, PAD, UNK
 
 IMPOSSIBLE_LOGIT = -1e4
@@ -77,7 +77,7 @@ class Nearest(CaptionModel):
 
 
 def _unit_mean_frame(batch: Batch) -> Tensor:
-    return F.normalize(mqueries_mean(batch.frames, batch.frame_mask)[:, 0], dim=-1)
+    return F.normalize(masked_mean(batch.frames, batch.frame_mask)[:, 0], dim=-1)
 
 
 def _resize_buffers(model: Nearest, stored: dict[str, Tensor], prefix: str, *_: Any) -> None:
