@@ -107,7 +107,10 @@ def test_a_longer_video_than_any_in_training_is_thinned_evenly(toy, model):
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "nearest"])
-def test_every_parameter_gets_a_finite_gradient_that_is_not_zero(name, precision, toy):
+def test_every_parameter_gets_a_finite_gradient_that_is_not_zero(name, precision, tmp_path):
+    # Attention over the aspects learns only if several pass the filter, and HRNE's upper level needs several chunks.
+    many_aspects = "|".join(["fabric:soft wool", *(f"size:{size}" for size in range(30, 40))])
+    toy = Toy(tmp_path, [(4, many_aspects, "Long blue skirt in soft wool."), *ROWS[1:]])
     model = untrained(toy.job(name))
     with autocast(model.device, precision):
         loss = model.loss(*whole_split(toy, model), smoothing=0.1)
