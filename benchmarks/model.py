@@ -82,7 +82,7 @@ def _peak_flops(precision: str) -> float:
     side = CEILING_MATRIX_SIDE[device.type]
     with autocast(device, precision):
         square = torch.randn(side, side, device=device, dtype=compute_dtype(device))
-    products = [partial(torch.mm, square), repeated_product(square)]  # torch's own is not always the fastest
+    products = (partial(torch.mm, square), repeated_product(square))  # torch's own is not always the fastest
     seconds = [seconds_per_call(partial(product, square), CEILING_SECONDS) for _ in range(2) for product in products]
     return 2 * side**3 / min(seconds)
 

@@ -30,7 +30,7 @@ class _EncodedItem(NamedTuple):
     aspects: Sequence[Any]  # the fields of EncodedAspects
     captions: list[list[int]]
     descriptions: list[str]
-    seg_labels: list[list[int]]
+    seg_labels: Sequence[list[int]]
 
 
 class CaptionDataset:
