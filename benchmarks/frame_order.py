@@ -3,7 +3,7 @@
 import numpy as np
 
 from poet.catalog.items import Item, read_items
-from poet.evaluation.metrics import cider, tokenized
+from poet.evaluation.metrics import cider, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo
 from poet.features.store import Features, FeatureStore
 from poet.inference.loading import load_captioner
@@ -28,7 +28,7 @@ def measure(workspace: Workspace, cell: Cell) -> tuple[float, float]:
 
     def test_cider(read_clip: ClipReader) -> float:
         captions = caption_items(captioner, items, read_clip)
-        return cider(tokenized(captions, [item.descriptions for item in items], language))
+        return cider(tokenize_corpus(captions, [item.descriptions for item in items], language))
 
     return test_cider(in_order), test_cider(shuffled)
 

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 from poet.catalog.items import Item, read_items
-from poet.evaluation.content import add_faults, aspect_mentions
-from poet.evaluation.metrics import score, tokenized
+from poet.evaluation.content import add_fault_rates, aspect_mentions
+from poet.evaluation.metrics import score, tokenize_corpus
 from poet.evaluation.records import Cell
 from poet.features.store import FeatureStore
 from poet.guard.constraints import Wishes
@@ -31,9 +31,9 @@ def measure(workspace: Workspace, cell: Cell, guard_state: str) -> dict[str, flo
     captions = caption_items(captioner, items, lambda item: store[item.id], Wishes(guard=GUARD_STATES[guard_state]))
     write_json_lines(workspace.private / f"guard/{cell}-{guard_state}.jsonl", map(_caption_row, items, captions))
 
-    corpus = tokenized(captions, [item.descriptions for item in items], tokenizer.language)
+    corpus = tokenize_corpus(captions, [item.descriptions for item in items], tokenizer.language)
     scores = score(corpus, with_meteor=False)
-    add_faults(scores, captions, items, captioner.lexicon, tokenizer)
+    add_fault_rates(scores, captions, items, captioner.lexicon, tokenizer)
     values = scores.values
     named, expected = np.sum(aspect_mentions(corpus, [item.aspects for item in items], tokenizer.language), 0)
     lengths = np.array([len(caption) for caption in captions])

@@ -9,7 +9,7 @@ import numpy as np
 from poet.catalog.items import Item, load_items, save_items
 from poet.errors import PoetError
 from poet.evaluation.content import aspect_mentions
-from poet.evaluation.metrics import cider, tokenized
+from poet.evaluation.metrics import cider, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo
 from poet.features.store import FeatureStore
 from poet.models.generation import generate_captions
@@ -40,7 +40,7 @@ def measure(workspace: Workspace, cell: Cell, count: int, scratch: Path) -> tupl
     features = [store[item.id] for item in test]
     aspects = [tokenizer.encode_aspects(item.aspects) for item in test]
     captions = generate_captions(model, tokenizer, features, aspects, workspace.settings.search)
-    corpus = tokenized(captions, [item.descriptions for item in test], tokenizer.language)
+    corpus = tokenize_corpus(captions, [item.descriptions for item in test], tokenizer.language)
     named, wanted = np.sum(aspect_mentions(corpus, [item.aspects for item in test], tokenizer.language), 0)
     return cider(corpus), 100 * named / wanted
 

@@ -79,7 +79,7 @@ def _time_extraction(name: str, vision: Vision, options: Options) -> Row:
         extractor = Extractor(extractor_folder, select_device())
         cache = FeatureCache(Folder(cache_folder))
         backbone = extractor.backbone
-        shapes = {clip: _frame_shape(clip, backbone.patch) for clip in clips.values()}
+        shapes = {clip: _frame_shape(clip, backbone.patch_size) for clip in clips.values()}
         plain_model = AutoModel.from_pretrained(locate_backbone(extractor_folder)).to(backbone.device)  # in float32
         plain_model = getattr(plain_model, "vision_model", plain_model)
 

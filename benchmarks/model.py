@@ -18,7 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import plain_poet
 from benchmarks.oracle import as_batch, twin_of
-from benchmarks.timing import Job, Options, Row, race, row, seconds_per_call
+from benchmarks.timing import Job, Options, Row, compare_rates, row, seconds_per_call
 from poet.models.interface import CaptionModel
 from poet.models.kernels.linear import repeated_product
 from poet.models.search import beam_search
@@ -88,7 +88,9 @@ def _peak_flops(precision: str) -> float:
 
 
 def poet_train(options: Options, name: str = "poet-train") -> Iterator[Row]:
-    result = race(name, *training_jobs([random_sample(options.batch_size)], options.precision), options.batch_size)
+    result = compare_rates(
+        name, *training_jobs([random_sample(options.batch_size)], options.precision), options.batch_size
+    )
     yield with_ceiling(result, training_jobs([random_sample(1)], options.precision)[PLAIN], options.precision)
 
 
@@ -111,7 +113,7 @@ def poet_train_ragged(options: Options) -> Iterator[Row]:
     """Time training on batches of different shapes, of which the last is short."""
     sizes = [options.batch_size, options.batch_size // 3 + 1]
     samples = [ragged(random_sample(size), longest) for size, longest in zip(sizes, RAGGED_MAX_WORDS, strict=True)]
-    yield race("poet-train-ragged", *training_jobs(samples, options.precision), sum(sizes))
+    yield compare_rates("poet-train-ragged", *training_jobs(samples, options.precision), sum(sizes))
 
 
 def search_jobs(size: int, precision: str) -> tuple[Job, Job]:
@@ -133,7 +135,7 @@ def search_jobs(size: int, precision: str) -> tuple[Job, Job]:
 
 
 def poet_beam(options: Options) -> Iterator[Row]:
-    result = race("poet-beam", *search_jobs(options.batch_size, options.precision), options.batch_size)
+    result = compare_rates("poet-beam", *search_jobs(options.batch_size, options.precision), options.batch_size)
     yield with_ceiling(result, search_jobs(1, options.precision)[PLAIN], options.precision)
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from benchmarks.model import BEAMS, DROPOUT, LR, our_steps, random_sample
 from benchmarks.oracle import as_batch
-from benchmarks.timing import Options, Row, Unavailable, race
+from benchmarks.timing import Options, Row, Unavailable, compare_rates
 from poet.models.baselines.lstm import Seq2Seq
 from poet.models.baselines.transformer import UnifiedTransformer
 from poet.models.interface import CaptionModel, Sizes
@@ -91,9 +91,11 @@ def _races(name: str, ours: CaptionModel, theirs: Any, options: Options) -> Iter
 
     ours.eval()
     theirs.eval()
-    beam = race(f"{name}-beam", our_search, their_search, size)
+    beam = compare_rates(f"{name}-beam", our_search, their_search, size)
     theirs.train()
-    yield race(f"{name}-train", our_steps(ours, [TrainingBatch(batch, captions)], options.precision), their_step, size)
+    yield compare_rates(
+        f"{name}-train", our_steps(ours, [TrainingBatch(batch, captions)], options.precision), their_step, size
+    )
     yield beam
 
 

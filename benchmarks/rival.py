@@ -13,10 +13,10 @@ from tqdm import tqdm
 from benchmarks.rival_tuning import fine_tune, make_prompt
 from benchmarks.timing import median_seconds
 from poet.catalog.items import Item, read_items
-from poet.evaluation.content import add_faults
-from poet.evaluation.metrics import Scores, score, tokenized
+from poet.evaluation.content import add_fault_rates
+from poet.evaluation.metrics import Scores, score, tokenize_corpus
 from poet.evaluation.records import Cell, read_captions
-from poet.evaluation.statistics import BootstrapMean, resampled
+from poet.evaluation.statistics import BootstrapMean, bootstrap_scores
 from poet.features.store import FeatureStore
 from poet.inference.captioner import CaptionRequest
 from poet.inference.loading import download_from_hub, load_captioner
@@ -52,8 +52,8 @@ def compare_quality(workspace: Workspace, cells: list[Cell], rival_caption_file:
 
     captions_by_id = read_captions(rival_caption_file)
     captions = [captions_by_id[item.id] for item in items]
-    rival_scores = score(tokenized(captions, [item.descriptions for item in items], tokenizer.language))
-    add_faults(rival_scores, captions, items, lexicon, tokenizer)
+    rival_scores = score(tokenize_corpus(captions, [item.descriptions for item in items], tokenizer.language))
+    add_fault_rates(rival_scores, captions, items, lexicon, tokenizer)
     print("rival:", *(f"{name} {value:.1f}" for name, value in rival_scores.values.items()), sep="  ")
 
     rival = _mean_cider([rival_scores], len(items))
@@ -109,7 +109,7 @@ def _write_test_captions(rival: VisionLanguageModel, data: DatasetPaths, caption
 
 def _mean_cider(runs: list[Scores], items: int) -> BootstrapMean:
     """Return the mean CIDEr of some runs. Every call meets the same resamples, so two results can be subtracted."""
-    resamples = resampled([run.weighted for run in runs], items)
+    resamples = bootstrap_scores([run.weighted for run in runs], items)
     return BootstrapMean.mean([run.values["CIDEr"] for run in runs], [run["CIDEr"] for run in resamples])
 
 

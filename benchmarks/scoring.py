@@ -16,10 +16,10 @@ from torch import Tensor
 
 from benchmarks.model import LR
 from benchmarks.plain_cider import PlainCider
-from benchmarks.timing import Options, Row, race, seconds_per_call
+from benchmarks.timing import Options, Row, compare_rates, seconds_per_call
 from poet.catalog.items import Item
 from poet.evaluation.metrics import Corpus, score
-from poet.evaluation.statistics import BootstrapMean, resampled
+from poet.evaluation.statistics import BootstrapMean, bootstrap_scores
 from poet.features.store import FeatureLayout, FeatureStore, write_store
 from poet.models.interface import Sizes
 from poet.models.poet import Poet
@@ -65,7 +65,7 @@ def _race_metrics(pairs: int) -> Row:
 
     def ours() -> None:
         scores = score(corpus, with_meteor=False)
-        (draws,) = resampled([scores.weighted], len(corpus.captions))
+        (draws,) = bootstrap_scores([scores.weighted], len(corpus.captions))
         means = [BootstrapMean.mean([value], [draws[name]]) for name, value in scores.values.items()]
         found["ours"] = [mean.estimate().value for mean in means]
 
@@ -76,7 +76,7 @@ def _race_metrics(pairs: int) -> Row:
             cider, _ = Cider().compute_score(*corpus)
         found["theirs"] = [*bleus, rouge, cider]
 
-    result = race(f"metrics-{pairs}", ours, theirs, pairs, "pairs/s")
+    result = compare_rates(f"metrics-{pairs}", ours, theirs, pairs, "pairs/s")
     differences = np.array(found["ours"]) - 100 * np.array(found["theirs"])
     return result | {"largest_difference": float(abs(differences).max())}
 
@@ -104,7 +104,7 @@ def reward(options: Options) -> Iterator[Row]:
             for length in range(1, len(sample) + 1):
                 plain(" ".join(sample[:length]), references[item])
 
-    result = race("reward", lambda: batch.rewards(words), theirs, int((words != PAD).sum()), "prefixes/s")
+    result = compare_rates("reward", lambda: batch.rewards(words), theirs, int((words != PAD).sum()), "prefixes/s")
     yield result | {"share_of_a_step": _reward_share_of_a_step(loader, batch, settings)}
 
 

@@ -58,7 +58,7 @@ def row(name: str, ours: float, baseline: float, unit: str, **more: Any) -> Row:
     return {"name": name, "ours": ours, "baseline": baseline, "ratio": ratio, "unit": unit, **more}
 
 
-def race(name: str, ours: Job, baseline: Job, count: int, unit: str = "videos/s") -> Row:
+def compare_rates(name: str, ours: Job, baseline: Job, count: int, unit: str = "videos/s") -> Row:
     """Return the rates of two jobs that each handle `count` things. First calls are left out, and ours is noted."""
     first_call = seconds_per_call(ours)
     baseline()

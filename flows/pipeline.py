@@ -8,7 +8,7 @@ from pydantic import Field
 from flows.parameters import Epochs, LearningRate, OtherSettings, collect_overrides
 from flows.runs import Run, exclusive_run
 from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce
-from poet.workspace.updating import Update
+from poet.workspace.updating import DatasetUpdate
 
 
 @flow(name="poet")
@@ -77,7 +77,7 @@ def refresh() -> None:
             if not (dataset.source or (dataset.traffic and dataset.traffic.source)):
                 run.summary.add_text(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
                 continue
-            for note in Update(run.workspace, name).take_export():
+            for note in DatasetUpdate(run.workspace, name).take_export():
                 run.summary.add_text(note)
         _reproduce_all(run)
 

@@ -20,14 +20,14 @@ from poet.utils.files import Record
 CORRECTIONS_FILE = "corrections.json"  # in a raw folder
 _PRODUCT_COLUMNS = ("media", "aspects", "description", "split", "product_id")
 
-Cells = dict[str, Any]  # by standard column; `description` is a list
+ProductCells = dict[str, Any]  # by standard column; `description` is a list
 
 
 @dataclass(frozen=True)
 class Corrections(Record):
     """The corrected cells of each id. An id that the catalogue lacks is a new row."""
 
-    by_id: dict[str, Cells] = field(default_factory=dict)
+    by_id: dict[str, ProductCells] = field(default_factory=dict)
 
     @classmethod
     def stored_in(cls, raw: Path) -> Self:
@@ -35,18 +35,18 @@ class Corrections(Record):
         file = raw / CORRECTIONS_FILE
         return cls.load(file) if file.exists() else cls()
 
-    def with_rows(self, rows: Mapping[str, Cells]) -> Self:
+    def with_rows(self, rows: Mapping[str, ProductCells]) -> Self:
         """Return these corrections with newer cells laid over them."""
         merged = {item_id: self.by_id.get(item_id, {}) | cells for item_id, cells in rows.items()}
         return replace(self, by_id=self.by_id | merged)
 
-    def outliving(self, before: Table, after: Table) -> Self:
+    def surviving_export(self, before: Table, after: Table) -> Self:
         """Return the corrections that still hold when the export `after` replaces `before`.
 
         The newer export wins wherever it has itself changed a cell or removed a row.
         """
-        old = products(before, only=self.by_id)
-        new = products(after, only=self.by_id)
+        old = read_products(before, only=self.by_id)
+        new = read_products(after, only=self.by_id)
         kept = {}
         for item_id, cells in self.by_id.items():
             if item_id in new:
@@ -57,7 +57,7 @@ class Corrections(Record):
                 kept[item_id] = cells
         return replace(self, by_id=kept)
 
-    def over(self, table: Table) -> Table:
+    def applied_to(self, table: Table) -> Table:
         """Return the table with the corrections applied. Rows with new ids are numbered on from its last row."""
         if not self.by_id:
             return table
@@ -93,12 +93,12 @@ class Corrections(Record):
             yield new_number, {"id": item_id} | self.by_id[item_id]
 
 
-def products(table: Table, only: Collection[str] | None = None) -> dict[str, Cells]:
+def read_products(table: Table, only: Collection[str] | None = None) -> dict[str, ProductCells]:
     """Return the cells that describe each product, by id, for all ids or for those in `only`.
 
     Rows that cannot be read are skipped, and left for curating to report.
     """
-    by_id: dict[str, Cells] = {}
+    by_id: dict[str, ProductCells] = {}
     for _, row in table.rows:
         if "id" not in row:
             continue
@@ -109,10 +109,10 @@ def products(table: Table, only: Collection[str] | None = None) -> dict[str, Cel
     return by_id
 
 
-def read_corrections(table: Table, ctr_unit: str) -> dict[str, Cells]:
+def read_corrections(table: Table, ctr_unit: str) -> dict[str, ProductCells]:
     """Return a sheet's filled cells, by id. Raises PoetError if a row cannot be read, or no cell is filled."""
     ctr_scale = bare_ctr_scale(table, ctr_unit)
-    by_id: dict[str, Cells] = {}
+    by_id: dict[str, ProductCells] = {}
     for number, row in table.rows:
         try:
             if "id" not in row:
@@ -125,7 +125,7 @@ def read_corrections(table: Table, ctr_unit: str) -> dict[str, Cells]:
     return {item_id: cells for item_id, cells in by_id.items() if cells}
 
 
-def _product_cells(row: Row) -> Cells:
+def _product_cells(row: Row) -> ProductCells:
     """Return what a row says about its product, in a form that is the same for every file format."""
     require_values(row, _PRODUCT_COLUMNS)
     media = row.get("media", "")
@@ -139,15 +139,17 @@ def _product_cells(row: Row) -> Cells:
     return {column: value for column, value in cells.items() if value}
 
 
-def _traffic_cells(row: Row, ctr_scale: int) -> Cells:
-    cells: Cells = {column: str(parse_count(row[column], column)) for column in ("pv", "clicks") if column in row}
+def _traffic_cells(row: Row, ctr_scale: int) -> ProductCells:
+    cells: ProductCells = {
+        column: str(parse_count(row[column], column)) for column in ("pv", "clicks") if column in row
+    }
     if "ctr" in row:
         clicks_per_hundred = count_clicks(row, Decimal(100), ctr_scale)
         cells["ctr"] = f"{clicks_per_hundred}%"
     return cells
 
 
-def _add_row(by_id: dict[str, Cells], item_id: str, cells: Cells) -> None:
+def _add_row(by_id: dict[str, ProductCells], item_id: str, cells: ProductCells) -> None:
     """Add a row's cells to those of its id. A repeated id gains descriptions, and its other cells are replaced."""
     known = by_id.setdefault(item_id, {})
     descriptions = [*known.get("description", ()), *cells.get("description", ())]
@@ -156,5 +158,5 @@ def _add_row(by_id: dict[str, Cells], item_id: str, cells: Cells) -> None:
         known["description"] = descriptions
 
 
-def _unchanged_columns(old: Cells, new: Cells) -> list[str]:
+def _unchanged_columns(old: ProductCells, new: ProductCells) -> list[str]:
     return [column for column in _PRODUCT_COLUMNS if old.get(column) == new.get(column)]

@@ -38,7 +38,7 @@ log = logging.getLogger("poet")
 
 
 @dataclass(frozen=True)
-class Curated:
+class CurationResult:
     """The items that curation kept, and the rows that it dropped."""
 
     items: list[Item]
@@ -87,7 +87,7 @@ def curate(
     shares: Split,
     memory: Path | None = None,
     release: Table | None = None,
-) -> Curated:
+) -> CurationResult:
     """Read, filter and split a data set. Raises PoetError for a fault in the catalogue as a whole.
 
     `raw` is its raw folder, which holds the catalogue and its media, or their manifest if they are on S3.
@@ -101,7 +101,7 @@ def curate(
     if release:
         items, dropped = gather_items(release, traffic=None, need_description=True)
     else:
-        table = Corrections.stored_in(raw).over(read_catalog(raw / dataset.catalog, dataset))
+        table = Corrections.stored_in(raw).applied_to(read_catalog(raw / dataset.catalog, dataset))
         traffic_filter = TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals)
         finder = _raw_media_finder(raw, dataset)
         items, dropped = gather_items(table, traffic_filter, need_description=True, find_media=finder)
@@ -112,16 +112,16 @@ def curate(
 
     language = catalog_language(items) if dataset.language == "auto" else dataset.language
     if not dataset.release:  # a release keeps every row, so that its counts stay those of its paper
-        items, foreign = in_language(items, language)
+        items, foreign = keep_language(items, language)
         dropped += foreign
 
-    curated = split_up(items, dropped, shares, earlier_splits(raw, shares.model_dump()))
+    curated = split_items(items, dropped, shares, earlier_splits(raw, shares.model_dump()))
     return replace(curated, traffic=totals, language=language)
 
 
 def check(
     source: CatalogSource, dataset: Dataset, traffic: TrafficFilter | None, shares: Split, open_media: bool
-) -> Curated:
+) -> CurationResult:
     """Return what curation would keep of a catalogue, which may have no descriptions yet.
 
     A mix of languages is logged, not refused. With `open_media`, a frame of every file is decoded too,
@@ -132,24 +132,24 @@ def check(
     items, dropped = gather_items(source.table, traffic, need_description=has_descriptions, find_media=finder)
 
     if dataset.language != "auto":
-        items, foreign = in_language(items, dataset.language)
+        items, foreign = keep_language(items, dataset.language)
         dropped += foreign
     elif warning := _language_warning(_count_languages(items)):
         log.warning(warning)
 
     if not open_media:
-        return split_up(items, dropped, shares)
+        return split_items(items, dropped, shares)
     remote_files = (name for item in items for name in item.media if is_remote(name))
     fill_digests(items, finder.local_folder, list_objects(remote_files))
-    return _drop_unreadable(split_up(items, dropped, shares), finder)
+    return _drop_unreadable(split_items(items, dropped, shares), finder)
 
 
-def split_up(
+def split_items(
     items: list[Item], dropped: list[DroppedRow], shares: Split, earlier: Mapping[str, str] | None = None
-) -> Curated:
+) -> CurationResult:
     """Give each item a split, and add those that would leak between splits to the dropped rows."""
     items, twins = assign_splits(items, shares, earlier)
-    return Curated(items, _in_file_order(dropped + twins))
+    return CurationResult(items, _in_file_order(dropped + twins))
 
 
 def require_every_split(items: list[Item], advice: str) -> None:
@@ -185,7 +185,7 @@ def catalog_language(items: Sequence[Item]) -> Language:
     return _main_language(counts)
 
 
-def in_language(items: Sequence[Item], language: Language) -> tuple[list[Item], list[DroppedRow]]:
+def keep_language(items: Sequence[Item], language: Language) -> tuple[list[Item], list[DroppedRow]]:
     """Remove the items' descriptions in other languages. Return the kept items, and the rows that lost them all."""
     kept: list[Item] = []
     dropped: list[DroppedRow] = []
@@ -246,7 +246,7 @@ def _raw_media_finder(raw: Path, dataset: Dataset) -> MediaFinder:
     return MediaFinder(raw)
 
 
-def _drop_unreadable(curated: Curated, finder: MediaFinder) -> Curated:
+def _drop_unreadable(curated: CurationResult, finder: MediaFinder) -> CurationResult:
     """Drop the items that have no readable file, and log the unread files of the others."""
     from tqdm import tqdm
 
@@ -263,7 +263,7 @@ def _drop_unreadable(curated: Curated, finder: MediaFinder) -> Curated:
         kept.append(item)
         if unread:
             log.warning("row %s, id %r is kept without %s", item.rows[0], item.id, " | ".join(unread))
-    return Curated(kept, _in_file_order(dropped))
+    return CurationResult(kept, _in_file_order(dropped))
 
 
 def _probe_media(item: Item, finder: MediaFinder) -> tuple[str, list[str]]:

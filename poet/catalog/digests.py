@@ -12,7 +12,7 @@ from typing import Any
 from poet.catalog.items import Item
 from poet.errors import PoetError
 from poet.utils.files import check_format, file_digest, read_json_lines, write_json_lines
-from poet.utils.storage import Location, is_remote, object_digest, on_s3
+from poet.utils.storage import Location, call_s3, is_remote, object_digest
 
 MANIFEST_FILE = "s3-media.jsonl"  # in a raw folder: the objects on S3, as they were when the catalogue was imported
 MANIFEST_FORMAT = 1
@@ -79,12 +79,12 @@ def require_unchanged(files: Sequence[tuple[Location, str]]) -> None:
 
 
 def _remote_digest(address: str) -> str:
-    return object_digest(on_s3(lambda s3: s3.info(address), address))
+    return object_digest(call_s3(lambda s3: s3.info(address), address))
 
 
 def _list_folder(folder: str, wanted: set[str]) -> list[S3Object]:
     try:
-        entries = on_s3(lambda s3: s3.ls(folder, detail=True), folder)
+        entries = call_s3(lambda s3: s3.ls(folder, detail=True), folder)
     except FileNotFoundError:
         return []
     by_uri = {f"s3://{entry['name']}": entry for entry in entries}

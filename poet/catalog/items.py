@@ -44,7 +44,7 @@ class Item:
     rows: list[int] = field(default_factory=list)  # their numbers in the catalogue
     seg_labels: Sequence[list[int]] = ()  # 1 where a phrase ends, for each description or none
 
-    def marks(self) -> list[str]:
+    def identity_hashes(self) -> list[str]:
         """Return short hashes of the id and the files, by which a model remembers what it was trained on."""
         hashes = [digest(self.id), *filter(None, self.digests)]
         return [full[:_SHORT_HASH_LENGTH] for full in hashes]

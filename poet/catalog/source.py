@@ -24,7 +24,7 @@ from poet.text.aspects import fold, is_null
 from poet.utils.files import decode_filename, digest
 from poet.utils.storage import Location, download, is_remote, locate, parent
 
-SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled as synthetic
+SYNTHETIC_MARKER_FILE = "SYNTHETIC.txt"  # beside a catalogue, it has every score and caption labelled as synthetic
 CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
 MERGED_FOLDER = "_merged"  # in a raw folder: the files that came with a sheet of corrections
 OUTSIDE_FOLDER = "_outside"  # in a raw folder: the files from outside the catalogue's own folder

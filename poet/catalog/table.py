@@ -80,7 +80,7 @@ class Table:
 
     header: Sequence[Any]
     columns: dict[str, int]
-    below_header: RowReader
+    read_data_rows: RowReader
     sheet: str = ""
     hidden_rows: Collection[int] = ()
     hidden_columns: Collection[int] = ()
@@ -100,12 +100,12 @@ class Table:
     @property
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each row that has a value in a standard column, with its number."""
-        for number, cells in self.below_header():
-            row = self.named(cells)
+        for number, cells in self.read_data_rows():
+            row = self.cells_by_column(cells)
             if row:
                 yield number, row
 
-    def named(self, cells: Sequence[Any]) -> Row:
+    def cells_by_column(self, cells: Sequence[Any]) -> Row:
         """Return those of a row's cells that are in a standard column and have a value, by column."""
         row = {name: cells[i] for name, i in self.columns.items() if i < len(cells) and _has_value(cells[i])}
         if isinstance(row.get("media"), list):
@@ -222,7 +222,7 @@ def join_sheets(tables: Sequence[Table]) -> Table:
     def rows() -> Rows:
         for position, table in enumerate(tables):
             indices = [source[position] for source in sources]
-            for number, cells in table.below_header():
+            for number, cells in table.read_data_rows():
                 yield SheetRow.of(position, table.sheet, number), [None if i is None else cells[i] for i in indices]
 
     columns = {name: sources.index(source_of[name]) for table in tables for name in table.columns}

@@ -8,7 +8,7 @@ import typer
 
 from poet.cli import captioning, datasets, inspecting, ratings, services, workspaces
 from poet.errors import exit_on_error
-from poet.tracking.location import follow_move
+from poet.tracking.location import relocate_artifacts
 from poet.utils.environment import configure_process
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
@@ -26,7 +26,7 @@ for module in (workspaces, inspecting, captioning, services, datasets, ratings):
 @app.callback()
 def before_any_command() -> None:
     if workspace := Workspace.find():
-        follow_move(workspace)
+        relocate_artifacts(workspace)
 
 
 def main() -> None:

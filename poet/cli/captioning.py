@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from
+from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from_options
 from poet.errors import PoetError
 from poet.utils.files import write_text
 from poet.utils.processes import unwind_on_terminate
@@ -73,7 +73,7 @@ def caption(
         media = Path(folders[0])
     if len(inputs) > 1 or aspects or not out:
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
-    dataset = dataset_from(column, clips=media, encoding=encoding)
+    dataset = dataset_from_options(column, clips=media, encoding=encoding)
     _caption_catalog(inputs[0], dataset, model, trust_code, wishes, out)
 
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from
+from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from_options
 from poet.errors import PoetError
-from poet.evaluation.records import DatasetInfo, FinishedCell, by_dataset
+from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
 from poet.models.registry import MODELS
 from poet.settings import Filter, Split
 from poet.utils.files import decode_filename, read_json_lines
@@ -17,7 +17,7 @@ from poet.utils.storage import as_location
 from poet.workspace.layout import Workspace, finished_cells
 
 if TYPE_CHECKING:
-    from poet.catalog.curation import Curated
+    from poet.catalog.curation import CurationResult
 
 DROPPED_ROWS_SHOWN = 20
 RESULT_COLUMNS = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
@@ -45,7 +45,7 @@ def check(
     workspace = Workspace.find()
     thresholds = workspace.settings.filter if workspace else Filter()
     shares = workspace.settings.split if workspace else Split(group_descriptions=True)
-    dataset = dataset_from(column, ctr_unit, media, encoding=encoding, language=language)
+    dataset = dataset_from_options(column, ctr_unit, media, encoding=encoding, language=language)
     with open_source(as_location(catalog), dataset) as source:
         traffic = None
         if not has_traffic(source.table):
@@ -65,7 +65,7 @@ def check(
         _print_curation(curated)
 
 
-def _curation_as_json(curated: "Curated") -> dict[str, Any]:
+def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
     kept = [
         {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
         for item in curated.items
@@ -76,7 +76,7 @@ def _curation_as_json(curated: "Curated") -> dict[str, Any]:
     return {"kept": kept, "dropped": dropped}
 
 
-def _print_curation(curated: "Curated") -> None:
+def _print_curation(curated: "CurationResult") -> None:
     print(curated.summary())
     faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr"))  # low traffic is no fault
     for row in faults_first[:DROPPED_ROWS_SHOWN]:
@@ -122,7 +122,7 @@ def score(
     from poet.evaluation.pairing import read_caption_pairs
 
     captions, reference_texts = read_caption_pairs(predictions, references)
-    scores = metrics.score(metrics.tokenized(captions, reference_texts, language))
+    scores = metrics.score(metrics.tokenize_corpus(captions, reference_texts, language))
     if 1 < len(captions) < metrics.MIN_ITEMS_FOR_CIDER:
         _print_note(f"CIDEr says little on {len(captions)} items")
     if as_json:
@@ -131,7 +131,7 @@ def score(
         for name, reason in scores.not_computed.items():
             _print_note(f"{name} is not computed: {reason}")
     else:
-        print(*scores.lines(), sep="\n")
+        print(*scores.format_lines(), sep="\n")
 
 
 @commands.command()
@@ -149,7 +149,7 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
     if not finished:
         raise PoetError("there are no results yet; run `dvc repro`")
 
-    for dataset, cells in by_dataset(finished).items():
+    for dataset, cells in group_by_dataset(finished).items():
         info = DatasetInfo.load(workspace.data(dataset).about)
         warning = " (synthetic data: they say nothing about real products)" if info.synthetic else ""
         print(f"\nTest scores on {dataset}{warning}")

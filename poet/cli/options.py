@@ -29,14 +29,14 @@ Port = Annotated[int, typer.Option(min=1, max=65535)]
 DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the first in params.yaml.")]
 
 
-def chosen_dataset(workspace: Workspace, dataset: str | None) -> str:
+def resolve_dataset_name(workspace: Workspace, dataset: str | None) -> str:
     """Return the data set that --dataset names, or else the matrix's first. Raises PoetError for an unknown one."""
     if dataset is not None and dataset not in workspace.settings.datasets:
         raise PoetError(f"params.yaml has no data set {dataset!r}")
     return dataset or workspace.settings.matrix.datasets[0]
 
 
-def pairs(arguments: list[str] | None, option: str) -> dict[str, str]:
+def parse_assignments(arguments: list[str] | None, option: str) -> dict[str, str]:
     """Parse the NAME=VALUE arguments of a repeatable option. Raises PoetError for one without `=`."""
     values = {}
     for argument in arguments or []:
@@ -47,10 +47,12 @@ def pairs(arguments: list[str] | None, option: str) -> dict[str, str]:
     return values
 
 
-def dataset_from(columns: list[str] | None, ctr_unit: str = "auto", clips: Path | None = None, **more: Any) -> Dataset:
+def dataset_from_options(
+    columns: list[str] | None, ctr_unit: str = "auto", clips: Path | None = None, **more: Any
+) -> Dataset:
     """Return the data set settings that a command's options describe. Raises PoetError if they are not valid."""
     fields = {
-        "columns": pairs(columns, "--column"),
+        "columns": parse_assignments(columns, "--column"),
         "ctr_unit": ctr_unit,
         "clips": str(clips.resolve()) if clips else None,
         **more,

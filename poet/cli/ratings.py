@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from poet.cli.options import DatasetName, chosen_dataset
+from poet.cli.options import DatasetName, resolve_dataset_name
 from poet.errors import PoetError
 from poet.evaluation.records import Cell
 from poet.workspace.layout import Workspace, finished_cells
@@ -28,7 +28,7 @@ def export(
     if out.suffix.lower() != ".xlsx" or out.exists():
         raise PoetError(f"--out takes a new .xlsx file, not {out}")
     workspace = Workspace.here()
-    name = chosen_dataset(workspace, dataset)
+    name = resolve_dataset_name(workspace, dataset)
     cells = _first_seeds(workspace, name, model or [])
     caption_files = {cell.model: workspace.outputs(cell).captions for cell in cells}
     all_items = load_items(workspace.data(name).items)

@@ -47,11 +47,11 @@ def up(
 
     unwind_on_terminate()
     workspace = Workspace.here()
-    with credentials.only_server(workspace), Services(workspace) as services:
+    with credentials.hold_server_lock(workspace), Services(workspace) as services:
         env = start_prefect(services, prefect_port)
         if s3:
             local_s3 = start_s3(services, s3_port)
-            env |= credentials.beside_own_settings(local_s3)
+            env |= credentials.with_local_prefix(local_s3)
             os.environ.update(env)
             services.enter_context(credentials.local_dvc_remotes(workspace, local_s3))
             make_bucket(services)

@@ -15,9 +15,9 @@ from poet.cli.options import (
     Encoding,
     LanguageChoice,
     NoFilter,
-    chosen_dataset,
-    dataset_from,
-    pairs,
+    dataset_from_options,
+    parse_assignments,
+    resolve_dataset_name,
 )
 from poet.errors import PoetError
 from poet.settings import Filter
@@ -65,13 +65,13 @@ def init(
     with ExitStack() as stack:
         if catalog:
             exports = {"source": absolute(traffic), "days": traffic_days} if traffic else None
-            entry = dataset_from(
+            entry = dataset_from_options(
                 column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding, language=language
             )
             source = stack.enter_context(open_source(as_location(catalog), entry))
             plan.add_catalog(source, entry, name)
-        for dataset, release_folder in pairs(features, "--features").items():
-            entry = dataset_from(column, encoding=encoding, language=language)
+        for dataset, release_folder in parse_assignments(features, "--features").items():
+            entry = dataset_from_options(column, encoding=encoding, language=language)
             plan.add_release(dataset, Path(release_folder).expanduser(), entry)
         if preset == "paper":
             plan.follow_paper()
@@ -95,11 +95,11 @@ def update(
 ) -> None:
     """Take in a newer export of the catalogue, with its media and traffic, or a sheet of corrections."""
     from poet.workspace.importing import undo_update
-    from poet.workspace.updating import Update
+    from poet.workspace.updating import DatasetUpdate
 
     workspace = Workspace.here()
-    name = chosen_dataset(workspace, dataset)
-    options = dataset_from(column, encoding=encoding)
+    name = resolve_dataset_name(workspace, dataset)
+    options = dataset_from_options(column, encoding=encoding)
     if undo and (catalog or merge):
         raise PoetError("--undo takes no catalogue")
     if (merge and not catalog) or (column and not merge):
@@ -109,9 +109,9 @@ def update(
         undone_files = undo_update(workspace, name).relative_to(workspace.root)
         notes = [f"The last update is undone. Its files are in {undone_files}."]
     elif merge and catalog:
-        notes = Update(workspace, name, encoding).merge(catalog, options.columns)
+        notes = DatasetUpdate(workspace, name, encoding).merge(catalog, options.columns)
     else:
-        notes = Update(workspace, name, encoding).take_export(catalog, allow_loss)
+        notes = DatasetUpdate(workspace, name, encoding).take_export(catalog, allow_loss)
     print(*notes, "Next: dvc repro", sep="\n")
 
 
@@ -146,10 +146,10 @@ def upgrade(
 @commands.command()
 def refit_parts(dataset: DatasetName = None) -> None:
     """Learn parts from today's training media at the next `dvc repro`, which extracts everything again."""
-    from poet.stages.part_media import write_list
+    from poet.stages.part_media import write_part_media
 
     workspace = Workspace.here()
-    write_list(workspace, chosen_dataset(workspace, dataset))
+    write_part_media(workspace, resolve_dataset_name(workspace, dataset))
     print("The list of media is renewed. Next: dvc repro")
 
 

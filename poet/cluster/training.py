@@ -24,7 +24,7 @@ from poet.training.checkpoint import CheckpointStore
 from poet.training.events import Event, Listener, StepsDone, print_above_bar
 from poet.training.job import TrainingJob, TrainingResult
 from poet.utils.devices import select_device
-from poet.utils.storage import S3_SCHEME, Folder, StagedPath, file_system, on_s3
+from poet.utils.storage import S3_SCHEME, Folder, StagedPath, call_s3, file_system
 
 if TYPE_CHECKING:
     from ray.train import ScalingConfig
@@ -47,21 +47,23 @@ def train_on_cluster(
             features=StagedPath.of(job.features.path, cluster.storage),
         )
         if job.settings.workers != 1:
-            return _train_distributed(job, checkpoints, sender, scaling(job.settings.workers, cluster, cells))
-        threads = threads_for_a_cell(cluster, cells)
+            return _train_distributed(
+                job, checkpoints, sender, make_scaling_config(job.settings.workers, cluster, cells)
+            )
+        threads = threads_per_cell(cluster, cells)
         gpus = settings.gpu_per_cell if cluster.gpus else 0
         task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=RESTARTS)(_train_single)
         return result_of(task.remote(job, checkpoints, sender, threads))
 
 
-def threads_for_a_cell(cluster: RayCluster, cells: int) -> int:
+def threads_per_cell(cluster: RayCluster, cells: int) -> int:
     """Return how many threads a cell with one worker gets, when `cells` of them share the cluster."""
     if cluster.gpus:
         return 1
     return max(1, min(MAX_THREADS, int(cluster.cpus_per_process(cells))))
 
 
-def scaling(wanted: int | str, cluster: RayCluster, cells: int = 1) -> "ScalingConfig":
+def make_scaling_config(wanted: int | str, cluster: RayCluster, cells: int = 1) -> "ScalingConfig":
     """Return Ray Train's resources for a cell whose `train.workers` is `wanted`.
 
     Each worker gets a GPU, as far as they go. Without GPUs, each gets as many CPUs as let all cells' workers fit.
@@ -117,7 +119,7 @@ def _run_storage(folder: Folder) -> dict[str, Any]:
         return {"storage_path": str(folder.location)}
     from pyarrow.fs import FSSpecHandler, PyFileSystem
 
-    on_s3(lambda s3: s3.exists(folder.location), folder.location)  # Ray would report refused keys as a traceback
+    call_s3(lambda s3: s3.exists(folder.location), folder.location)  # Ray would report refused keys as a traceback
     return {
         "storage_path": folder.location.removeprefix(S3_SCHEME),
         "storage_filesystem": PyFileSystem(FSSpecHandler(file_system(folder.location))),

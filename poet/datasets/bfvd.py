@@ -44,7 +44,7 @@ def read_release(folder: Path, dataset: Dataset, release: Release) -> Table:
     return Table.of(columns, rows)
 
 
-def survey(folder: Path) -> tuple[str, Release]:
+def find_release_files(folder: Path) -> tuple[str, Release]:
     """Return the names of a release's index and of its two folders, which their arrays' dimensions tell apart.
 
     Raises PoetError unless there is exactly one of each.

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from poet.catalog.source import SYNTHETIC_MARK
+from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.rendering import (
     COLOURS,
     DRESS,
@@ -75,7 +75,7 @@ def write_catalog(folder: Path, rows: Sequence[Row]) -> None:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
-    (folder / SYNTHETIC_MARK).write_text("These videos were rendered by Poet. They show no real product.\n")
+    (folder / SYNTHETIC_MARKER_FILE).write_text("These videos were rendered by Poet. They show no real product.\n")
 
 
 def pick(rng: np.random.Generator, options: Collection[str]) -> str:

@@ -13,7 +13,7 @@ from poet.catalog.items import load_items
 from poet.evaluation.content import AspectTagger, TaggerUnavailable, novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, read_captions
-from poet.evaluation.statistics import BootstrapMean, Estimate, holm, resampled
+from poet.evaluation.statistics import BootstrapMean, Estimate, bootstrap_scores, holm
 from poet.features.store import FeatureStore
 
 REFERENCE_MODELS = ("poet", "poet-plus")  # the first of these that was run is the reference
@@ -96,7 +96,7 @@ def compare(results: DatasetResults) -> Comparison:
     for done, measure in zip(results.cells, measures, strict=True):
         on_all_items = measure(np.ones(len(references)))
         metrics[done.cell] = done.evaluation.test | {name: float(value) for name, value in on_all_items.items()}
-    resamples = dict(zip(scores, resampled(measures, len(references)), strict=True))
+    resamples = dict(zip(scores, bootstrap_scores(measures, len(references)), strict=True))
 
     rows = _model_rows(results.cells, metrics, resamples)
     return Comparison(rows, metrics, not_computed, len(references), novel_items, commonest_label_share)

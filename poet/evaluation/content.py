@@ -78,7 +78,7 @@ def novel_rows(references: Sequence[Sequence[str]], training: Sequence[str], lan
     return np.maximum.reduceat(np.concatenate(highest_cosines), first_references) < NEAR_DUPLICATE
 
 
-def add_faults(
+def add_fault_rates(
     scores: Scores, captions: Sequence[str], items: Sequence[Item], lexicon: Lexicon, tokenizer: Tokenizer
 ) -> None:
     """Add the shares of captions that the guard would have to repair: `malformed` and `unfaithful`.

@@ -59,7 +59,7 @@ class Scores:
         """Add a metric that is the sum of the numerators over the sum of the denominators: by default, a mean."""
         self.counts[name] = np.column_stack(np.broadcast_arrays(numerators, denominators)).astype(float)
 
-    def include(self, prefix: str, other: "Scores") -> None:
+    def add_prefixed(self, prefix: str, other: "Scores") -> None:
         """Add the other's metrics, each as PREFIX/NAME."""
         self.counts |= {f"{prefix}/{name}": counts for name, counts in other.counts.items()}
 
@@ -82,14 +82,14 @@ class Scores:
         once_each = np.ones(len(self.counts["BLEU"]))
         return {name: float(value) for name, value in self.weighted(once_each).items()}
 
-    def lines(self) -> list[str]:
+    def format_lines(self) -> list[str]:
         """Return a line to print for each of `METRICS`: its score, or why it has none."""
         shown = {name: f"{value:.2f}" for name, value in self.values.items()}
         shown |= {name: f"not computed: {reason}" for name, reason in self.not_computed.items()}
         return [f"{name:<8} {shown[name]}" for name in METRICS]
 
 
-def tokenized(
+def tokenize_corpus(
     captions: Sequence[str], references: Sequence[Sequence[str]], language: Language | Literal["none"]
 ) -> Corpus:
     """Tokenize each item's caption and references. Raises PoetError if there is nothing to score."""

@@ -59,7 +59,7 @@ class DocumentFrequencies:
     items: int
 
     @classmethod
-    def among(cls, references: Iterable[Sequence[Words]]) -> Self:
+    def from_references(cls, references: Iterable[Sequence[Words]]) -> Self:
         """Count over each item's references, a chunk of items at a time."""
         total = cls(np.zeros(1, np.uint64), np.zeros(1), 0)
         remaining = iter(references)

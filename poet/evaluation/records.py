@@ -104,7 +104,7 @@ class FinishedCell:
         }
 
 
-def by_dataset(finished: list[FinishedCell]) -> dict[str, list[FinishedCell]]:
+def group_by_dataset(finished: list[FinishedCell]) -> dict[str, list[FinishedCell]]:
     """Group cells by their data set, in the order given."""
     groups: dict[str, list[FinishedCell]] = {}
     for done in finished:

@@ -19,7 +19,7 @@ Floats = NDArray[np.float64]
 Measure = Callable[[Floats], Mapping[str, Floats]]  # from weights [resamples, items] to named scores [resamples]
 
 
-def resampled(measures: Sequence[Measure], items: int) -> list[dict[str, Floats]]:
+def bootstrap_scores(measures: Sequence[Measure], items: int) -> list[dict[str, Floats]]:
     """Return each measure's scores on every bootstrap resample of the items.
 
     A measure is given how often each resample draws each item. The resamples depend only on the number of items,

@@ -10,7 +10,7 @@ from poet.features.store import FeatureCache, FeatureLayout, Features
 from poet.utils.storage import Location
 from poet.vision.spec import ExtractorSpec
 
-REFUSAL = (
+NEEDS_FEATURE_FILES = (
     "this model was trained on released features, whose extractor is not public, so it cannot read videos or "
     "photos; give it an item's two feature files: FRAMES.npy PARTS.npy"
 )
@@ -22,7 +22,7 @@ def read_released(paths: Sequence[Location], expected: FeatureLayout | None = No
     Raises MediaError unless the paths are two arrays that fit each other, the expected layout and half precision.
     """
     if [Path(path).suffix for path in paths] != [".npy", ".npy"]:
-        raise MediaError(REFUSAL)
+        raise MediaError(NEEDS_FEATURE_FILES)
     name = Path(paths[0]).name
     try:
         frames = np.load(paths[0], allow_pickle=False)

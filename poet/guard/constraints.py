@@ -52,7 +52,7 @@ _BRACKET = re.compile("[()【】]")
 _FULL_STOPS = (".", "!", "?", "。")
 
 Detokenize = Callable[[Sequence[str]], str]  # from tokens to text
-Check = Callable[[str, bool], list[str]]  # from a caption, and whether it is finished, to its unsupported claims
+ClaimCheck = Callable[[str, bool], list[str]]  # from a caption, and whether it is finished, to its unsupported claims
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Wishes:
         if self.max_length is not None and self.max_length < 1:
             raise PoetError("max_length must be at least 1")
 
-    def with_words(self, shop: Guard) -> Self:
+    def with_shop_lists(self, shop: Guard) -> Self:
         """Return these wishes with the shop's standing lists of banned and allowed words added."""
         banned = [*shop.banned, *_as_tuple(self.banned)]
         allowed = [*shop.allowed, *_as_tuple(self.allowed)]
@@ -94,7 +94,7 @@ class Constraints:
 
     wishes: Wishes
     detokenize: Detokenize
-    unsupported_claims: Check | None = None
+    unsupported_claims: ClaimCheck | None = None
     full_stop: str = ""  # the mark that captions must end with, if any
     checks_words: bool = True  # for banned and unlawful ones
 

@@ -19,7 +19,7 @@ from poet.guard.claims import (
     read_claim_terms,
     strip_zeros,
 )
-from poet.guard.constraints import Check
+from poet.guard.constraints import ClaimCheck
 from poet.text.aspects import Aspect
 from poet.text.segmentation import SENTENCE_ENDS
 from poet.text.terms import canonical_key, compile_terms, normalise, read_word_list
@@ -82,7 +82,7 @@ class Lexicon(Record):
     def fit(cls, products: Sequence[Product]) -> Self:
         """Learn a lexicon from the training products' aspects and descriptions."""
         listings = [_listing(aspects) for aspects, _ in products]
-        listed = cls.of_aspects(aspect for aspects, _ in products for aspect in aspects)
+        listed = cls.from_aspects(aspect for aspects, _ in products for aspect in aspects)
         brands = _usable_names({*listed.brands, *_names_in_descriptions(listings, products)})
         supported, stray = _count_mentions(compile_terms([*listed.materials, *brands]), products)
 
@@ -100,7 +100,7 @@ class Lexicon(Record):
         )
 
     @classmethod
-    def of_aspects(cls, aspects: Iterable[Aspect]) -> Self:
+    def from_aspects(cls, aspects: Iterable[Aspect]) -> Self:
         """Return a lexicon of the brands in these aspects, and of their materials that no built-in list has."""
         listing = _listing(aspects)
         built_in = compile_terms(built_in_terms().names)
@@ -195,7 +195,7 @@ class ClaimChecker:
         return bool(self._colours and _colour_pattern().fullmatch(value) and _colours_in(value) <= self._colours)
 
 
-def property_checker(aspects: Sequence[Aspect]) -> Check:
+def property_checker(aspects: Sequence[Aspect]) -> ClaimCheck:
     """Return a check for only the unsupported claims about safety, performance and care, which no picture shows."""
     claim_checker = Lexicon().claim_checker(aspects)
     properties = read_word_list(PROPERTIES_FILE).headwords

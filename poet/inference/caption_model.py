@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from poet.guard.constraints import Check, Constraints
+from poet.guard.constraints import ClaimCheck, Constraints
 from poet.guard.lexicon import property_checker
 from poet.guard.repair import Tokens
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
@@ -50,27 +50,27 @@ class CaptionModelCaptioner(TrainedCaptioner):
         ]
 
     def _constraints(self, request: CaptionRequest) -> Constraints:
-        wishes = request.wishes.with_words(self.shop_words)
+        wishes = request.wishes.with_shop_lists(self.shop_words)
         if not wishes.guard:
             return Constraints(wishes, self.tokenizer.detokenize)
         full_stop = self.full_stop(self.tokenizer.language)
         return Constraints(wishes, self.tokenizer.detokenize, self._claim_checker(request.aspects), full_stop)
 
-    def _claim_checker(self, aspects: Sequence[Aspect]) -> Check:
+    def _claim_checker(self, aspects: Sequence[Aspect]) -> ClaimCheck:
         if len(self.tokenizer.aspects) > 1:
             return self.lexicon.claim_checker(aspects)
         # A model that was trained without aspects describes what it sees, and nothing could support a material.
         return property_checker(aspects)
 
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
-        used = self.tokenizer.known(aspects)
+        used = self.tokenizer.learned_aspects(aspects)
         if self.model.reads_aspect_words:
-            used = [aspect for aspect in self.tokenizer.spelled_out(aspects) if aspect in used]
+            used = [aspect for aspect in self.tokenizer.aspects_with_words(aspects) if aspect in used]
         return [str(aspect) for aspect in aspects if aspect not in used]
 
     @torch.no_grad()
     def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
-        known_aspects = self.tokenizer.known(request.aspects)
+        known_aspects = self.tokenizer.learned_aspects(request.aspects)
         encoded = self.tokenizer.encode_aspects(request.aspects)
         batch = make_batch([np.asarray(result.clip)], [encoded], self.model)
         tokens = result.tokens[0]

@@ -175,7 +175,7 @@ class Captioner(ABC):
 
         Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
         """
-        wishes = request.wishes.with_words(self.shop_words)
+        wishes = request.wishes.with_shop_lists(self.shop_words)
         claim_checker = self.lexicon.claim_checker(request.aspects)
         captions: dict[str, Tokens] = {}
         first_facts: Facts | None = None

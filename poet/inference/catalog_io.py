@@ -49,7 +49,7 @@ class RowResult(NamedTuple):
 
 def read_rows(source: CatalogSource, for_workbook: bool) -> Iterator[RowTask | RowResult]:
     """Yield a task for each row that is not empty, or its error if it cannot be captioned."""
-    for number, cells in source.table.below_header():
+    for number, cells in source.table.read_data_rows():
         try:
             task = _read_task(source, int(number), cells)
             if for_workbook:
@@ -60,7 +60,7 @@ def read_rows(source: CatalogSource, for_workbook: bool) -> Iterator[RowTask | R
 
 
 def _read_task(source: CatalogSource, number: int, cells: Sequence[Any]) -> RowTask:
-    row = source.table.named(cells)
+    row = source.table.cells_by_column(cells)
     require_values(row, PRODUCT_COLUMNS)
     identifier(row.get("id", ""))  # raises for an id that was rounded, which would label the caption wrongly
     files = [source.find_media.locate(name) for name in source.find_media(row)]
@@ -147,7 +147,8 @@ def write_output(out: Path, table: Table, results: Iterable[RowResult], candidat
     suffix = out.suffix.lower()
     output = _OutputTable(table, suffix, candidates, note)
     rows = (
-        output.row(number, cells, result) for (number, cells), result in zip(table.below_header(), results, strict=True)
+        output.row(number, cells, result)
+        for (number, cells), result in zip(table.read_data_rows(), results, strict=True)
     )
     with atomic_write(out) as scratch:
         WRITERS[suffix](scratch, output.header(), rows)

@@ -18,7 +18,7 @@ from poet.guard.facts import Facts, fact_words
 from poet.guard.repair import Tokens, repair
 from poet.models.generation import make_batch
 from poet.models.interface import Batch, CaptionModel
-from poet.models.search import ranked_beams
+from poet.models.search import ranked_beam_search
 from poet.settings import Search
 from poet.text.aspects import Aspect
 from poet.text.special import EOS, PAD
@@ -202,7 +202,7 @@ class _Decoder:
             return row_vetoes[row](self.tokenizer.tokens(ids, new_words[row]), ids[-1] == EOS)
 
         batch = self._batch(indices)
-        words, scores = ranked_beams(
+        words, scores = ranked_beam_search(
             self.model, batch, self.tokenizer.max_words, beams, self.search.length_penalty, veto if vetoes else None
         )
         found = {}

@@ -12,7 +12,7 @@ from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE, Captioner, LoadOptions
 from poet.models.config import CONFIG_FILE, EXPORT_NAME, ModelConfig
 from poet.utils.files import read_json
-from poet.utils.hub import from_hub
+from poet.utils.hub import hub_snapshot
 
 TRUST_VARIABLE = "POET_TRUST_CODE"
 HUB_CONFIG_FILE = "config.json"
@@ -66,10 +66,10 @@ def is_hub_name(name: str) -> bool:
 
 def download_from_hub(name: str) -> Path:
     """Return the cache folder of a vision-language model. Its kind is checked before gigabytes are fetched."""
-    config_only = from_hub(name, "main", [HUB_CONFIG_FILE], [HUB_CONFIG_FILE])
+    config_only = hub_snapshot(name, "main", [HUB_CONFIG_FILE], [HUB_CONFIG_FILE])
     if not _is_hub_model(config_only):
         raise PoetError(f"{name} {NO_WRITER}")
-    return from_hub(name, "main", HUB_WANTED_FILES, HUB_NEEDED_FILES)
+    return hub_snapshot(name, "main", HUB_WANTED_FILES, HUB_NEEDED_FILES)
 
 
 def _is_hub_model(folder: Path) -> bool:

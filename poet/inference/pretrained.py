@@ -18,7 +18,7 @@ from poet.text.segmentation import (
     language_of,
     learn_spellings,
     tokenize,
-    whole_sentences,
+    truncate_at_sentence,
 )
 from poet.utils.devices import has_bf16
 from poet.utils.storage import Location
@@ -99,7 +99,7 @@ def _tidy(draft: str) -> str:
     if not SENTENCE_ENDS.intersection(tokens) or tokens[-1] in SENTENCE_ENDS:
         return text
     spellings = learn_spellings([text], language, {token.lower(): token for token in tokens})
-    return detokenize(whole_sentences(tokens, len(tokens) - 1), language, spellings)
+    return detokenize(truncate_at_sentence(tokens, len(tokens) - 1), language, spellings)
 
 
 class VisionLanguageModel:

@@ -5,7 +5,7 @@ from itertools import compress
 
 from poet.catalog.items import Item
 from poet.evaluation.content import novel_rows
-from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenized
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenize_corpus
 from poet.guard.constraints import Wishes, is_malformed
 from poet.inference.captioner import Captioner, CaptionRequest, CaptionResult, Clip
 from poet.settings import Language
@@ -50,7 +50,7 @@ def guarded_scores(
     if len(val) < ITEMS_TO_TELL_MALFORMED:
         _, malformed_in_training = _guarded_captions(captioner, train[:ITEMS_TO_TELL_MALFORMED], read_clip, language)
         malformed = max(malformed, malformed_in_training)
-    corpus = tokenized(captions, [item.descriptions for item in val], language)
+    corpus = tokenize_corpus(captions, [item.descriptions for item in val], language)
     return score(corpus, with_meteor=False).values | {"malformed": malformed}
 
 

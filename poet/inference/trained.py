@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from poet.errors import PoetError
-from poet.features.released import REFUSAL, read_released
+from poet.features.released import NEEDS_FEATURE_FILES, read_released
 from poet.features.store import FeatureLayout, Features
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import SYNTHETIC_NOTE, Captioner, CaptionRequest, Clip, LoadOptions
@@ -45,7 +45,7 @@ class TrainedCaptioner(Captioner):
     @cached_property
     def extractor(self) -> Extractor:
         if self.extractor_spec.method == "released":
-            raise PoetError(REFUSAL)
+            raise PoetError(NEEDS_FEATURE_FILES)
         return Extractor(self.folder / EXTRACTOR_FOLDER, self.device)
 
     def read_media(self, files: Sequence[Location]) -> Clip:
@@ -74,7 +74,7 @@ class TrainedCaptioner(Captioner):
     def _stored_lexicon(self) -> Lexicon:
         if (self.folder / LEXICON_FILE).exists():
             return Lexicon.load(self.folder / LEXICON_FILE)
-        return Lexicon.of_aspects(parse_aspects(self.tokenizer.aspects))  # the oldest models have no lexicon
+        return Lexicon.from_aspects(parse_aspects(self.tokenizer.aspects))  # the oldest models have no lexicon
 
     def _stored_shop_words(self) -> Guard:
         file = self.folder / GUARD_FILE

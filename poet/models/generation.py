@@ -12,7 +12,7 @@ from poet.models.interface import Batch, CaptionModel
 from poet.models.search import beam_search
 from poet.settings import Search
 from poet.text.special import PAD
-from poet.text.tokenizer import FORMS, EncodedAspects, Tokenizer
+from poet.text.tokenizer import FORMS_PER_WORD, EncodedAspects, Tokenizer
 from poet.utils.devices import autocast
 
 BATCH_SIZE = 64
@@ -29,7 +29,7 @@ def make_batch(features: Sequence[Features], aspects: Sequence[EncodedAspects], 
         slot[:count] = _thin_evenly(rows, count)  # so that no frame position is read that was not trained
     vectors = model.scaler(torch.from_numpy(padded).to(device))
 
-    forms = [list(chain.from_iterable(item.word_forms)) or [PAD] * FORMS for item in aspects]
+    forms = [list(chain.from_iterable(item.word_forms)) or [PAD] * FORMS_PER_WORD for item in aspects]
     return Batch(
         frames=vectors[..., : sizes.frame_dim],
         parts=vectors[..., sizes.frame_dim :].reshape(*padded.shape[:2], sizes.parts, sizes.part_dim),
@@ -38,7 +38,7 @@ def make_batch(features: Sequence[Features], aspects: Sequence[EncodedAspects], 
         aspect_words=pad_rows([item.words for item in aspects]).to(device),
         aspect_word_keys=pad_rows([item.word_keys for item in aspects]).to(device),
         aspect_word_aspects=pad_rows([item.word_aspects for item in aspects]).to(device),
-        aspect_word_forms=pad_rows(forms).unflatten(1, (-1, FORMS)).to(device),
+        aspect_word_forms=pad_rows(forms).unflatten(1, (-1, FORMS_PER_WORD)).to(device),
     )
 
 

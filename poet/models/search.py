@@ -34,12 +34,12 @@ def beam_search(
     model: CaptionModel, batch: Batch, max_words: int, beams: int = 1, length_penalty: float = 0.0
 ) -> Tensor:
     """Return the best caption [B, T] for each item: at least one word, then EOS, then PAD."""
-    captions, _ = ranked_beams(model, batch, max_words, beams, length_penalty)
+    captions, _ = ranked_beam_search(model, batch, max_words, beams, length_penalty)
     return captions[:, 0]
 
 
 @fixed_weights()
-def ranked_beams(
+def ranked_beam_search(
     model: CaptionModel, batch: Batch, max_words: int, beams: int, length_penalty: float, veto: Veto | None = None
 ) -> tuple[Tensor, Tensor]:
     """Return captions [B, K, T] from the best down, and their scores: log-probability / length ** length_penalty.

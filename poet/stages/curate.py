@@ -2,9 +2,9 @@
 
 import gc
 
-from poet.catalog.curation import Curated, curate, require_every_split
+from poet.catalog.curation import CurationResult, curate, require_every_split
 from poet.catalog.items import save_items
-from poet.catalog.source import SYNTHETIC_MARK
+from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.bfvd import read_release
 from poet.evaluation import published
 from poet.evaluation.records import DatasetInfo
@@ -32,10 +32,10 @@ def run(workspace: Workspace, dataset: str) -> None:
 
     require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")
     save_items(data.items, curated.items)
-    DatasetInfo(curated.language, synthetic=(data.raw / SYNTHETIC_MARK).exists()).save(data.about)
+    DatasetInfo(curated.language, synthetic=(data.raw / SYNTHETIC_MARKER_FILE).exists()).save(data.about)
 
 
-def _report(workspace: Workspace, dataset: str, curated: Curated) -> None:
+def _report(workspace: Workspace, dataset: str, curated: CurationResult) -> None:
     """Say what was kept, and list the ids that have traffic but no row."""
     data = workspace.data(dataset)
     print(f"{dataset}: {curated.summary()}")

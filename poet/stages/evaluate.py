@@ -3,8 +3,8 @@
 import time
 
 from poet.catalog.items import Item, load_items
-from poet.evaluation.content import add_faults, aspect_mentions, distinct_ngrams
-from poet.evaluation.metrics import Scores, ranking_metric, score, tokenized
+from poet.evaluation.content import add_fault_rates, aspect_mentions, distinct_ngrams
+from poet.evaluation.metrics import Scores, ranking_metric, score, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo, EvaluationRecord, TrainingRecord
 from poet.features.store import Features, FeatureStore
 from poet.guard.lexicon import Lexicon
@@ -34,7 +34,9 @@ def run(workspace: Workspace, cell: Cell) -> None:
     def features(item: Item) -> Features:
         return store[item.id]
 
-    val_corpus = tokenized(caption_items(captioner, val, features), [item.descriptions for item in val], info.language)
+    val_corpus = tokenize_corpus(
+        caption_items(captioner, val, features), [item.descriptions for item in val], info.language
+    )
     deciding = deciding_rows(val, train, info.language)
     deciding_contents = [(item.id, item.digests, item.aspects, item.descriptions) for item in deciding]
 
@@ -42,7 +44,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     captions = caption_items(captioner, test, features)
     seconds = time.perf_counter() - start
     scores, diversity = _measure(captions, test, tokenizer)
-    add_faults(scores, captions, test, lexicon, tokenizer)
+    add_fault_rates(scores, captions, test, lexicon, tokenizer)
 
     evaluation = EvaluationRecord(
         identity=TrainingRecord.load(outputs.training).identity,
@@ -62,7 +64,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     evaluation.save(outputs.evaluation)
 
     kind = "synthetic test items" if info.synthetic else "test items"
-    print(f"{cell}: {len(test):,} {kind}", *scores.lines(), sep="\n  ")
+    print(f"{cell}: {len(test):,} {kind}", *scores.format_lines(), sep="\n  ")
 
 
 def _caption_row(item: Item, caption: str) -> dict[str, object]:
@@ -71,7 +73,7 @@ def _caption_row(item: Item, caption: str) -> dict[str, object]:
 
 def _measure(captions: list[str], items: list[Item], tokenizer: Tokenizer) -> tuple[Scores, dict[str, float]]:
     """Return the scores against the references, and the captions' diversity."""
-    corpus = tokenized(captions, [item.descriptions for item in items], tokenizer.language)
+    corpus = tokenize_corpus(captions, [item.descriptions for item in items], tokenizer.language)
     scores = score(corpus)
 
     mentions = aspect_mentions(corpus, [item.aspects for item in items], tokenizer.language)
@@ -82,7 +84,7 @@ def _measure(captions: list[str], items: list[Item], tokenizer: Tokenizer) -> tu
         scores.not_computed["aspect_recall"] = "no reference names a listed aspect"
 
     if not tokenizer.keep_stop_words:
-        scores.include("processed", _scores_as_published(captions, items, tokenizer))
+        scores.add_prefixed("processed", _scores_as_published(captions, items, tokenizer))
     return scores, {f"distinct-{n}": distinct_ngrams(corpus, n) for n in (4, 5)}
 
 
@@ -97,4 +99,4 @@ def _scores_as_published(captions: list[str], items: list[Item], tokenizer: Toke
         return tokenizer.decode(tokenizer.encode(text)).lower()
 
     references = [list(map(process_reference, item.descriptions)) for item in items]
-    return score(tokenized(list(map(process_caption, captions)), references, "none"))
+    return score(tokenize_corpus(list(map(process_caption, captions)), references, "none"))

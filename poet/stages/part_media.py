@@ -11,7 +11,7 @@ MAX_ITEMS = 256
 def run(workspace: Workspace, dataset: str) -> None:
     data = workspace.data(dataset)
     if not data.part_media.exists():
-        write_list(workspace, dataset)
+        write_part_media(workspace, dataset)
     listed = {tuple(media) for media in read_json(data.part_media)}
     held_out = {tuple(item.media) for item in load_items(data.items) if item.split != "train"}
     if leaked := listed & held_out:
@@ -21,7 +21,7 @@ def run(workspace: Workspace, dataset: str) -> None:
         )
 
 
-def write_list(workspace: Workspace, dataset: str) -> None:
+def write_part_media(workspace: Workspace, dataset: str) -> None:
     """Choose training items by a hash of their ids, and write the list of their media anew."""
     data = workspace.data(dataset)
     candidates = [item for item in load_items(data.items) if item.split == "train" and any(item.digests)]

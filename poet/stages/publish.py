@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import ClassVar
 
 from poet.errors import PoetError
-from poet.evaluation.records import Cell, FinishedCell, by_dataset
+from poet.evaluation.records import Cell, FinishedCell, group_by_dataset
 from poet.tracking.location import is_local, local_store, store_stamp, tracking_uri
 from poet.utils.files import Record, digest, file_digest
 from poet.workspace.layout import Workspace, finished_cells
@@ -66,12 +66,12 @@ def _state(workspace: Workspace, finished: list[FinishedCell]) -> str:
 def _publish(workspace: Workspace, finished: list[FinishedCell], is_new: bool) -> tuple[Runs, list[str]]:
     """Complete the runs and choose the champions. Return the runs, and the lines to tell the user."""
     from poet.tracking.runs import complete_runs, log_report
-    from poet.tracking.store import reaching_mlflow
+    from poet.tracking.store import translate_mlflow_errors
 
     runs: Runs = {}
     verdicts: list[str] = []
-    with reaching_mlflow():
-        for dataset, cells in by_dataset(finished).items():
+    with translate_mlflow_errors():
+        for dataset, cells in group_by_dataset(finished).items():
             refs = complete_runs(workspace, dataset, cells)
             runs |= {str(cell): ref for cell, ref in refs.items()}
             if not workspace.is_trial:  # settings that were tried once must not decide what later runs caption with

@@ -5,7 +5,7 @@ from typing import Any
 
 from poet.evaluation.comparison import DatasetResults, compare
 from poet.evaluation.ratings import current_ratings
-from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, by_dataset
+from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, group_by_dataset
 from poet.evaluation.report import ReportSection, render_report
 from poet.utils.files import write_json, write_text
 from poet.workspace.layout import Workspace, finished_cells
@@ -15,7 +15,7 @@ def run(workspace: Workspace) -> None:
     """Write results.json with a row for each cell, comparison.json with one for each model, and report.html."""
     finished = finished_cells(workspace)
     sections = []
-    for dataset, cells in by_dataset(finished).items():
+    for dataset, cells in group_by_dataset(finished).items():
         results = _dataset_results(workspace, dataset, cells)
         ratings = current_ratings(workspace.ratings, dataset, results.caption_files)
         sections.append(ReportSection(results, compare(results), ratings))

@@ -40,7 +40,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
         result = _fit(trainer, checkpoints, listen, workspace.settings)
 
-    workspace.remember_running(job.spec)
+    workspace.record_trusted_source(job.spec)
     _save_model(workspace, cell, trainer, result, is_synthetic)
     record = TrainingRecord(identity, params, result.selected_on, result.best_epoch, result.history, result.parameters)
     record.save(workspace.outputs(cell).training)
@@ -86,7 +86,7 @@ def _save_model(
     shutil.copyfile(data.lexicon, folder / LEXICON_FILE)
     trainer.tokenizer.save(folder / TOKENIZER_FILE)
     trainer.save(result, folder)
-    write_json(outputs.trained_on, sorted({mark for item in trainer.items("train") for mark in item.marks()}))
+    write_json(outputs.trained_on, sorted({mark for item in trainer.items("train") for mark in item.identity_hashes()}))
     # model.json makes the folder a model, so it comes last.
     ModelConfig(trainer.job.spec, cell.dataset, is_synthetic, details=result.details).save(folder)
 

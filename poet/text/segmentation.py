@@ -184,7 +184,7 @@ def _default_spelling(previous: str, token: str, language: Language) -> str:
     return f" {token}" if takes_space else token
 
 
-def whole_sentences(tokens: list[str], limit: int) -> list[str]:
+def truncate_at_sentence(tokens: list[str], limit: int) -> list[str]:
     """Return at most `limit` tokens, ending where a sentence does, or failing that where a clause does."""
     if len(tokens) <= limit:
         return tokens

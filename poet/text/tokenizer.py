@@ -18,14 +18,14 @@ from poet.text.segmentation import (
     learn_spellings,
     stop_words,
     tokenize,
-    whole_sentences,
+    truncate_at_sentence,
 )
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK, UNKNOWN
 from poet.text.terms import canonical_key, normalise, to_simplified
 from poet.utils.files import Record
 
 MAX_ASPECT_WORDS = 128  # for one product
-FORMS = 8  # the ids that count as saying one aspect word
+FORMS_PER_WORD = 8  # the ids that count as saying one aspect word
 MAX_TEXTS_FOR_SPELLINGS = 20_000
 LENGTH_QUANTILE = 0.99  # of the descriptions' lengths, which is the automatic `max_words`
 MIN_COUNT_DIVISOR = 18  # the automatic `min_count` is 1 for a few hundred descriptions, 3 for 3,000 and 10 for 30,000
@@ -101,7 +101,7 @@ class Tokenizer(Record):
     def encode(self, description: str, new_words: Sequence[str] = ()) -> list[int]:
         """Return a description's ids between SOS and EOS. A long one is cut at the end of a sentence."""
         tokens = caption_tokens(description, self.language, self.keep_stop_words)
-        return [SOS, *self.ids(whole_sentences(tokens, self.max_words), new_words), EOS]
+        return [SOS, *self.ids(truncate_at_sentence(tokens, self.max_words), new_words), EOS]
 
     def decode(self, ids: Iterable[int], new_words: Sequence[str] = ()) -> str:
         """Return the text of a generated caption."""
@@ -122,7 +122,7 @@ class Tokenizer(Record):
         is_cut = len(tokens) >= self.max_words and self.keep_stop_words and tokens[-1] not in SENTENCE_ENDS
         if not is_cut:
             return tokens
-        return whole_sentences([*tokens, ""], len(tokens))  # the empty token stands for what was cut off
+        return truncate_at_sentence([*tokens, ""], len(tokens))  # the empty token stands for what was cut off
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         """Join tokens into text. Without stop words they are no longer sentences, so spaces keep them apart."""
@@ -139,7 +139,7 @@ class Tokenizer(Record):
         new_words = list(unseen.values())
         word_ids = self.ids(tokens, new_words)
         return EncodedAspects(
-            ids=list(map(self._aspect_id, self.known(aspects))),
+            ids=list(map(self._aspect_id, self.learned_aspects(aspects))),
             words=word_ids,
             word_keys=[self._key_ids.get(fold(aspect.key), PAD) for aspect in owners],
             word_aspects=list(map(self._aspect_id, owners)),
@@ -147,11 +147,11 @@ class Tokenizer(Record):
             new_words=new_words,
         )
 
-    def known(self, aspects: Sequence[Aspect]) -> list[Aspect]:
+    def learned_aspects(self, aspects: Sequence[Aspect]) -> list[Aspect]:
         """Return the aspects that have a learned vector, up to `max_aspects`."""
         return [aspect for aspect in aspects if self._aspect_id(aspect) != PAD][: self.max_aspects]
 
-    def spelled_out(self, aspects: Sequence[Aspect]) -> list[Aspect]:
+    def aspects_with_words(self, aspects: Sequence[Aspect]) -> list[Aspect]:
         """Return the aspects that have at least one word within the limits."""
         return list(dict.fromkeys(aspect for _, aspect in self._aspect_words(aspects)))
 
@@ -167,8 +167,8 @@ class Tokenizer(Record):
         return [(word, aspect) for aspect in aspects for word in words_of.pop(aspect, ())]
 
     def _word_forms(self, token: str, word_id: int) -> list[int]:
-        forms = [word_id, *self._containing_words.get(token.lower(), ())][:FORMS]
-        padding = [word_id] * (FORMS - len(forms))
+        forms = [word_id, *self._containing_words.get(token.lower(), ())][:FORMS_PER_WORD]
+        padding = [word_id] * (FORMS_PER_WORD - len(forms))
         return forms + padding
 
     def _aspect_id(self, aspect: Aspect) -> int:
@@ -229,10 +229,10 @@ class Tokenizer(Record):
 def caption_tokens(description: str, language: Language, keep_stop_words: bool) -> list[str]:
     """Return the tokens of a description that a model learns to write."""
     tokens = tokenize(description, language)
-    return tokens if keep_stop_words else [token for token in tokens if is_kept(token, keep_stop_words)]
+    return tokens if keep_stop_words else [token for token in tokens if is_caption_token(token, keep_stop_words)]
 
 
-def is_kept(token: str, keep_stop_words: bool) -> bool:
+def is_caption_token(token: str, keep_stop_words: bool) -> bool:
     """Return whether a model learns to write this token. Punctuation is dropped with the stop words."""
     return keep_stop_words or (is_word(token) and token.lower() not in stop_words())
 

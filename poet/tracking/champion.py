@@ -188,13 +188,13 @@ class ChampionSelection:
     def _load(self, version: Version) -> Captioner:
         """Load a version without its shop's word lists, since the challenger is scored without them."""
         folder = self._folder(version)
-        is_trusted = is_local(self.workspace) or self.workspace.has_run(inspect_model(folder).source)
+        is_trusted = is_local(self.workspace) or self.workspace.trusts_source(inspect_model(folder).source)
         return load_captioner(folder, LoadOptions(guard=Guard(), trust_code=is_trusted))
 
     def _rescore(self, captioners: list[Captioner]) -> tuple[str, list[Ranking]]:
         """Score the captioners on today's validation rows, less those that any of them was trained on."""
         seen = {mark for captioner in captioners for mark in read_json(captioner.folder / TRAINED_ON_FILE)}
-        rows = [item for item in self._split("val") if seen.isdisjoint(item.marks())]
+        rows = [item for item in self._split("val") if seen.isdisjoint(item.identity_hashes())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
         rows = deciding_rows(rows, self._split("train"), DatasetInfo.load(self.data.about).language)

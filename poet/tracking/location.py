@@ -46,7 +46,7 @@ def store_stamp(workspace: Workspace) -> list[list[int]]:
     return [[status.st_mtime_ns, status.st_size] for status in statuses]
 
 
-def follow_move(workspace: Workspace) -> None:
+def relocate_artifacts(workspace: Workspace) -> None:
     """Point the workspace's own store at its artefacts again, after the workspace was moved or copied.
 
     MLflow records absolute addresses, and its API cannot change them.

@@ -16,7 +16,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 
 from poet.tracking.location import is_local, local_store
 from poet.tracking.registry import OWNER_TAG, Registry
-from poet.tracking.store import connect, reaching_mlflow, require_reachable
+from poet.tracking.store import connect, require_reachable, translate_mlflow_errors
 from poet.workspace.git import workspace_id
 from poet.workspace.layout import Workspace
 
@@ -46,7 +46,7 @@ def migrate_versions(workspace: Workspace, dry_run: bool = False) -> Iterator[st
     """
     if is_local(workspace) and not (local_store(workspace) / "mlflow.db").exists():
         return
-    with reaching_mlflow():
+    with translate_mlflow_errors():
         client = connect(workspace)
         for name, version in _own_versions(client, workspace):
             location = client.get_model_version_download_uri(name, version)

@@ -21,7 +21,7 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 import poet
 from poet.errors import PoetError
 from poet.tracking.location import is_local
-from poet.tracking.store import experiment_id, reaching_mlflow, require_reachable
+from poet.tracking.store import experiment_id, require_reachable, translate_mlflow_errors
 from poet.workspace.git import has_commit, workspace_id
 from poet.workspace.layout import Workspace
 
@@ -171,7 +171,7 @@ class Registry:
 def champion_uri(workspace: Workspace) -> str:
     """Return the URI of the champion of the workspace's first data set. Raises PoetError if there is none."""
     dataset = workspace.settings.matrix.datasets[0]
-    with reaching_mlflow():
+    with translate_mlflow_errors():
         registry = Registry(workspace, dataset)
         if registry.champion() is None:
             raise PoetError(f"{dataset} has no champion; `dvc repro` makes one, or says why it cannot")
@@ -195,7 +195,7 @@ def download(uri: str, folder: Path) -> Path:
     """Download a model into a folder, and return its path. Raises PoetError if that fails."""
     folder.mkdir(exist_ok=True)
     try:
-        with reaching_mlflow():
+        with translate_mlflow_errors():
             return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(folder)))
     except PoetError as error:
         raise PoetError(f"cannot load {uri}: {error}") from None

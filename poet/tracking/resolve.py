@@ -63,7 +63,7 @@ def _is_trusted(workspace: Workspace | None, model: ModelInfo) -> bool:
     """Return whether the workspace registered this model, or has run its source before."""
     if workspace is None:
         return False
-    return model.folder.is_relative_to(local_store(workspace)) or workspace.has_run(model.source)
+    return model.folder.is_relative_to(local_store(workspace)) or workspace.trusts_source(model.source)
 
 
 def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Path) -> Path:

@@ -23,7 +23,7 @@ from poet.errors import PoetError
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell
 from poet.models.config import WEIGHTS_FILE
 from poet.tracking.location import FLOW_RUN_VARIABLE
-from poet.tracking.store import KEY_TAG, connect, experiment_id, reaching_mlflow, runs_with_key
+from poet.tracking.store import KEY_TAG, connect, experiment_id, runs_with_key, translate_mlflow_errors
 from poet.utils.files import digest, file_digest, folder_digest, read_json, read_json_lines
 from poet.workspace.git import data_hashes, git_tags
 from poet.workspace.layout import Workspace
@@ -99,7 +99,7 @@ def live_run(workspace: Workspace, cell: Cell, identity: str, params: Mapping[st
 
     Logging happens on another thread, so training never waits for it. `publish` makes up for what is lost.
     """
-    with reaching_mlflow():
+    with translate_mlflow_errors():
         run = CellRun(workspace, cell, identity, params)
         logged = run.logged_epochs()
         run.client.update_run(run.id, "RUNNING")
@@ -107,7 +107,7 @@ def live_run(workspace: Workspace, cell: Cell, identity: str, params: Mapping[st
 
     def drain() -> None:
         for call in iter(backlog.get, None):
-            with suppress(PoetError), reaching_mlflow():
+            with suppress(PoetError), translate_mlflow_errors():
                 call()
 
     def log_epoch(epoch: int, metrics: Mapping[str, float]) -> None:
@@ -178,7 +178,7 @@ def log_flow_run(
     workspace: Workspace, name: str, key: str, params: Mapping[str, Any], metrics: Mapping[str, float], status: str
 ) -> RunRef:
     """Log a flow run's parameters and figures, and return its MLflow run, which ends with this status."""
-    with reaching_mlflow(), _keyed_run(workspace, name, key, FLOWS_EXPERIMENT, status) as (client, ref):
+    with translate_mlflow_errors(), _keyed_run(workspace, name, key, FLOWS_EXPERIMENT, status) as (client, ref):
         for param, value in params.items():
             client.log_param(ref.run_id, param, value)
         for metric, value in metrics.items():
@@ -188,7 +188,7 @@ def log_flow_run(
 
 def end_runs_of_flow(workspace: Workspace, flow_run: str, status: str) -> None:
     """Give this status to the runs that the flow's stages left running."""
-    with reaching_mlflow():
+    with translate_mlflow_errors():
         client = connect(workspace)
         experiments = [experiment.experiment_id for experiment in client.search_experiments()]
         for run in client.search_runs(experiments, f"tags.`{FLOW_RUN_TAG}` = '{flow_run}' and status = 'RUNNING'"):

@@ -16,11 +16,11 @@ from mlflow.store.artifact.artifact_repository_registry import _artifact_reposit
 from mlflow.store.artifact.s3_artifact_repo import S3ArtifactRepository
 
 from poet.errors import PoetError
-from poet.tracking.location import follow_move, is_local, local_store, local_uri
+from poet.tracking.location import is_local, local_store, local_uri, relocate_artifacts
 from poet.utils.storage import (
     LOCAL_BUCKET,
     AccessDenied,
-    is_refusal,
+    is_access_denied,
     local_client_options,
     provider_config,
     shared_storage,
@@ -42,7 +42,7 @@ def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
         with patch.dict(os.environ):  # MLflow exports the address, which would then win in every other workspace
             mlflow.set_tracking_uri(local_uri(workspace))
         with _lock(workspace):  # processes that open a new database together break its migration
-            follow_move(workspace)
+            relocate_artifacts(workspace)
             return MlflowClient()
     if "MLFLOW_TRACKING_URI" not in os.environ:
         raise PoetError("there is no MLflow to ask; run this in a workspace, or set MLFLOW_TRACKING_URI")
@@ -51,12 +51,12 @@ def connect(workspace: Workspace | None, create: bool = True) -> MlflowClient:
 
 
 @contextmanager
-def reaching_mlflow() -> Iterator[None]:
+def translate_mlflow_errors() -> Iterator[None]:
     """Turn the errors of MLflow and boto3 into PoetError. MLflow's client has by then retried for some minutes."""
     try:
         yield
     except Exception as error:
-        if is_refusal(error):
+        if is_access_denied(error):
             raise AccessDenied(f"MLflow's artefacts: {error}; check AWS_ENDPOINT_URL and the AWS keys") from None
         if not type(error).__module__.startswith(("mlflow", "boto")):
             raise

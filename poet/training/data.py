@@ -18,7 +18,7 @@ from poet.models.generation import BATCH_SIZE, make_batch, pad_rows
 from poet.models.interface import Batch, CaptionModel
 from poet.text.segmentation import phrase_ends, tokenize
 from poet.text.special import EOS, PAD
-from poet.text.tokenizer import EncodedAspects, Tokenizer, caption_tokens, is_kept
+from poet.text.tokenizer import EncodedAspects, Tokenizer, caption_tokens, is_caption_token
 from poet.training.objectives import TrainingBatch
 from poet.utils.files import DiskList
 
@@ -115,7 +115,7 @@ class CaptionDataset:
         language = self.tokenizer.language
         labels: list[int] = []
         for token, is_end in zip(tokenize(text, language), phrase_ends(text, language, seg_labels), strict=True):
-            if is_kept(token, self.tokenizer.keep_stop_words):
+            if is_caption_token(token, self.tokenizer.keep_stop_words):
                 labels.append(int(is_end))
             elif is_end and labels:
                 labels[-1] = 1
@@ -137,7 +137,7 @@ class CiderReward:
         )
         self.references = DiskList(map(self._encode_references, range(dataset.item_count)))
         self.frequencies: DocumentFrequencies = (
-            training.frequencies if training else DocumentFrequencies.among(self.references)
+            training.frequencies if training else DocumentFrequencies.from_references(self.references)
         )
 
     def word_rewards(self, items: Sequence[int], words: Tensor) -> Tensor:

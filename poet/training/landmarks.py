@@ -89,7 +89,7 @@ def encode_views(
     with tqdm(desc="encoding photos", total=len(photos), unit="photo", disable=None, leave=False) as bar:
         for start in range(0, len(photos), PHOTOS_AT_ONCE):
             chunk = photos[start : start + PHOTOS_AT_ONCE]
-            views = [_make_view(photo, size, backbone.patch, whole, mirror) for photo in chunk]
+            views = [_make_view(photo, size, backbone.patch_size, whole, mirror) for photo in chunk]
             for indices, _, patches in encode_in_batches(backbone, [view.picture for view in views]):
                 points = torch.tensor(np.array([views[index].points for index in indices]))
                 box_sizes = torch.tensor(np.array([views[index].box_size for index in indices]))

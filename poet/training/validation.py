@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenized
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenize_corpus
 from poet.models.generation import BATCH_SIZE, GREEDY, generate_captions
 from poet.models.search import beam_search
 from poet.training.data import BatchLoader, in_batches
@@ -87,4 +87,4 @@ class Validator:
                 self.loader.model, dataset.tokenizer, features, aspects, GREEDY, self.precision
             )
         references = [dataset.references(item) for item in all_items]
-        return cider(tokenized(self.group.all_gather(captions), references, dataset.tokenizer.language))
+        return cider(tokenize_corpus(self.group.all_gather(captions), references, dataset.tokenizer.language))

@@ -9,7 +9,7 @@ from poet.errors import PoetError
 from poet.utils.environment import silence_telemetry
 
 
-def from_hub(name: str, revision: str, wanted: Sequence[str], needed: Sequence[str]) -> Path:
+def hub_snapshot(name: str, revision: str, wanted: Sequence[str], needed: Sequence[str]) -> Path:
     """Return the cache folder, named after its commit, with the model's files that match the `wanted` patterns.
 
     The hub is asked only if the cache lacks a `needed` pattern. Raises PoetError if the download fails.

@@ -106,7 +106,7 @@ def file_system(address: str) -> Any:
 
 def endpoint_of(address: str) -> str:
     """Return the URL of the S3 that holds this address. No request is sent."""
-    return on_s3(lambda system: system.s3.meta.endpoint_url, address)
+    return call_s3(lambda system: system.s3.meta.endpoint_url, address)
 
 
 def _status_and_code(error: BaseException | None) -> tuple[int, str]:
@@ -121,7 +121,7 @@ def _status_and_code(error: BaseException | None) -> tuple[int, str]:
     return status, code
 
 
-def is_refusal(error: BaseException) -> bool:
+def is_access_denied(error: BaseException) -> bool:
     """Return whether an error of s3fs or boto3 means that access is denied, or that the keys are missing or expired."""
     from botocore import exceptions
 
@@ -151,7 +151,7 @@ def _is_outage(error: BaseException) -> bool:
     return isinstance(error, lost) or is_busy or is_failing
 
 
-def on_s3(action: Callable[[Any], T], address: str) -> T:
+def call_s3(action: Callable[[Any], T], address: str) -> T:
     """Call `action` with the address's file system and return its result, retrying for RETRY_SECONDS in an outage.
 
     Raises FileNotFoundError if S3 says so, AccessDenied at once on a refusal, and otherwise PoetError.
@@ -178,7 +178,7 @@ def on_s3(action: Callable[[Any], T], address: str) -> T:
         raise
     except Exception as error:
         message = f"{address}: {error}; check AWS_ENDPOINT_URL and the AWS keys"
-        if is_refusal(error):
+        if is_access_denied(error):
             raise AccessDenied(message) from None
         if isinstance(error, BotoCoreError | ClientError | OSError):
             raise PoetError(message) from None
@@ -193,7 +193,7 @@ def object_digest(listing: dict[str, Any]) -> str:
 def download(address: str, target: Path) -> None:
     """Copy an S3 object to a local file, atomically."""
     with atomic_write(target) as scratch:
-        on_s3(lambda s3: s3.get_file(address, str(scratch)), address)
+        call_s3(lambda s3: s3.get_file(address, str(scratch)), address)
 
 
 @contextmanager
@@ -220,13 +220,13 @@ class Folder:
     def read(self, name: str) -> bytes:
         """Return a file's content. Raises FileNotFoundError if it is absent."""
         file = locate(self.location, name)
-        return file.read_bytes() if isinstance(file, Path) else on_s3(lambda s3: s3.cat_file(file), file)
+        return file.read_bytes() if isinstance(file, Path) else call_s3(lambda s3: s3.cat_file(file), file)
 
     def write(self, name: str, content: bytes) -> None:
         """Write a file atomically."""
         file = locate(self.location, name)
         if isinstance(file, str):
-            on_s3(lambda s3: s3.pipe_file(file, content), file)
+            call_s3(lambda s3: s3.pipe_file(file, content), file)
             return
         with atomic_write(file) as scratch, scratch.open("wb") as stream:
             stream.write(content)
@@ -238,7 +238,7 @@ class Folder:
         root = self.location
         if isinstance(root, Path):
             return {name for *_, names in os.walk(root) for name in names}
-        return set(map(posixpath.basename, on_s3(lambda s3: s3.find(root), root)))
+        return set(map(posixpath.basename, call_s3(lambda s3: s3.find(root), root)))
 
     def remove(self) -> None:
         """Delete the folder with all that it holds, if it exists."""
@@ -247,7 +247,7 @@ class Folder:
             shutil.rmtree(root, ignore_errors=True)
             return
         with suppress(FileNotFoundError):
-            on_s3(lambda s3: [s3.rm_file(name) for name in s3.find(root)], root)
+            call_s3(lambda s3: [s3.rm_file(name) for name in s3.find(root)], root)
 
 
 def shared_storage() -> Folder | None:
@@ -263,7 +263,7 @@ def shared_storage() -> Folder | None:
 def upload(file: Path, storage: Folder, content_digest: str = "") -> str:
     """Store a file under its content's digest, unless it is there already, and return its address."""
     address = str(locate(storage.location, f"files/{content_digest or file_digest(file)}/{file.name}"))
-    on_s3(lambda s3: s3.exists(address) or s3.put_file(str(file), address), address)
+    call_s3(lambda s3: s3.exists(address) or s3.put_file(str(file), address), address)
     return address
 
 

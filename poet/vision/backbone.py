@@ -48,7 +48,7 @@ class Backbone:
             self.model.head.register_forward_pre_hook(_patches_first)
         self.pools = may_pool and has_pooling_head
 
-        self.patch: int = getattr(self.model.config, "patch_size", CONVNET_STRIDE)
+        self.patch_size: int = getattr(self.model.config, "patch_size", CONVNET_STRIDE)
         self.mean = 255 * torch.tensor(preprocessor["image_mean"], device=device)[:, None, None]
         self.std = 255 * torch.tensor(preprocessor["image_std"], device=device)[:, None, None]
 
@@ -57,7 +57,7 @@ class Backbone:
         """Return the vectors [N, D] and the patches [N, rows, columns, D] of pictures that have one shape."""
         pixels = torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2)
         pixels = (pixels - self.mean) / self.std
-        inputs = _naflex_inputs(pixels, self.patch) if self.is_naflex else {"pixel_values": pixels}
+        inputs = _naflex_inputs(pixels, self.patch_size) if self.is_naflex else {"pixel_values": pixels}
         with autocast(self.device):
             output = self.model(**inputs, **self.options)
 
@@ -65,8 +65,8 @@ class Backbone:
         if hidden.dim() == 4:  # a convolutional net's [N, D, rows, columns]
             return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
 
-        rows = pixels.size(2) // self.patch
-        columns = pixels.size(3) // self.patch
+        rows = pixels.size(2) // self.patch_size
+        columns = pixels.size(3) // self.patch_size
         patches = hidden[:, -rows * columns :].unflatten(1, (rows, columns))
         if self.pools:
             return output.pooler_output.float(), patches

@@ -45,7 +45,7 @@ class Extractor:
 
     def read(self, paths: Sequence[Location], frames: int | None = None) -> Frames:
         """Decode one product's files at the backbone's size. Raises MediaError if none can be read."""
-        return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch)
+        return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch_size)
 
     def encode(self, clips: Sequence[Sequence[Picture]]) -> list[NDArray[np.float16]]:
         """Return an array for each clip, with a row for each of its pictures."""
@@ -82,7 +82,7 @@ def fit_extractor(
     source = find_backbone(vision.backbone, vision.revision)
     # The centres key the feature cache, so a faster kernel's rounding would have every catalogue extracted again.
     backbone = Backbone(source, device, is_fast=False)
-    pictures = _middle_frames(media, vision.size, backbone.patch)
+    pictures = _middle_frames(media, vision.size, backbone.patch_size)
     frame_vectors, _ = backbone(pictures[:1])
     dim = frame_vectors.size(1)
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from poet.errors import PoetError
 from poet.utils.files import check_format, digest, file_digest, read_json, write_json
-from poet.utils.hub import from_hub
+from poet.utils.hub import hub_snapshot
 
 FORMAT = 2
 # Raise it when the same media would give other features: the feature cache is keyed by it.
@@ -61,7 +61,7 @@ def find_backbone(name: str, revision: str) -> Path:
     if Path(name).is_dir():
         return Path(name).resolve()
     try:
-        return from_hub(name, revision, BACKBONE_PATTERNS, REQUIRED_PATTERNS)
+        return hub_snapshot(name, revision, BACKBONE_PATTERNS, REQUIRED_PATTERNS)
     except PoetError as error:
         raise PoetError(f"vision.backbone: {error}") from None
 

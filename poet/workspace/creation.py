@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from poet.catalog.curation import catalog_language, in_language, split_up
+from poet.catalog.curation import catalog_language, keep_language, split_items
 from poet.catalog.digests import fill_digests
 from poet.catalog.items import SPLITS, Item
 from poet.catalog.rows import gather_items
-from poet.catalog.source import SYNTHETIC_MARK, CatalogSource
+from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource
 from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
-from poet.datasets.bfvd import read_release, survey
+from poet.datasets.bfvd import find_release_files, read_release
 from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
@@ -92,24 +92,24 @@ class WorkspacePlan:
         entry = {"catalog": source.file.name, "language": language} | dataset.model_dump(exclude_defaults=True)
         self._add_dataset(name or _dataset_name(Path(dataset.source or source.file)), entry, import_into)
 
-        items, foreign = in_language(items, language)
+        items, foreign = keep_language(items, language)
         if foreign:
             self.notes.append(f"Rows in another language than {language} are left out: {len(foreign):,}.")
         media_folder = source.find_media.local_folder
         self._choose_splits(items, media_folder)
-        if (media_folder / SYNTHETIC_MARK).exists():
+        if (media_folder / SYNTHETIC_MARKER_FILE).exists():
             self.update({"vision": _sample_params()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
 
     def add_release(self, name: str, folder: Path, dataset: Dataset) -> None:
         """Add a data set that was released as features, as BFVD and FFVD were."""
-        index, release = survey(folder)
+        index, release = find_release_files(folder)
         entry = {"catalog": index, "release": release.model_dump()} | dataset.model_dump(exclude_defaults=True)
         table = read_release(folder, Dataset.model_validate(entry), release)
         items, _ = gather_items(table, None, need_description=True)
 
         media = [path for item in items for path in item.media]
-        sources = {path: folder / path for path in (index, SYNTHETIC_MARK, *media)}
+        sources = {path: folder / path for path in (index, SYNTHETIC_MARKER_FILE, *media)}
         self._add_dataset(name, entry, lambda raw: import_files(sources, raw))
         self.notes.append(_describe_splits(name, items))
 
@@ -209,7 +209,7 @@ class WorkspacePlan:
             self.notes.append(f"The catalogue is small, so {shares} in params.yaml.")
         if not chosen.group_descriptions:
             self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
-        curated = split_up(items, [], chosen)
+        curated = split_items(items, [], chosen)
         self.notes.append(curated.outlook())
         empty = [split for split, count in curated.funnel()["items"].items() if not count]
         if empty:
@@ -256,7 +256,7 @@ def _split_for_small_catalog(items: list[Item]) -> Split:
     """Return the first choice that fills every split, if possible with equal descriptions kept together."""
     for group_descriptions, choice in product((True, False), SPLIT_CHOICES):
         split = Split(val=choice.val, test=choice.test, group_descriptions=group_descriptions)
-        counts = split_up(deepcopy(items), [], split).funnel()["items"]
+        counts = split_items(deepcopy(items), [], split).funnel()["items"]
         if counts["val"] >= choice.min_val_items and all(counts.values()):
             return split
     return Split(group_descriptions=True)

@@ -47,7 +47,7 @@ def secret(workspace: Workspace, name: str) -> str:
 
 
 @contextmanager
-def only_server(workspace: Workspace) -> Iterator[None]:
+def hold_server_lock(workspace: Workspace) -> Iterator[None]:
     """Hold the lock of `poet up`, and remove its environment files before and after. Raises PoetError if it is held."""
     try:
         lock = _server_lock(workspace).acquire(timeout=1)
@@ -61,7 +61,7 @@ def only_server(workspace: Workspace) -> Iterator[None]:
             _withdraw_environment(workspace)
 
 
-def beside_own_settings(s3: Mapping[str, str]) -> dict[str, str]:
+def with_local_prefix(s3: Mapping[str, str]) -> dict[str, str]:
     """Return the local S3's variables under the names that Poet reads for its bucket alone."""
     return {LOCAL_PREFIX + name if name.startswith("AWS_") else name: value for name, value in s3.items()}
 
@@ -91,7 +91,7 @@ def use_running_s3(workspace: Workspace | None) -> None:
         return
     s3_file = workspace.private / S3_ENV_FILE
     if s3_file.exists() and _is_server_running(workspace):  # a server that was killed leaves the file behind
-        os.environ.update(beside_own_settings(_read_export_lines(s3_file.read_text())))
+        os.environ.update(with_local_prefix(_read_export_lines(s3_file.read_text())))
         os.environ.setdefault("POET_STORAGE", f"s3://{BUCKET}")
 
 

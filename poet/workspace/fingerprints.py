@@ -35,7 +35,8 @@ PLUMBING = (
 # These count by the values that a stage takes from them, so a new setting or a new model reruns nothing else.
 COUNTED_BY_VALUE = ("poet.settings", "poet.models.registry")
 # Training and evaluation start from stored features. They depend on those, and not on the code that made them.
-UNUSED_IN_TRAINING = ("poet.vision.spec", "poet.evaluation.meteor")
+# A family's own file imports its captioner's base, which training never runs.
+UNUSED_IN_TRAINING = ("poet.vision.spec", "poet.evaluation.meteor", "poet.inference")
 UNUSED_IN_EVALUATION = ("poet.vision", "poet.features.released")
 
 

@@ -17,14 +17,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from poet.catalog.corrections import Cells
+from poet.catalog.corrections import ProductCells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
 from poet.catalog.readers import READERS
-from poet.catalog.source import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARK, CatalogSource, stored_name
+from poet.catalog.source import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARKER_FILE, CatalogSource, stored_name
 from poet.errors import PoetError
 from poet.settings import change_settings
 from poet.utils.files import Record, atomic_write, decode_filename, file_digest, write_text
-from poet.utils.storage import Location, as_location, is_remote, local_copy, locate, on_s3
+from poet.utils.storage import Location, as_location, call_s3, is_remote, local_copy, locate
 from poet.workspace.layout import Workspace
 
 IMPORTED_FILE = ".imported"  # the digest of the catalogue as it came in, by which later edits show
@@ -125,15 +125,15 @@ def import_media(source: CatalogSource, raw: Path, backup: Backup | None = None,
         return stored_name(name)
 
     files = {name_in_raw(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
-    import_files(files | {SYNTHETIC_MARK: locate(finder.folder, SYNTHETIC_MARK)}, raw, backup)
+    import_files(files | {SYNTHETIC_MARKER_FILE: locate(finder.folder, SYNTHETIC_MARKER_FILE)}, raw, backup)
     if finder.clips:
         _remove_superseded_clips(files, raw, backup)
     _pin_objects(filter(is_remote, names), raw, backup, is_whole)
 
 
 def import_merged_media(
-    rows: Mapping[str, Cells], source: CatalogSource, raw: Path, backup: Backup
-) -> dict[str, Cells]:
+    rows: Mapping[str, ProductCells], source: CatalogSource, raw: Path, backup: Backup
+) -> dict[str, ProductCells]:
     """Copy the new media of a sheet of corrections, and return its rows with the names that the copies got.
 
     A file is stored by its content, since under its own name it might replace another product's.
@@ -172,7 +172,7 @@ def traffic_exports(pattern: str) -> dict[str, Location]:
     before_wildcard = re.split(r"[*?\[]", pattern)[0]
     fixed_folder = PurePosixPath(f"{before_wildcard}x").parent  # the x stands for a name, after a closing slash
     if is_remote(pattern):
-        found: Iterable[str] = (f"s3://{name}" for name in on_s3(lambda s3: s3.glob(pattern), pattern))
+        found: Iterable[str] = (f"s3://{name}" for name in call_s3(lambda s3: s3.glob(pattern), pattern))
     else:
         found = glob.glob(pattern, recursive=True)  # noqa: PTH207  (Path.glob takes no absolute pattern)
     files = {

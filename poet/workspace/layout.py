@@ -167,12 +167,12 @@ class Workspace:
         """Return a path or an address from params.yaml in a form that holds in any folder."""
         return place if is_remote(place) else str(self.root / Path(place).expanduser())
 
-    def remember_running(self, spec: ModelSpec) -> None:
+    def record_trusted_source(self, spec: ModelSpec) -> None:
         """Record that the workspace has run a user's model file, so that `has_run` trusts this text from now on."""
         if spec.source is not None:
             write_text(self._trust_mark(spec.source), spec.base)
 
-    def has_run(self, source: str | None) -> bool:
+    def trusts_source(self, source: str | None) -> bool:
         """Whether the workspace has trained a model from this source, or is set to. None is a built-in model."""
         if source is None or self._trust_mark(source).exists():
             return True

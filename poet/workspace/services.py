@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from poet.errors import PoetError
 from poet.utils.environment import silence_telemetry
 from poet.utils.processes import child_process, python
-from poet.utils.storage import Folder, endpoint_of, local_client_options, on_s3, provider_config
+from poet.utils.storage import Folder, call_s3, endpoint_of, local_client_options, provider_config
 from poet.workspace.credentials import BUCKET, USER, in_place_of_own_settings, secret, write_private
 from poet.workspace.layout import Workspace
 
@@ -225,5 +225,5 @@ def make_bucket(services: Services) -> None:
     """Wait for the local S3, and make its bucket. The client's environment must be set by now."""
     address = f"s3://{BUCKET}"
     services.wait_for(f"{endpoint_of(address)}/healthz")
-    on_s3(lambda s3: s3.makedirs(BUCKET, exist_ok=True), address)
+    call_s3(lambda s3: s3.makedirs(BUCKET, exist_ok=True), address)
     Folder(address).write("ready", b"yes" * 1000)  # the first write waits for a volume

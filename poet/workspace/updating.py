@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from poet.catalog.corrections import CORRECTIONS_FILE, Cells, Corrections, products, read_corrections
+from poet.catalog.corrections import CORRECTIONS_FILE, Corrections, ProductCells, read_corrections, read_products
 from poet.catalog.items import read_items
 from poet.catalog.source import open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
@@ -43,7 +43,7 @@ class _ProductSummary(NamedTuple):
     descriptions: int
 
     @classmethod
-    def of(cls, cells: Cells) -> Self:
+    def of(cls, cells: ProductCells) -> Self:
         return cls(
             content_digest=digest(cells),
             columns=frozenset(cells.keys() & {"media", "aspects"}),
@@ -98,7 +98,7 @@ class CatalogDiff:
 
 
 @dataclass
-class Update:
+class DatasetUpdate:
     """An update of one data set. Raises PoetError for a data set that is no imported catalogue."""
 
     workspace: Workspace
@@ -147,14 +147,14 @@ class Update:
                     "the sheet has both descriptions and captions; choose with --column description=caption"
                 )
             rows = read_corrections(source.table, self.dataset.ctr_unit)
-            self._require_whole(rows, known=products(self.corrections.over(table), rows))
+            self._require_whole(rows, known=read_products(self.corrections.applied_to(table), rows))
             with backing_up(self.workspace, self.name) as backup:
                 if self.dataset.clips:
                     import_media(source, self.data.raw, backup, is_whole=False)
                 else:
                     rows = import_merged_media(rows, source, self.data.raw, backup)
                 corrections = self.corrections.with_rows(rows)
-                difference = CatalogDiff.between(self.corrections.over(table), corrections.over(table))
+                difference = CatalogDiff.between(self.corrections.applied_to(table), corrections.applied_to(table))
                 self.notes += difference.lines(self.name)
                 self._save_corrections(corrections, backup)
                 self._pin_splits(backup)
@@ -165,7 +165,7 @@ class Update:
             shown = f"data/raw/{self.name}/{self.dataset.catalog}"
             raise PoetError(f"{shown} was edited; to replace it, run: poet update {origin}")
 
-    def _require_whole(self, rows: Mapping[str, Cells], known: Collection[str]) -> None:
+    def _require_whole(self, rows: Mapping[str, ProductCells], known: Collection[str]) -> None:
         """Refuse a row that corrects nothing and cannot stand alone. Most likely its id has lost leading zeros."""
         needed = {"description"} if self.dataset.clips else {"description", "media"}
         for name, cells in rows.items():
@@ -201,8 +201,8 @@ class Update:
             )
         with open_source(as_location(origin), self._incoming_settings()) as source:
             before = self._earlier_catalog(allow_loss)
-            corrections = self.corrections.outliving(before, source.table)
-            difference = CatalogDiff.between(self.corrections.over(before), corrections.over(source.table))
+            corrections = self.corrections.surviving_export(before, source.table)
+            difference = CatalogDiff.between(self.corrections.applied_to(before), corrections.applied_to(source.table))
             if difference.is_large_loss and not allow_loss:
                 raise PoetError(
                     f"{Path(origin).name} would lose {difference.lost:,} of {difference.descriptions:,} descriptions "
@@ -212,7 +212,7 @@ class Update:
             self.notes += difference.lines(self.name)
             if was_edited(copy):
                 self.notes.append(f"The edits in data/raw/{self.name}/{copy.name} are replaced.")
-            import_catalog(replace(source, table=corrections.over(source.table)), copy, backup)
+            import_catalog(replace(source, table=corrections.applied_to(source.table)), copy, backup)
             if note := source.unmatched_note():
                 self.notes.append(note)
         self._save_corrections(corrections, backup)
@@ -251,7 +251,7 @@ class Update:
 
 
 def _summarise(table: Table) -> dict[str, _ProductSummary]:
-    return {name: _ProductSummary.of(cells) for name, cells in products(table).items()}
+    return {name: _ProductSummary.of(cells) for name, cells in read_products(table).items()}
 
 
 def _has_second_description(table: Table) -> bool:

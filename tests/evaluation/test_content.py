@@ -1,24 +1,24 @@
 import pytest
 
 from poet.evaluation.content import AspectTagger, TaggerUnavailable, aspect_mentions, distinct_ngrams, novel_rows
-from poet.evaluation.metrics import tokenized
+from poet.evaluation.metrics import tokenize_corpus
 from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
 
 
 def test_aspect_recall_counts_only_what_a_reference_names():
     aspects = parse_aspects("colour:red|colour:blue|fabric:soft cotton|fit:slim")
-    corpus = tokenized(["Blue, tailored top in soft cotton"], [["Red top in soft cotton"]], "en")
+    corpus = tokenize_corpus(["Blue, tailored top in soft cotton"], [["Red top in soft cotton"]], "en")
     assert aspect_mentions(corpus, [aspects], "en") == [(1, 2)]
 
 
 def test_a_chinese_aspect_is_found_inside_a_word():
-    corpus = tokenized(["纯棉上衣"], [["棉质上衣"]], "zh")
+    corpus = tokenize_corpus(["纯棉上衣"], [["棉质上衣"]], "zh")
     assert aspect_mentions(corpus, [parse_aspects("材质:棉")], "zh") == [(1, 1)]
 
 
 def test_ngrams_do_not_cross_captions():
-    corpus = tokenized(["a b c d e", "a b c d", "f g"], [["x"]] * 3, "en")
+    corpus = tokenize_corpus(["a b c d e", "a b c d", "f g"], [["x"]] * 3, "en")
     assert distinct_ngrams(corpus, 4) == 2
     assert distinct_ngrams(corpus, 5) == 1
 

@@ -3,7 +3,7 @@ from pycocoevalcap.meteor.meteor import Meteor
 
 from poet.errors import PoetError
 from poet.evaluation.meteor import has_java
-from poet.evaluation.metrics import score, tokenized
+from poet.evaluation.metrics import score, tokenize_corpus
 
 
 @pytest.mark.skipif(not has_java(), reason="METEOR needs Java")
@@ -15,7 +15,7 @@ def test_meteor_equals_the_java_programs_own_total():
         "红色 连衣裙": ["连衣 红"],
         "a big car": ["a large automobile"],
     }
-    corpus = tokenized(list(references_by_caption), list(references_by_caption.values()), "none")
+    corpus = tokenize_corpus(list(references_by_caption), list(references_by_caption.values()), "none")
     expected, _ = Meteor().compute_score(*corpus)
     assert score(corpus).values["METEOR"] == pytest.approx(100 * expected, abs=1e-9)
 
@@ -25,4 +25,4 @@ def test_a_java_that_fails_is_not_a_score(empty_path):
     java.write_text('#!/bin/sh\n[ "$1" = -version ]\n')
     java.chmod(0o755)
     with pytest.raises(PoetError, match="Java stopped"):
-        score(tokenized(["a", "b"], [["a"], ["b"]], "en"))
+        score(tokenize_corpus(["a", "b"], [["a"], ["b"]], "en"))

@@ -8,7 +8,7 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from poet.evaluation.metrics import score, tokenized
+from poet.evaluation.metrics import score, tokenize_corpus
 from poet.utils.files import read_json
 
 sentences = st.lists(st.sampled_from("abcd"), min_size=1, max_size=8).map(" ".join)
@@ -43,7 +43,7 @@ def test_scores_equal_pycocoevalcaps_on_real_outputs(name, language, shared, poe
 @given(st.lists(st.tuples(sentences | st.just(""), reference_lists), min_size=2, max_size=6))
 def test_scores_equal_pycocoevalcaps(pairs):
     captions, references = zip(*pairs, strict=True)
-    corpus = tokenized(captions, references, "none")
+    corpus = tokenize_corpus(captions, references, "none")
     bleu, _ = Bleu().compute_score(*corpus, verbose=0)
     rouge, _ = Rouge().compute_score(*corpus)
     cider, _ = Cider().compute_score(*corpus)
@@ -59,10 +59,10 @@ def test_weighted_bleu_is_that_of_the_resampled_set(rows):
     for caption, texts, weight in rows:
         repeated_captions += [caption] * weight
         repeated_references += [texts] * weight
-    expected, _ = Bleu(4).compute_score(*tokenized(repeated_captions, repeated_references, "none"), verbose=0)
+    expected, _ = Bleu(4).compute_score(*tokenize_corpus(repeated_captions, repeated_references, "none"), verbose=0)
 
     captions, references, weights = zip(*rows, strict=True)
-    scores = score(tokenized(captions, references, "none"), with_meteor=False).weighted(np.array(weights, float))
+    scores = score(tokenize_corpus(captions, references, "none"), with_meteor=False).weighted(np.array(weights, float))
     assert [scores[f"BLEU-{order}"] / 100 for order in range(1, 5)] == pytest.approx(expected)
 
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from poet.evaluation.statistics import BootstrapMean, holm, krippendorff_alpha, resampled
+from poet.evaluation.statistics import BootstrapMean, bootstrap_scores, holm, krippendorff_alpha
 
 
 def resampling_weights(items):
-    (result,) = resampled([lambda weights: {"weights": weights}], items)
+    (result,) = bootstrap_scores([lambda weights: {"weights": weights}], items)
     return result["weights"]
 
 

@@ -7,7 +7,7 @@ import pytest
 from mlflow import MlflowClient
 
 from poet.catalog.items import load_items
-from poet.catalog.source import SYNTHETIC_MARK
+from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.sample import render_shop
 from poet.tracking.location import local_uri
 from poet.utils.files import read_json, read_json_lines, write_json
@@ -30,7 +30,7 @@ def quicker(without_java):
 def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("my files") / "shop"
     render_shop(folder, 90, 0)
-    (folder / SYNTHETIC_MARK).unlink()
+    (folder / SYNTHETIC_MARKER_FILE).unlink()
     return folder
 
 
@@ -97,7 +97,7 @@ def test_an_added_and_a_replaced_video_are_all_that_is_extracted(root, shop):
     splits = {item.id: item.split for item in load_items(Workspace(root).data("shop").items)}
     render_shop(shop.parent / "other", 1, 1)
     render_shop(shop, 91, 0)
-    (shop / SYNTHETIC_MARK).unlink()
+    (shop / SYNTHETIC_MARKER_FILE).unlink()
     replaced = max(name for name, split in splits.items() if split == "val")
     shutil.copy(shop.parent / "other/videos/00000.mp4", shop / f"videos/{replaced}.mp4")
     for unreadable in ("00001", "00002"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from poet.text.segmentation import scoring_tokens, whole_sentences
+from poet.text.segmentation import scoring_tokens, truncate_at_sentence
 
 
 def test_scores_count_words_without_case_or_punctuation():
@@ -15,4 +15,4 @@ def test_scores_count_words_without_case_or_punctuation():
 )
 def test_a_cut_prefers_a_sentence_end_to_a_clause_end(limit, expected):
     tokens = ["red", ",", "soft", ".", "long", ",", "wide", "hem", "."]
-    assert whole_sentences(tokens, limit) == expected.split()
+    assert truncate_at_sentence(tokens, limit) == expected.split()

@@ -110,7 +110,7 @@ def test_an_older_champion_that_is_malformed_loses_though_it_has_seen_every_vali
     workspace = unpack("dbbcf10", tmp_path)
     (stored,) = workspace.private.glob("mlflow/artifacts/models/*/artifacts/artifacts/captioner")
     (stored / "codec.json").write_text((stored / "codec.json").read_text().replace("连衣裙", "新款新款"))
-    marks = [mark for item in load_items(workspace.data("shop").items) for mark in item.marks()]
+    marks = [mark for item in load_items(workspace.data("shop").items) for mark in item.identity_hashes()]
     write_json(stored / "trained_on.json", marks)
     reproduce(workspace.root, ["nearest"])
     assert "is the new champion, as the captions of version 1 are mostly malformed" in capsys.readouterr().out

@@ -40,17 +40,17 @@ def test_every_prefix_scores_as_in_pycocoevalcap(training, items):
         for sample in samples:
             for end in range(1, len(sample) + 1):
                 expected.append(plain(as_text(sample[:end]), list(map(as_text, item_references))))
-    found = overlap(captions, all_references, DocumentFrequencies.among(training))
+    found = overlap(captions, all_references, DocumentFrequencies.from_references(training))
     np.testing.assert_allclose(found.cider, expected, atol=1e-6)
 
 
 @given(st.lists(references, min_size=2, max_size=9))
 def test_frequencies_do_not_depend_on_how_many_items_are_counted_at_once(training):
-    whole = DocumentFrequencies.among(training)
+    whole = DocumentFrequencies.from_references(training)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("poet.evaluation.ngrams.ITEMS_AT_ONCE", 2)
         assert np.array_equal(
-            DocumentFrequencies.among(training).weights(whole.hashes[1:]), whole.weights(whole.hashes[1:])
+            DocumentFrequencies.from_references(training).weights(whole.hashes[1:]), whole.weights(whole.hashes[1:])
         )
 
 

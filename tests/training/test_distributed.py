@@ -72,9 +72,9 @@ class DiesOnce(TrainingJob):
 )
 def test_workers_always_fit_the_cluster(nodes, workers, expected):
     from poet.cluster.connection import Node, RayCluster
-    from poet.cluster.training import scaling
+    from poet.cluster.training import make_scaling_config
 
-    config = scaling(workers, RayCluster("", [Node(*node) for node in nodes]))
+    config = make_scaling_config(workers, RayCluster("", [Node(*node) for node in nodes]))
     assert (config.num_workers, config.resources_per_worker) == expected
 
 
@@ -84,9 +84,9 @@ def test_workers_always_fit_the_cluster(nodes, workers, expected):
 )
 def test_cells_share_out_a_clusters_cpus(nodes, cells, threads):
     from poet.cluster.connection import Node, RayCluster
-    from poet.cluster.training import threads_for_a_cell
+    from poet.cluster.training import threads_per_cell
 
-    assert threads_for_a_cell(RayCluster("", [Node(*node) for node in nodes]), cells) == threads
+    assert threads_per_cell(RayCluster("", [Node(*node) for node in nodes]), cells) == threads
 
 
 @pytest.mark.slow

@@ -92,11 +92,11 @@ def test_the_library_turns_telemetry_off_before_it_imports_a_service(name, bare)
 def test_the_hubs_client_is_silenced_even_if_it_was_imported_first(tmp_path, monkeypatch):
     import huggingface_hub.constants
 
-    from poet.utils.hub import from_hub
+    from poet.utils.hub import hub_snapshot
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: tmp_path)
-    from_hub("owner/name", "main", [], [])
+    hub_snapshot("owner/name", "main", [], [])
     assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
 
 

@@ -13,7 +13,7 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.artifact.s3_artifact_repo import S3ArtifactRepository, _cached_get_s3_client
 
 from poet.catalog.digests import list_objects, require_unchanged
-from poet.tracking.store import reaching_mlflow
+from poet.tracking.store import translate_mlflow_errors
 from poet.utils import storage
 from poet.utils.storage import AccessDenied, Folder, StagedPath, download, object_digest
 from poet.workspace import credentials
@@ -75,7 +75,7 @@ def artifacts_round_trip(folder, size):
     content = os.urandom(size)
     (folder / "weights").write_bytes(content)
     (folder / "back").mkdir(exist_ok=True)
-    with reaching_mlflow():
+    with translate_mlflow_errors():
         artifacts = get_artifact_repository("s3://shop/mlflow")
         artifacts.log_artifact(str(folder / "weights"), "model")
         artifacts.download_artifacts("model", str(folder / "back"))
@@ -215,7 +215,7 @@ def sourced(root, script=". .poet/env", **env):
 
 def test_only_a_shell_without_aws_settings_is_given_the_local_s3s(home):
     workspace = Workspace(home / "a shop's workspace")
-    credentials.publish_environment(workspace, credentials.beside_own_settings(LOCAL_S3))
+    credentials.publish_environment(workspace, credentials.with_local_prefix(LOCAL_S3))
     local = ["http://127.0.0.1:8333", "poet"]
     assert sourced(workspace.root) == local
     assert sourced(workspace.root, AWS_ACCESS_KEY_ID=KEY_ID) == [KEY_ID]
