@@ -131,7 +131,7 @@ def _model_rows(
         }
         rows[model] = ModelRow(
             seeds=[done.cell.seed for done in runs],
-            estimates={name: bootstrap.estimate() for name, bootstrap in bootstraps[model].items()},
+            estimates={name: mean.estimate().clipped(_highest(name)) for name, mean in bootstraps[model].items()},
             means={name: float(np.mean(by_seed)) for name, by_seed in values.items()},
         )
     _add_paired_tests(rows, bootstraps)
@@ -142,6 +142,11 @@ def _common_values(runs: Sequence[Mapping[str, float]]) -> dict[str, list[float]
     """Return each run's value of every measure that all the runs have."""
     names = [name for name in runs[0] if all(name in run for run in runs)]
     return {name: [run[name] for run in runs] for name in names}
+
+
+def _highest(measure: str) -> float:
+    """Return a measure's greatest possible value. All but CIDEr are percentages."""
+    return 1000 if measure.endswith("CIDEr") else 100
 
 
 def _add_paired_tests(rows: Mapping[str, ModelRow], bootstraps: Mapping[str, Mapping[str, BootstrapMean]]) -> None:

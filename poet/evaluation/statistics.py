@@ -48,6 +48,10 @@ class Estimate:
     low: float
     high: float
 
+    def clipped(self, highest: float) -> "Estimate":
+        """Return it with the interval cut to the values that a score from 0 to `highest` can take."""
+        return Estimate(self.value, max(self.low, 0), min(self.high, highest))
+
 
 @dataclass(frozen=True)
 class BootstrapMean:

@@ -45,6 +45,14 @@ def test_a_paired_test_finds_small_gains_and_is_not_fooled_by_seeds(gain, seed_n
     assert least <= significant / trials <= most
 
 
+@pytest.mark.parametrize(("usual", "bound"), [(0, "low"), (100, "high")])
+def test_a_clipped_interval_stays_within_the_scale(usual, bound):
+    scores = np.array([100 - usual, *[usual] * 99])
+    estimate = mean_over_seeds([scores], resampling_weights(100)).estimate()
+    assert not 0 <= getattr(estimate, bound) <= 100
+    assert getattr(estimate.clipped(100), bound) == usual
+
+
 def test_holms_correction():
     assert holm({"a": 0.01, "b": 0.04, "c": 0.03}) == pytest.approx({"a": 0.03, "c": 0.06, "b": 0.06})
 

@@ -86,3 +86,10 @@ def test_a_repaired_caption_always_obeys_and_adds_no_word(tokens, banned, limit)
     assert not any(re.search(rf"\b{word}\b", text, re.I) for word in banned)
     remaining = iter(tokens)
     assert all(token in remaining for token in kept)  # in their order
+
+
+@given(st.lists(st.sampled_from(["Silky top", "Soft hem", "Lined", "Zip in silk"]), min_size=1, unique=True))
+def test_repair_keeps_every_sentence_that_obeys(sentences):
+    kept = repaired(" ".join(f"{sentence}." for sentence in sentences), banned=["silk"], guard=False)
+    assert "in silk" not in kept
+    assert all(f"{sentence}." in kept for sentence in sentences if sentence != "Zip in silk")

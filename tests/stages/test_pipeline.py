@@ -12,7 +12,8 @@ from poet.datasets.sample import render_shop
 from poet.tracking.location import local_uri
 from poet.utils.files import read_json, read_json_lines, write_json
 from poet.workspace.layout import Workspace
-from tests.support import commit, poet, run, set_params, stages_run
+from tests.shop import small_workspace
+from tests.support import commit, run, set_params, stages_run
 
 pytestmark = pytest.mark.slow
 TRAIN = "train@shop-poet-0"
@@ -36,17 +37,8 @@ def shop(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def root(shop, tiny_backbone):
-    folder = shop.parent / "工作区"
-    poet("init", folder, "--catalog", shop / "catalog.csv")
-    set_params(
-        folder,
-        filter={"min_pv": 0, "min_ctr": 0},
-        split={"val": 0.35, "test": 0.1},
-        vision={"backbone": str(tiny_backbone), "frames": 2, "size": 56},
-        model={"width": 32},
-        train={"epochs": 9, "batch_size": 8, "lr": 0.02},
-        matrix={"models": ["poet"]},
-    )
+    folder = small_workspace(shop.parent / "工作区", tiny_backbone, "--catalog", shop / "catalog.csv")
+    set_params(folder, split={"val": 0.35})
     return folder
 
 

@@ -174,6 +174,12 @@ def test_a_users_model_follows_its_file_its_imports_and_the_trainer(package, bar
     assert reruns_after_editing(package, "models/poet.py") == set()
 
 
+def test_the_guard_does_not_retrain_a_users_family(package, bare):
+    shutil.copy(ROOT / "tests/inference/template_family.py", bare)
+    set_params(bare, matrix={"models": ["mine"]}, models={"mine": {"base": "template_family.py:TEMPLATES"}})
+    assert models_among(reruns_after_editing(package, "guard/*", "inference/*")) == set()
+
+
 def test_a_syntax_error_in_a_users_model_does_not_stop_the_other_cells(package, bare):
     (bare / "mine.py").write_text("class Mine(")
     set_params(bare, matrix={"models": ["mine", "nearest"]}, models={"mine": {"base": "mine.py:Mine"}})
