@@ -103,7 +103,7 @@ def explain(
     model: Model = None,
     out: Annotated[Path, typer.Option(help="A new .html file.")] = Path("explanation.html"),
     guard: Guard = True,
-    language: Annotated[Literal["zh", "en"] | None, typer.Option(help="Of the labels. Default: the model's.")] = None,
+    language: Annotated[Literal["zh", "en"] | None, typer.Option(help="Of the labels. Default: the caption's.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Show what a caption rests on: parts, aspects, goals, and each word's attention."""

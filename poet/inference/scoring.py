@@ -7,7 +7,7 @@ from poet.catalog.items import Item
 from poet.evaluation.content import novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenize_corpus
 from poet.guard.constraints import Wishes, is_malformed
-from poet.inference.captioner import Captioner, CaptionRequest, CaptionResult, Clip
+from poet.inference.captioner import Captioner, CaptionRequest, Clip
 from poet.settings import Language
 
 BATCH_SIZE = 64
@@ -21,7 +21,11 @@ def caption_items(
     captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes = UNGUARDED
 ) -> list[str]:
     """Return each item's best caption, or "" where none is left. The default is what the paper's tables score."""
-    return [result.best for result in _generate(captioner, items, read_clip, wishes)]
+    captions = []
+    for batch in _batches(items):
+        results = captioner.generate([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
+        captions += [result.best for result in results]
+    return captions
 
 
 def deciding_rows(val: list[Item], train: Sequence[Item], language: Language) -> list[Item]:
@@ -58,21 +62,17 @@ def _guarded_captions(
     captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, language: Language
 ) -> tuple[list[str], float]:
     """Return the guarded captions, and the percentage that is malformed."""
-    unguarded = list(_generate(captioner, items, read_clip, UNGUARDED))
-    clips = {item.id: result.clip for item, result in zip(items, unguarded, strict=True)}
-    guarded = caption_items(captioner, items, lambda item: clips[item.id], Wishes())
-
     needs_full_stop = bool(captioner.full_stop(language))
-    malformed = sum(
-        is_malformed(before.best, needs_full_stop) or not after
-        for before, after in zip(unguarded, guarded, strict=True)
-    )
-    return guarded, 100 * malformed / len(items)
+    captions = []
+    malformed = 0
+    for batch in _batches(items):
+        unguarded = captioner.generate([CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch])
+        requests = [CaptionRequest(result.clip, item.aspects) for item, result in zip(batch, unguarded, strict=True)]
+        for before, after in zip(unguarded, captioner.generate(requests), strict=True):
+            captions.append(after.best)
+            malformed += is_malformed(before.best, needs_full_stop) or not after.best
+    return captions, 100 * malformed / len(items)
 
 
-def _generate(
-    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes
-) -> Iterator[CaptionResult]:
-    for start in range(0, len(items), BATCH_SIZE):
-        batch = items[start : start + BATCH_SIZE]
-        yield from captioner.generate([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
+def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))

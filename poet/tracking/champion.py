@@ -46,7 +46,7 @@ class ChampionSelection:
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions and the shop's word lists, and goes stale with either.
         self.package = digest(
-            code_digest("poet.inference.caption_model"),
+            code_digest("poet.inference.loading", "poet.inference.caption_model"),
             file_digest(PYFUNC_SOURCE),
             workspace.settings.guard.model_dump(),
         )

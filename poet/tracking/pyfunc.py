@@ -14,6 +14,7 @@ from mlflow.pyfunc import PythonModel
 from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, CaptionRequest, LoadOptions
 from poet.inference.loading import load_captioner
+from poet.utils.environment import configure_process
 
 # What MLflow's scoring server and Databricks set in a process that answers requests.
 SERVING_VARIABLES = ("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", "__pyfunc_model_path__", "IS_IN_DB_MODEL_SERVING_ENV")
@@ -29,6 +30,8 @@ class PoetModel(PythonModel):
     """A `Captioner` behind MLflow's interface. Every registered version imports it by this name and module."""
 
     def load_context(self, context: Any) -> None:
+        if is_served():  # the process is then this model's own
+            configure_process()
         # Whoever loads a model through MLflow has run its code already.
         self.captioner = load_captioner(Path(context.artifacts["captioner"]), LoadOptions(trust_code=True))
 

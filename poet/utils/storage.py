@@ -94,7 +94,7 @@ def file_system(address: str) -> Any:
     import s3fs
 
     client = local_client_options(address) or {"endpoint_url": os.environ.get("AWS_ENDPOINT_URL")}
-    # Retrying is left to `on_s3`, which counts seconds and not attempts.
+    # Retrying is left to `call_s3`, which counts seconds and not attempts.
     config = {"retries": {"total_max_attempts": 1}, "connect_timeout": CONNECT_TIMEOUT_SECONDS}
     system = s3fs.S3FileSystem(client_kwargs=client, config_kwargs=config, use_listings_cache=False)
     # The client is asked for its endpoint, since that may come from an AWS profile.

@@ -53,7 +53,7 @@ class Lab(Services):
         self.start("head", [*head.split(), "--object-store-memory=200000000"], self.ray | {"HOME": home})
         # A killed driver leaves Ray Train's PlacementGroupCleaner, which outlives a gentler stop and goes on listening.
         self.callback(self.stop, "head")
-        wait_until(lambda: "Ray runtime started" in self._log("head").read_text() or self.check(), 120)
+        wait_until(lambda: "Ray runtime started" in self._log_path("head").read_text() or self.check(), 120)
         for number in (2, 3):
             self.start_node(number)
         make_bucket(self)
@@ -98,7 +98,7 @@ class Lab(Services):
             "-ec",
             f"ip link add b{link} type veth peer name {link} netns {pid}; ip link set b{link} master lab up",
         )
-        wait_until(lambda: "Ray runtime started" in self._log(name).read_text() or self.check(), 120)
+        wait_until(lambda: "Ray runtime started" in self._log_path(name).read_text() or self.check(), 120)
 
     def workers(self, number, title):
         """Return that node's Ray workers whose process title holds this."""

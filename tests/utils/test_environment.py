@@ -74,7 +74,7 @@ def test_an_entry_point_sets_every_switch_before_torch_or_a_service_is_imported(
 
 
 LIBRARY_CALLS = {
-    "hub": "from poet.utils.hub import from_hub; from_hub('owner/name', 'main', [], [])",
+    "hub": "from poet.utils.hub import hub_snapshot; hub_snapshot('owner/name', 'main', [], [])",
     "s3": "from poet.utils.storage import Folder; Folder('s3://shop').read('a')",
     "s3fs": "from poet.utils.storage import file_system; file_system('s3://shop')",
     "mlflow": "from poet import Captioner; Captioner.load()",
