@@ -32,7 +32,8 @@ _REASONS = {"because", "since", "thanks"}
 _MATERIAL_SUFFIXES = {"effect", "look", "like", "style", "blend", "finish", "veneer"}  # oak effect
 # A sentence with one of these is true only as a whole.
 _CONDITIONS = {"not", "no", "never", "only", "but", "except", "unless", "if", "when", "available"}
-# What opens a phrase, and the openers that can follow once that phrase is gone. Others would hang on to what went.
+# For the word that opens a removed phrase, the words at which the sentence can resume. A phrase with any other
+# opener belongs to the removed one: "Top in silk with a zip" can keep "with a zip".
 _RESUMING_OPENERS = {
     "in": {"with", ";"},
     "made": {"with", ";"},

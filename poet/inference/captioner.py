@@ -173,6 +173,7 @@ class Captioner(ABC):
     def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:
         """Make finished texts obey the request, for a model whose search cannot be steered.
 
+        The drafts come best first, and no more are used than the request wants.
         Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
         """
         wishes = request.wishes.with_shop_lists(self.shop_words)
@@ -191,4 +192,6 @@ class Captioner(ABC):
             full_stop = self.full_stop(language) if wishes.guard else ""
             if repaired := repair(tokens, Constraints(wishes, to_text, claim_checker, full_stop)):
                 captions.setdefault(to_text(repaired), repaired)
+            if len(captions) == wishes.candidates:
+                break
         return CaptionResult(list(captions), list(captions.values()), request.clip)

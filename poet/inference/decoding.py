@@ -1,7 +1,7 @@
 """Beam search that the guard steers: captions that obey the constraints, and several that differ where that is asked.
 
-The model's own best caption fixes the facts. The guard may put an aspect in place of one.
-Beyond that, the guard, a ban, a limit or another candidate may reword them or leave them out, and nothing else.
+The model's own best caption decides which facts are stated. The guard may replace a wrong fact with one from the
+aspects, such as cotton with silk. Apart from that, a fact can be reworded or left out, but never added or changed.
 
 `decode` lists the steps, and the rest of the file has them in the same order.
 """
@@ -33,7 +33,7 @@ MAX_COST_FOR_GUARD = 0.3
 MAX_COST_FOR_WISH = 0.1
 DIVERSITY_WEIGHT = 8.0  # the nats of probability that a wholly different wording is worth
 
-Veto = Callable[[Tokens, bool], bool]  # from a hypothesis, and whether it is finished, to whether search must drop it
+CaptionVeto = Callable[[Tokens, bool], bool]  # given tokens and whether they are finished: must search drop them?
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def decode(
     """
     decoder = _Decoder(model, tokenizer, inputs, search)
     drafts = decoder.draft()
-    guarded = decoder.apply_guard(drafts)
+    guarded = decoder.enforce_guard(drafts)
     best = decoder.avoid_banned_words(guarded)
     alternatives = decoder.find_alternatives(guarded)
     return [
@@ -88,7 +88,7 @@ class _Decoder:
         found = self._beam_search(range(len(self.inputs)), self.search.beams)
         return {index: hypotheses[0] for index, hypotheses in found.items()}
 
-    def apply_guard(self, drafts: Mapping[int, Hypothesis]) -> dict[int, Hypothesis]:
+    def enforce_guard(self, drafts: Mapping[int, Hypothesis]) -> dict[int, Hypothesis]:
         """Return the drafts, reworded or cut where the guard objects."""
         guarded = {index: _repaired(draft, self.guards[index]) for index, draft in drafts.items()}
         offenders = [index for index, draft in drafts.items() if self.guards[index].forbids(draft.tokens)]
@@ -116,7 +116,7 @@ class _Decoder:
             for index, captions in zip(indices, neighbours.tolist(), strict=True)
         }
 
-    def _veto_new_words(self, index: int, draft: Hypothesis) -> Veto:
+    def _veto_new_words(self, index: int, draft: Hypothesis) -> CaptionVeto:
         """Veto what the guard forbids, and fact words that are in neither the draft nor the aspects.
 
         Left to itself, a model that may not say "5-pocket" makes up "ankle-length".
@@ -178,7 +178,7 @@ class _Decoder:
             rewordings[index] = [other for other in found if self._is_plausible(other, draft, MAX_COST_FOR_WISH)]
         return rewordings
 
-    def _veto_new_statements(self, index: int, draft: Hypothesis, constraints: Constraints) -> Veto:
+    def _veto_new_statements(self, index: int, draft: Hypothesis, constraints: Constraints) -> CaptionVeto:
         facts = Facts(draft.tokens, self.inputs[index].aspects, self.tokenizer.language)
 
         def veto(tokens: Tokens, finished: bool) -> bool:
@@ -190,7 +190,7 @@ class _Decoder:
         return rewording.score > original.score - max_cost / self.model.temperature
 
     def _beam_search(
-        self, indices: Sequence[int], beams: int, vetoes: Mapping[int, Veto] | None = None
+        self, indices: Sequence[int], beams: int, vetoes: Mapping[int, CaptionVeto] | None = None
     ) -> dict[int, list[Hypothesis]]:
         """Return what beam search finds for these products, the best first."""
         if not indices:

@@ -59,7 +59,7 @@ class Batch(NamedTuple):
     aspect_words: Tensor  # [B, C], the words of all aspect values; ids past the vocabulary can be copied
     aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
     aspect_word_aspects: Tensor  # [B, C], the id of the aspect that each is part of; PAD for an unknown one
-    aspect_word_forms: Tensor  # [B, C, FORMS], the ids that count as saying each, in Chinese those of longer words too
+    aspect_word_forms: Tensor  # [B, C, 8], the ids that say each word: 真丝 is also said by 真丝面料
 
 
 class Focus(NamedTuple):
@@ -105,7 +105,7 @@ class Scaler(nn.Module):
 class CaptionModel(nn.Module):
     """A network that writes captions. A subclass implements `encode`, `embed`, `step` and `predict`.
 
-    Its constructor takes `Sizes`, then their own settings as keywords.
+    Its constructor takes `Sizes`, then the model's own settings as keywords.
 
     The decoder follows K captions for each of B items: state tensors are [B, K, ...].
     `memory` is whatever the steps need that does not change from word to word.

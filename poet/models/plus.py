@@ -156,7 +156,7 @@ class PoetPlus(CaptionModel):
         self.attention = AdditiveAttention(width)
         self.gru = GRU(width)
         self.join = Linear(2 * width, width)
-        self.second_look = Attention(width, HEADS)
+        self.second_look = Attention(width, HEADS)  # attends again, once the last word has been read
         self.point = Linear(width, width)  # the query for copying
         self.said_cost = Linear(width, 1)  # shifts the logit of an aspect word that has been said
         self.dropout = Dropout(sizes.dropout)

@@ -45,7 +45,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     record = TrainingRecord(identity, params, result.selected_on, result.best_epoch, result.history, result.parameters)
     record.save(workspace.outputs(cell).training)
     checkpoints.folder.remove()
-    outcome = f"kept epoch {result.best_epoch} of {len(result.history)}" if result.history else "memorised"
+    outcome = f"kept epoch {result.best_epoch} of {len(result.history)}" if result.history else "fitted in one pass"
     print(f"{title}: {outcome}")
 
 

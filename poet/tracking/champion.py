@@ -30,6 +30,8 @@ from poet.workspace.layout import Workspace
 
 PYFUNC_SOURCE = Path(__file__).with_name("pyfunc.py")
 
+LOOK_UP = "nearest"
+
 
 class ChampionSelection:
     """Decides between the challenger, which is the best of a data set's cells, and the incumbent, which has the alias.
@@ -84,10 +86,11 @@ class ChampionSelection:
                 share = done.evaluation.guarded_val["malformed"]
                 yield f"{done.cell} cannot be champion: {share:.0f}% of its captions are malformed"
         best = self.best.ranking
-        if best.learns and best.is_sound:
+        is_look_up = self.best.training.params.get("model.base") == LOOK_UP
+        if best.is_sound and not is_look_up:
             return
         trained_scores = [done.ranking.score for done in self.cells if done.ranking.learns]
-        if trained_scores and not best.learns:
+        if trained_scores and is_look_up:
             yield (
                 f"no trained model beats `{self.best.cell.model}`, which writes nothing new: validation "
                 f"{self.best.evaluation.selection_metric} {max(trained_scores):.1f} against {best.score:.1f}"

@@ -46,7 +46,7 @@ class TrainingJob:
 class TrainingResult:
     """What training yields. It may come from a worker, so it must hold only tensors and plain values."""
 
-    best_weights: Any  # whatever the trainer's `save` needs
+    best_weights: Any  # a state dict, or whatever else the trainer's `save` needs
     history: list[dict[str, float]] = field(default_factory=list)  # each epoch's metrics, with its "seconds"
     best_epoch: int = 0
     selected_on: str = "nothing"  # the metric that chose that epoch

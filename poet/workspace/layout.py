@@ -168,7 +168,7 @@ class Workspace:
         return place if is_remote(place) else str(self.root / Path(place).expanduser())
 
     def record_trusted_source(self, spec: ModelSpec) -> None:
-        """Record that the workspace has run a user's model file, so that `trusts_source` trusts this text from now on."""
+        """Record that the workspace has run a user's model file, so that `trusts_source` accepts it from now on."""
         if spec.source is not None:
             write_text(self._trust_mark(spec.source), spec.base)
 

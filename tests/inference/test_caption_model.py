@@ -5,6 +5,7 @@ import re
 import pytest
 
 from poet import Captioner, Wishes
+from poet.inference.captioner import CaptionRequest
 from poet.text.aspects import parse_aspects
 from tests.shop import train_model
 from tests.support import poet
@@ -31,6 +32,13 @@ def test_candidates_differ_and_all_obey_the_wishes(video, shop_model):
 
     short = captioner.caption(video, aspects, max_length=22)
     assert len(short) <= 22 and short.endswith("。") and plain.startswith(short[:-1] + "，")
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_finished_drafts_give_no_more_candidates_than_are_wanted(count, shop_model):
+    drafts = ["这款红色连衣裙，高领优雅。", "一条红色连衣裙，高领大方。", "红色连衣裙上新。"]
+    result = Captioner.load(shop_model).apply_guard(drafts, CaptionRequest([], [], Wishes(count)))
+    assert result.captions == drafts[:count]
 
 
 @pytest.mark.parametrize(("name", "layers", "attended_aspects"), [("poet", 2, 0), ("poet-plus", 1, 2)])

@@ -21,13 +21,15 @@ NOT_TRAINED_BY_CROSS_ENTROPY = {
     "hrl-flat": ("baseline.",),
 }
 
+NETWORKS = [name for name, entry in MODELS.items() if entry.network]
+
 
 @pytest.fixture(scope="module")
 def toy(tmp_path_factory):
     return Toy(tmp_path_factory.mktemp("toy"), ROWS)
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=NETWORKS)
 def job(request, toy):
     return toy.job(request.param, epochs=60, patience=60)
 
@@ -106,7 +108,7 @@ def test_a_longer_video_than_any_in_training_is_thinned_evenly(toy, model):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "nearest"])
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name != "nearest"])
 def test_every_parameter_gets_a_finite_gradient_that_is_not_zero(name, precision, tmp_path):
     # Attention over the aspects learns only if several pass the filter, and HRNE's upper level needs several chunks.
     many_aspects = "|".join(["fabric:soft wool", *(f"size:{size}" for size in range(30, 40))])

@@ -50,6 +50,7 @@ def test_another_family_and_overrides_go_through_the_pipeline(tmp_path, small_sh
 
     assert "尺码" not in str(read_json(root / "models/shop/template/0/templates.json"))
     assert "(shop/template/0) is the first champion" in output
+    assert "nearest" not in output  # the advice on the look-up is for when it wins
     command = ["poet", "caption", small_shop / "videos/00000.mp4", "--aspects", "材质:真丝|风格:复古"]
     assert "真丝面料光滑亲肤，拍照很有韵味。" in run(root, *command)
     assert "真丝" not in run(root, *command, "--ban", "真丝")
