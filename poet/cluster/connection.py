@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import ray
+from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import poet
@@ -152,6 +153,8 @@ def _connect(scratch: Path) -> None:
         except ConnectionError as error:
             raise PoetError(f"no Ray cluster answers at RAY_ADDRESS={address}: {error}") from None
     else:
+        # Ray reads its loopback switch at import, and the program may have imported Ray before Poet set it.
+        ray_constants.ENABLE_RAY_CLUSTER = False
         with patch.dict(os.environ, _private_home(scratch)):
             ray.init("local", include_dashboard=False, **_QUIET, _temp_dir=str(scratch))
     if threading.current_thread() is threading.main_thread():

@@ -94,6 +94,8 @@ def test_two_ray_train_workers_update_as_one_does_even_when_one_is_killed(tmp_pa
     from poet.cluster.training import train_on_cluster
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # As in a program that imported Ray before Poet.
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", True)
     # 21 ragged captions in batches of 5: shares of 2 and 3, and a last batch that leaves one worker nothing.
     alone = Toy(tmp_path, ROWS * 3).job(epochs=5, batch_size=5, lr=0.003, label_smoothing=0.1)
     for_two = replace(alone, settings=alone.settings.model_copy(update={"workers": 2}))
