@@ -14,7 +14,7 @@ test: $(INSTALLED) $(BIN)/weed  ## Every test but those of `ops`
 	$(BIN)/pytest -m "not ops" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 quick: $(INSTALLED)  ## The tests that start no service
-	$(BIN)/pytest -m "not slow and not ops"
+	$(BIN)/pytest -m "not slow and not ops" --numprocesses 2 --dist loadfile
 
 ops: $(INSTALLED) $(BIN)/weed  ## Several machines, faults and privacy. Needs root, iproute2 and PostgreSQL's server
 	unshare --net --mount --pid --fork --kill-child --mount-proc $(BIN)/pytest -m ops $(ARGS)

@@ -101,6 +101,12 @@ def test_keys_match_by_meaning_and_traditional_matches_simplified(written, shop_
 
 def test_known_aspects_count_before_unknown_ones(shop_model, small_shop):
     captioner = Captioner.load(shop_model)
-    unknown = [f"k{number}:v" for number in range(32)]
-    assert captioner.unused_aspects(parse_aspects([*unknown, "材质:真丝"])) == unknown
-    assert "真丝" in captioner.caption(small_shop / "videos/00001.mp4", [*unknown, "材质:真丝"])
+    unknown = [f"k{number}:V" for number in range(32)]
+    request = captioner.make_request(small_shop / "videos/00001.mp4", [*unknown, "材质:真丝"])
+    assert captioner.unused_aspects(request.aspects) == unknown
+
+    words_read = []
+    captioner.model.encoder.register_forward_pre_hook(lambda _, inputs: words_read.append(inputs[0].aspect_words[0]))
+    captioner.generate([request])
+    new_words = captioner.tokenizer.encode_aspects(request.aspects).new_words
+    assert captioner.tokenizer.tokens(words_read[0].tolist(), new_words) == [*["V"] * 31, "真丝"]
