@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from poet.details.caption import Caption, Reason
 from poet.errors import PoetError
 from poet.features.store import Features
 from poet.guard.constraints import Constraints, Wishes
@@ -71,6 +72,7 @@ class CaptionResult(NamedTuple):
     captions: list[str]
     tokens: list[Tokens]
     clip: Clip  # as the model read it, so that a second request need not extract features again
+    checked: Sequence[Caption] = ()  # the same captions with their doubts, which `Captioner.caption_batch` adds
 
     @property
     def best(self) -> str:
@@ -112,6 +114,15 @@ class Captioner(ABC):
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
         """Caption a batch of products, each within its wishes."""
 
+    def caption_batch(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
+        """Caption a batch of products, and check each caption against its media."""
+        return [
+            result._replace(
+                checked=[Caption.doubted_whole(text, Reason.UNCHECKED, language_of(text)) for text in result.captions]
+            )
+            for result in self.generate(requests)
+        ]
+
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
         """Return the aspects that the model cannot read."""
         return []
@@ -148,6 +159,10 @@ class Captioner(ABC):
         """Return up to `wishes.candidates` different captions, the best first, or raise PoetError."""
         return self.generate_one(self.make_request(media, aspects, wishes)).captions
 
+    def describe(self, media: Media, aspects: Any = None, wishes: Wishes = ONE_CAPTION) -> list[Caption]:
+        """Return the same captions as `candidates`, each with its `confidence`, `needs_review` and `doubts`."""
+        return list(self.generate_one(self.make_request(media, aspects, wishes)).checked)
+
     def make_request(self, media: Media, aspects: Any = None, wishes: Wishes = ONE_CAPTION) -> CaptionRequest:
         """Parse the aspects and read the media, as a user gives them."""
         parsed = parse_aspects(aspects)
@@ -165,7 +180,7 @@ class Captioner(ABC):
             log.warning("Media that was not read: %s", " | ".join(request.unread_media))
         if unused := self.unused_aspects(request.aspects):
             log.warning("Aspects that the model has not learned, or past its limit: %s", " | ".join(unused))
-        (result,) = self.generate([request])
+        (result,) = self.caption_batch([request])
         if not result.captions:
             raise PoetError(NOTHING_LEFT)
         return result

@@ -1,0 +1,62 @@
+"""A caption as its user gets it: the text, how sure Poet is of it, and what a reviewer should look at."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Self
+
+from poet.settings import Language
+
+
+class Reason(Enum):
+    """Why a caption is doubted, in English and in Chinese."""
+
+    NOT_CLEAR = ("not clear in the photo", "图片里看不清")
+    CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
+    UNFAMILIAR = ("no product like this in training", "训练数据里没有类似的商品")
+    UNCHECKED = ("not checked against the photo", "没有对照图片核实")
+
+    def in_language(self, language: Language) -> str:
+        english, chinese = self.value
+        return chinese if language == "zh" else english
+
+
+class Doubt(NamedTuple):
+    """Words of a caption that may be wrong."""
+
+    text: str  # exactly as the caption has them; the whole caption if the doubt is about all of it
+    reason: str  # in the caption's language
+
+    def reason_in(self, language: Language) -> str:
+        """Return the reason in the language of a page."""
+        return next(reason for reason in Reason if self.reason in reason.value).in_language(language)
+
+
+@dataclass(frozen=True)
+class Caption:
+    """One description of a product."""
+
+    text: str
+    confidence: float  # from 0 to 1: the estimated chance that the media contradicts none of its details
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether a person should compare the caption with the product before it is published."""
+        return bool(self.doubts)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "caption": self.text,
+            "confidence": self.confidence,
+            "needs_review": self.needs_review,
+            "doubts": [doubt._asdict() for doubt in self.doubts],
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["caption"], stored["confidence"], tuple(Doubt(**doubt) for doubt in stored["doubts"]))
+
+    @classmethod
+    def doubted_whole(cls, text: str, reason: Reason, language: Language) -> Self:
+        """Return a caption of which nothing can be vouched for."""
+        return cls(text, 0.0, (Doubt(text, reason.in_language(language)),))
