@@ -123,6 +123,10 @@ class Captioner(ABC):
             for result in self.generate(requests)
         ]
 
+    def stated_values(self, text: str) -> dict[str, set[str]]:
+        """Return the details that a text states, by their kind, as far as the model's detector knows them."""
+        return {}
+
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
         """Return the aspects that the model cannot read."""
         return []
