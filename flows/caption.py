@@ -20,7 +20,10 @@ def caption(
     banned: Annotated[list[str] | None, Field(description="Banned words")] = None,
     max_length: Annotated[int | None, Field(description="Most characters", ge=1)] = None,
 ) -> None:
-    """Write a description for each row. Paths are relative to the workspace. A rerun carries on where it stopped."""
+    """Write a description for each row, and count those that need review.
+
+    Paths are relative to the workspace. A rerun carries on where it stopped.
+    """
     options = [("out", out), ("model", model), ("candidates", candidates), ("max-length", max_length)]
     options += [("ban", word) for word in banned or ()]
     flags = [f"--{name}={value}" for name, value in options if value]

@@ -5,10 +5,15 @@ from typing import Any
 
 from poet.errors import PoetError
 
-__all__ = ["Captioner", "PoetError", "Wishes"]
+__all__ = ["Caption", "Captioner", "Doubt", "PoetError", "Wishes"]
 
 # Imported on first use, so that a command which needs no model starts at once.
-_LAZY_MODULES = {"Captioner": "poet.inference.captioner", "Wishes": "poet.guard.constraints"}
+_LAZY_MODULES = {
+    "Caption": "poet.details.caption",
+    "Captioner": "poet.inference.captioner",
+    "Doubt": "poet.details.caption",
+    "Wishes": "poet.guard.constraints",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,7 +1,9 @@
 """`poet caption`, `poet explain` and `poet serve`."""
 
+import logging
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -17,13 +19,16 @@ from poet.utils.processes import unwind_on_terminate
 from poet.utils.storage import as_location, is_remote
 
 if TYPE_CHECKING:
+    from poet.details.caption import Caption
     from poet.guard.constraints import Wishes
+    from poet.inference.captioner import Captioner
     from poet.settings import Dataset
 
 MIN_TOKEN_LENGTH = 16
 FRAMES_SHOWN_FOR_A_GOAL = 3
 
 commands = typer.Typer()
+log = logging.getLogger("poet")
 
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
 Model = Annotated[str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")]
@@ -50,6 +55,7 @@ def caption(
     guard: Guard = True,
     column: Columns = None,
     encoding: Encoding = None,
+    as_json: Annotated[bool, typer.Option("--json", help="For one product: print JSON, with the doubts.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
@@ -64,10 +70,11 @@ def caption(
     if not sheets and not folders:
         if out or media:
             raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
-        captioner = open_captioner(model, trust_code=trust_code)
-        print(*captioner.candidates(inputs, aspects, wishes), sep="\n")
+        _caption_product(open_captioner(model, trust_code=trust_code), inputs, aspects, wishes, as_json)
         return
 
+    if as_json:
+        raise PoetError("--json is for one product; for a catalogue, write --out FILE.jsonl")
     if len(inputs) == 2 and len(sheets) == len(folders) == 1 and not media:  # the folder holds the sheet's clips
         inputs = sheets
         media = Path(folders[0])
@@ -75,6 +82,31 @@ def caption(
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
     dataset = dataset_from_options(column, clips=media, encoding=encoding)
     _caption_catalog(inputs[0], dataset, model, trust_code, wishes, out)
+
+
+def _caption_product(
+    captioner: "Captioner", media: list[str], aspects: str | None, wishes: "Wishes", as_json: bool
+) -> None:
+    from poet.inference.reply import Captions
+
+    request = captioner.make_request(media, aspects, wishes)
+    result = captioner.generate_one(request)
+    if as_json:
+        reply = Captions.of(request, result, captioner.unused_aspects(request.aspects), captioner.note)
+        print(reply.model_dump_json())
+        return
+    print(*result.captions, sep="\n", flush=True)
+    _log_doubts(result.checked)
+
+
+def _log_doubts(captions: Sequence["Caption"]) -> None:
+    """A line for each caption goes to standard error, so that standard output can be piped."""
+    from poet.inference.doubts import list_doubts
+
+    for number, caption in enumerate(captions, 1):
+        name = f"Caption {number}" if len(captions) > 1 else "The caption"
+        verdict = f"needs review ({' | '.join(list_doubts(caption))})" if caption.needs_review else "no doubts"
+        log.warning("%s has confidence %s and %s.", name, f"{caption.confidence:.0%}", verdict)
 
 
 def _caption_catalog(
@@ -89,9 +121,10 @@ def _caption_catalog(
     unwind_on_terminate()
     require_new_output(out)
     with open_source(as_location(catalog), dataset) as source, resolve_model(model, trust_code) as (folder, options):
-        rows, failed = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
+        rows, failed, to_review = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
+    reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
     failures = f"; {failed:,} rows have an `error`" if failed else ""
-    print(f"Wrote {rows - failed:,} captions to {out}{failures}")
+    print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")
     if failed == rows:
         raise typer.Exit(1)
 
@@ -118,10 +151,13 @@ def explain(
 
     captioner = open_captioner(model, trust_code=trust_code)
     request = captioner.make_request(media, aspects, Wishes(guard=guard))
-    explanation = captioner.explain(request, captioner.generate_one(request))
-    write_text(out, render_view(explanation, language or language_of(explanation.caption), whole_page=True))
+    result = captioner.generate_one(request)
+    best = result.checked[0]
+    explanation = captioner.explain(request, result)
+    write_text(out, render_view(explanation, best, language or language_of(best.text), whole_page=True))
 
-    print(explanation.caption)
+    print(best.text, flush=True)
+    _log_doubts([best])
     for goal in explanation.goals:
         if goal.frames is not None:
             strongest = goal.frames.argsort()[::-1][:FRAMES_SHOWN_FOR_A_GOAL]

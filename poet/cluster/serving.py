@@ -44,8 +44,8 @@ class Replica:
         return app
 
     @serve.batch(max_batch_size=BATCH_SIZE, batch_wait_timeout_s=0)  # whatever has arrived meanwhile; none waits
-    async def generate(self, requests: list[CaptionRequest]) -> list[CaptionResult]:
-        return await asyncio.wrap_future(self.thread.submit(self.captioner.generate, requests))
+    async def caption(self, requests: list[CaptionRequest]) -> list[CaptionResult]:
+        return await asyncio.wrap_future(self.thread.submit(self.captioner.caption_batch, requests))
 
     async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
         return await asyncio.wrap_future(self.thread.submit(self.captioner.explain, request, result))

@@ -1,20 +1,34 @@
 """A catalogue job's files: the rows to caption, the journal of its progress, and the output."""
 
+import base64
 import json
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from poet.catalog.cells import SheetRow, require_values
 from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.source import CatalogSource
 from poet.catalog.table import Table, cell_text, identifier, is_blank
-from poet.catalog.writers import MAX_WORKBOOK_CELL, WRITERS, HiddenColumn, HiddenRow, as_text
+from poet.catalog.writers import (
+    MAX_WORKBOOK_CELL,
+    WRITERS,
+    Flag,
+    HiddenColumn,
+    HiddenRow,
+    Paragraph,
+    TextRun,
+    Thumbnail,
+    as_text,
+)
+from poet.details.caption import Caption, Reason
 from poet.errors import PoetError
+from poet.inference.doubts import list_doubts, mark_doubts
 from poet.text.aspects import Aspect
+from poet.text.segmentation import language_of
 from poet.utils.files import atomic_write, decode_filename, digest
 from poet.utils.storage import Location
 
@@ -27,6 +41,8 @@ JOURNAL_SCHEMA = """
     COMMIT;
 """
 PRODUCT_COLUMNS = ("id", "media", "aspects")
+REVIEW_COLUMNS = ("confidence", "needs_review", "doubts")  # after each caption
+MAX_THUMBNAILS = 5_000  # a workbook's pictures are all held in memory, by its writer and by a spreadsheet
 
 
 class RowTask(NamedTuple):
@@ -36,25 +52,44 @@ class RowTask(NamedTuple):
     media: list[Location]
     aspects: list[Aspect]
     stamp: str  # of its local files' sizes and times, so that a replaced clip is captioned again
+    wants_thumbnail: bool = False
 
 
 class RowResult(NamedTuple):
     """A row's captions, or the reason that it has none. The journal stores the fields by position."""
 
-    captions: list[str]
+    captions: list[Caption]
     error: str = ""
     unused_aspects: list[str] = []  # noqa: RUF012
     unread_media: list[str] = []  # noqa: RUF012
+    thumbnail: bytes = b""  # a JPEG
+
+    def to_json(self) -> list[Any]:
+        captions = [caption.to_json() for caption in self.captions]
+        return [captions, self.error, self.unused_aspects, self.unread_media, base64.b64encode(self.thumbnail).decode()]
+
+    @classmethod
+    def from_json(cls, stored: list[Any]) -> Self:
+        """An older journal lacks the last fields, and has the captions as bare text."""
+        result = cls(*stored)
+        captions = list(map(_stored_caption, stored[0]))
+        return result._replace(captions=captions, thumbnail=base64.b64decode(result.thumbnail))
+
+
+def _stored_caption(stored: str | dict[str, Any]) -> Caption:
+    if isinstance(stored, str):
+        return Caption.doubted_whole(stored, Reason.UNCHECKED, language_of(stored))
+    return Caption.from_json(stored)
 
 
 def read_rows(source: CatalogSource, for_workbook: bool) -> Iterator[RowTask | RowResult]:
     """Yield a task for each row that is not empty, or its error if it cannot be captioned."""
-    for number, cells in source.table.read_data_rows():
+    for index, (number, cells) in enumerate(source.table.read_data_rows()):
         try:
             task = _read_task(source, int(number), cells)
             if for_workbook:
                 _require_fit_in_workbook(source.table.header, cells)
-            yield task
+            yield task._replace(wants_thumbnail=for_workbook and index < MAX_THUMBNAILS)
         except PoetError as error:
             yield RowResult([], str(error))
 
@@ -98,13 +133,13 @@ class Journal:
         return bool(self.database.execute(query, (task.row, task.stamp)).fetchone())
 
     def add(self, finished: Iterable[tuple[RowTask, RowResult]]) -> None:
-        rows = [(task.row, task.stamp, not result.error, json.dumps(result)) for task, result in finished]
+        rows = [(task.row, task.stamp, not result.error, json.dumps(result.to_json())) for task, result in finished]
         with self.database:
             self.database.executemany("REPLACE INTO outcomes VALUES (?, ?, ?, ?)", rows)
 
     def result(self, row: int) -> RowResult:
         (stored,) = self.database.execute("SELECT outcome FROM outcomes WHERE row = ?", (row,)).fetchone()
-        return RowResult(*json.loads(stored))
+        return RowResult.from_json(json.loads(stored))
 
 
 @contextmanager
@@ -142,10 +177,11 @@ def require_new_output(out: Path) -> None:
         raise PoetError(f"{out} exists already; name a new file")
 
 
-def write_output(out: Path, table: Table, results: Iterable[RowResult], candidates: int, note: str) -> None:
+def write_output(out: Path, table: Table, results: Sequence[RowResult], candidates: int, note: str) -> None:
     """Write the user's table with each row's result beside it."""
     suffix = out.suffix.lower()
-    output = _OutputTable(table, suffix, candidates, note)
+    has_thumbnails = any(result.thumbnail for result in results)
+    output = _OutputTable(table, suffix, candidates, note, has_thumbnails)
     rows = (
         output.row(number, cells, result)
         for (number, cells), result in zip(table.read_data_rows(), results, strict=True)
@@ -158,24 +194,28 @@ def write_output(out: Path, table: Table, results: Iterable[RowResult], candidat
 class _OutputTable:
     """The columns of the output.
 
-    JSON Lines always has `id`, keeps lists as lists and leaves empty fields out. A workbook hides the rows and
-    columns that the input hid. Other formats cannot, so they leave hidden columns out.
+    JSON Lines always has `id`, keeps lists as lists and leaves empty remarks out. A workbook marks doubted words,
+    and hides the rows and columns that the input hid. Other formats cannot, so they leave hidden columns out.
     """
 
-    def __init__(self, table: Table, suffix: str, candidates: int, note: str) -> None:
+    def __init__(self, table: Table, suffix: str, candidates: int, note: str, has_thumbnails: bool) -> None:
         self.table = table
         self.candidates = candidates
         self.note = note
+        self.has_thumbnails = has_thumbnails
         self.is_json = suffix == ".jsonl"
+        self.is_workbook = suffix == ".xlsx"
         self.id_index = table.columns["id"]
         self.adds_id = self.is_json and table.header[self.id_index] != "id"
         needed = {table.columns.get(name) for name in PRODUCT_COLUMNS}
-        left_out = set() if suffix == ".xlsx" else set(table.hidden_columns) - needed
+        left_out = set() if self.is_workbook else set(table.hidden_columns) - needed
         self.kept = [index for index in range(len(table.header)) if index not in left_out]
 
     def header(self) -> list[str]:
         leading = ["id"] if self.adds_id else []
-        added = ["caption", *(f"caption_{number}" for number in range(2, self.candidates + 1))]
+        added = ["caption", *(["thumbnail"] if self.has_thumbnails else []), *REVIEW_COLUMNS]
+        for number in range(2, self.candidates + 1):
+            added += [f"{name}_{number}" for name in ("caption", *REVIEW_COLUMNS)]
         added += ["error", "unused_aspects", "unread_media"]
         if self.table.parts:
             added.append("sheet")
@@ -192,13 +232,37 @@ class _OutputTable:
 
         row: list[Any] = [product_id] if self.adds_id else []
         row += [cells[index] for index in self.kept]
-        row += _padded(result.captions, self.candidates)
+        best, *others = _padded(result.captions, self.candidates)
+        row.append(self._caption_cell(best))
+        if self.has_thumbnails:
+            row.append(Thumbnail(result.thumbnail) if result.thumbnail else None)
+        row += self._review_cells(best) if best else [0.0, self._flag_cell(True), self._doubts_cell(None)]
+        for caption in others:
+            row.append(self._caption_cell(caption))
+            row += self._review_cells(caption) if caption else [None, None, self._doubts_cell(None)]
         row += [self._remark(remark) for remark in (error, result.unused_aspects, result.unread_media)]
         if isinstance(number, SheetRow):
             row.append(number.sheet)
         if self.note:
             row.append(self.note)
         return HiddenRow(row) if number in self.table.hidden_rows else row
+
+    def _caption_cell(self, caption: Caption | None) -> Any:
+        if caption is None:
+            return None
+        return Paragraph(mark_doubts(caption)) if self.is_workbook else caption.text
+
+    def _review_cells(self, caption: Caption) -> list[Any]:
+        return [caption.confidence, self._flag_cell(caption.needs_review), self._doubts_cell(caption)]
+
+    def _flag_cell(self, needs_review: bool) -> Any:
+        return Flag(needs_review) if self.is_workbook else needs_review
+
+    def _doubts_cell(self, caption: Caption | None) -> Any:
+        if self.is_json:
+            return caption.to_json()["doubts"] if caption else []
+        lines = list_doubts(caption) if caption else []
+        return Paragraph([TextRun("\n".join(lines))]) if self.is_workbook else self._remark(lines)
 
     def _remark(self, remark: str | list[str]) -> Any:
         if self.is_json:

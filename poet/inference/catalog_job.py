@@ -1,19 +1,23 @@
 """`poet caption CATALOG`: one row out for each row in. A job that was stopped carries on."""
 
+import io
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
+from PIL import Image
 from tqdm import tqdm
 
 from poet.catalog.source import CatalogSource
-from poet.catalog.writers import MAX_WORKBOOK_ROWS
+from poet.catalog.writers import MAX_WORKBOOK_ROWS, THUMBNAIL_SIZE
 from poet.errors import MediaError, PoetError
 from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, LoadOptions
-from poet.inference.catalog_io import RowResult, RowTask, open_journal, read_rows, write_output
+from poet.inference.catalog_io import MAX_THUMBNAILS, RowResult, RowTask, open_journal, read_rows, write_output
 from poet.inference.loading import inspect_model, load_captioner
 from poet.utils.files import digest, file_digest, folder_digest
 from poet.utils.storage import StagedPath
@@ -34,6 +38,12 @@ class CaptionJob:
     wishes: Wishes
 
 
+class JobSummary(NamedTuple):
+    rows: int
+    failed: int  # rows with an error
+    to_review: int  # rows whose best caption needs review
+
+
 FinishedRows = Iterator[list[tuple[RowTask, RowResult]]]
 Runner = Callable[[list[RowTask], CaptionJob], FinishedRows]
 
@@ -47,8 +57,8 @@ def run_here(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
 
 def caption_catalog(
     source: CatalogSource, model: Path, options: LoadOptions, wishes: Wishes, out: Path, run: Runner = run_here
-) -> tuple[int, int]:
-    """Write the catalogue to `out` with a caption in each row. Returns the number of rows, and of those that failed."""
+) -> JobSummary:
+    """Write the catalogue to `out` with a caption in each row."""
     rows = _checked_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
     tasks = [row for row in rows if isinstance(row, RowTask)]
     note = inspect_model(model).note
@@ -74,7 +84,11 @@ def caption_catalog(
 
     if partly_read := sum(bool(result.unread_media) for result in results):
         log.warning("%s rows were captioned without some of their files; see `unread_media`.", f"{partly_read:,}")
-    return len(rows), sum(bool(result.error) for result in results)
+    if len(rows) > MAX_THUMBNAILS and any(result.thumbnail for result in results):
+        log.warning("Only the first %s rows have a thumbnail.", f"{MAX_THUMBNAILS:,}")
+    failed = sum(bool(result.error) for result in results)
+    to_review = sum(result.captions[0].needs_review for result in results if result.captions)
+    return JobSummary(len(rows), failed, to_review)
 
 
 def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
@@ -91,17 +105,35 @@ def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         requests = list(pool.map(read, tasks))
-    generated = iter(captioner.generate([request for request in requests if isinstance(request, CaptionRequest)]))
+    readable = [request for request in requests if isinstance(request, CaptionRequest)]
+    generated = iter(captioner.caption_batch(readable))
 
     results = []
-    for request in requests:
+    for task, request in zip(tasks, requests, strict=True):
         if isinstance(request, MediaError):
             results.append(RowResult([], str(request)))
             continue
-        captions = next(generated).captions
+        captions = list(next(generated).checked)
         error = "" if captions else NOTHING_LEFT
-        results.append(RowResult(captions, error, captioner.unused_aspects(request.aspects), request.unread_media))
+        unused_aspects = captioner.unused_aspects(request.aspects)
+        thumbnail = _thumbnail(request, len(task.media)) if task.wants_thumbnail and request.pictures else b""
+        results.append(RowResult(captions, error, unused_aspects, request.unread_media, thumbnail))
     return results
+
+
+def _thumbnail(request: CaptionRequest, file_count: int) -> bytes:
+    """Return the first photo, or a middle frame of the video, as a small JPEG."""
+    pictures = request.pictures
+    chosen = pictures[0]
+    has_video = len(pictures) > file_count - len(request.unread_media)
+    if has_video:  # a picture does not name its file, but a video's frames follow each other and have one size
+        first_frames = list(takewhile(lambda picture: picture.shape == pictures[0].shape, pictures))
+        chosen = first_frames[len(first_frames) // 2]
+    image = Image.fromarray(chosen)
+    image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    content = io.BytesIO()
+    image.save(content, "JPEG")
+    return content.getvalue()
 
 
 def _load_once(job: CaptionJob) -> Captioner:

@@ -1,9 +1,11 @@
-"""Renders an explanation as HTML that needs no script and no other file, in English or Chinese."""
+"""Renders a caption or its explanation as HTML that needs no script and no other file, in English or Chinese."""
 
 import numpy as np
 from PIL import Image, ImageColor
 
+from poet.details.caption import Caption
 from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE
+from poet.inference.doubts import list_doubts, mark_doubts
 from poet.inference.explanation import Explanation, Weights
 from poet.settings import Language
 from poet.utils.markup import jpeg_uri, render
@@ -18,6 +20,8 @@ _PHRASES = {
     "why": ("Why this caption", "文案依据"),
     "synthetic": (SYNTHETIC_NOTE, "此模型用合成视频训练，请勿用于真实商品。"),
     "pretrained": (PRETRAINED_NOTE, "这是通用模型的草稿，它没有学过本店的商品，使用前请先修改。"),
+    "confidence": ("Confidence", "置信度"),
+    "needs_review": ("Needs review", "需要人工核对"),
     "frames": ("Frames", "画面"),
     "frames_and_parts": ("Frames, and the parts found in them", "画面与识别出的部位"),
     "frame": ("Frame", "帧"),
@@ -46,13 +50,26 @@ _PHRASES = {
 }
 
 
-def render_view(explanation: Explanation, language: Language, whole_page: bool) -> str:
-    """Return the HTML as a whole page, or as a fragment for another."""
+def render_caption(caption: Caption, language: Language) -> str:
+    """Return a fragment that marks the caption's doubted words, and gives its confidence and the reasons below it."""
+    return render(
+        "poet.inference",
+        "caption.html",
+        caption=caption,
+        runs=mark_doubts(caption),
+        doubts=list_doubts(caption, language),
+        text=translations(language),
+    )
+
+
+def render_view(explanation: Explanation, caption: Caption, language: Language, whole_page: bool) -> str:
+    """Return the HTML as a whole page, or as a fragment for a page that shows the caption's doubts itself."""
     tinted = map(_tint_by_part, explanation.pictures, explanation.part_maps)
     return render(
         "poet.inference",
         "view.html",
         explanation=explanation,
+        checked_caption=render_caption(caption, language),
         text=translations(language),
         note=translate_note(explanation.note, language),
         language=language,

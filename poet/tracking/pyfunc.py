@@ -1,4 +1,4 @@
-"""A registered model as MLflow runs it: a table of `media` and `aspects` in, `caption` and `note` out."""
+"""A registered model as MLflow runs it: a table of `media` and `aspects` in, the captions with their doubts out."""
 
 import base64
 import os
@@ -18,6 +18,7 @@ from poet.utils.environment import configure_process
 
 # What MLflow's scoring server and Databricks set in a process that answers requests.
 SERVING_VARIABLES = ("_MLFLOW_IS_IN_SERVING_ENVIRONMENT", "__pyfunc_model_path__", "IS_IN_DB_MODEL_SERVING_ENV")
+OUTPUT_COLUMNS = ["caption", "note", "confidence", "needs_review", "doubts"]
 
 
 def is_served() -> bool:
@@ -38,15 +39,15 @@ class PoetModel(PythonModel):
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         wishes = Wishes(guard=(params or {}).get("guard", True))
         rows = model_input.fillna("").to_dict("records")
-        return pd.DataFrame([self._caption_and_note(row, wishes) for row in rows], columns=["caption", "note"])
+        return pd.DataFrame([self._caption_row(row, wishes) for row in rows], columns=OUTPUT_COLUMNS)
 
-    def _caption_and_note(self, row: dict[str, str], wishes: Wishes) -> tuple[str, str]:
+    def _caption_row(self, row: dict[str, str], wishes: Wishes) -> dict[str, Any]:
         request = self._make_request(row, wishes)
-        (result,) = self.captioner.generate([request])
+        (result,) = self.captioner.caption_batch([request])
         if not result.captions:
-            return "", NOTHING_LEFT
+            return {"caption": "", "note": NOTHING_LEFT, "confidence": 0.0, "needs_review": True, "doubts": []}
         notes = [self.captioner.note, *(f"Not read: {file}." for file in request.unread_media)]
-        return result.best, " ".join(filter(None, notes))
+        return {**result.checked[0].to_json(), "note": " ".join(filter(None, notes))}
 
     def _make_request(self, row: dict[str, str], wishes: Wishes) -> CaptionRequest:
         """Read a row's `content`, which is a file in base64, or else its `media`, which is paths joined by bars."""

@@ -17,6 +17,7 @@ from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, Object, Property
 
 import poet
 from poet.errors import PoetError
@@ -48,7 +49,15 @@ REQUIREMENTS = (
 )
 SIGNATURE = ModelSignature(
     inputs=Schema([ColSpec("string", name, required=False) for name in ("media", "aspects", "content")]),
-    outputs=Schema([ColSpec("string", "caption"), ColSpec("string", "note")]),
+    outputs=Schema(
+        [
+            ColSpec("string", "caption"),
+            ColSpec("string", "note"),
+            ColSpec("double", "confidence"),
+            ColSpec("boolean", "needs_review"),
+            ColSpec(Array(Object([Property("text", "string"), Property("reason", "string")])), "doubts"),
+        ]
+    ),
     params=ParamSchema([ParamSpec("guard", "boolean", True)]),
 )
 ID_CHARACTERS_IN_NAME = 8

@@ -9,13 +9,14 @@ from typing import Annotated, Any
 from fastapi import FastAPI, File, Form, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
+from poet.inference.reply import Captions
 from poet.web.service import CaptionService, Limits, ModelHandle, QueueFull, is_loopback
 
 CAPTIONS_PATH = "/captions"
@@ -27,14 +28,6 @@ REFUSALS = {
     422: "Bad input",
     503: "The queue is full",
 }
-
-
-class Captions(BaseModel):
-    caption: str = Field(description="The best one")
-    candidates: list[str] = Field(description="All, the best first; fewer than asked if the model has no more")
-    unused_aspects: list[str] = Field(description="Those that the model has not learned, or past its limit")
-    unread_media: list[str] = Field(description="The files that gave no frame, each with the reason")
-    note: str = Field(description="Says so if the model was trained on synthetic data, or has not learned this shop")
 
 
 class Refusal(BaseModel):
@@ -76,13 +69,7 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
         uploads = [(upload.filename or "", upload.file) for upload in media]
         wishes = Wishes(candidates, banned, max_length, guard, allowed)
         request, result = await service.caption(uploads, aspects, wishes)
-        return Captions(
-            caption=result.best,
-            candidates=result.captions,
-            unused_aspects=service.model.unused_aspects(request.aspects),
-            unread_media=request.unread_media,
-            note=service.model.note,
-        )
+        return Captions.of(request, result, service.model.unused_aspects(request.aspects), service.model.note)
 
 
 def _add_error_handlers(app: FastAPI) -> None:

@@ -9,7 +9,7 @@ from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
 from poet.inference.captioner import CaptionRequest, CaptionResult
 from poet.inference.explanation import Explanation
-from poet.inference.view import render_view, translate_note, translations
+from poet.inference.view import render_caption, render_view, translate_note, translations
 from poet.settings import Language
 from poet.web.service import MAX_FILES, CaptionService, Upload
 
@@ -110,9 +110,10 @@ class Page:
             if request.unread_media:
                 unread = " | ".join(request.unread_media)
                 ui.label(f"{self.text['unread']}: {unread}").classes("unread p-2 bg-amber-100")
-            for caption in result.captions:
-                ui.label(caption).classes("candidate p-3 text-base rounded bg-slate-100")
-            ui.html(render_view(explanation, self.language, whole_page=False), sanitize=False)  # the template escapes
+            # The templates escape what they show.
+            for caption in result.checked:
+                ui.html(render_caption(caption, self.language), sanitize=False).classes("candidate")
+            ui.html(render_view(explanation, result.checked[0], self.language, whole_page=False), sanitize=False)
 
     def _show_error(self, text: str) -> None:
         with self.results.clear():

@@ -34,7 +34,7 @@ class Limits:
 
 
 class ModelHandle(Protocol):
-    """All that the web layer knows of the model. Its host batches `generate` and keeps torch off this thread."""
+    """All that the web layer knows of the model. Its host batches `caption` and keeps torch off this thread."""
 
     note: str
 
@@ -42,7 +42,7 @@ class ModelHandle(Protocol):
 
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]: ...
 
-    async def generate(self, request: CaptionRequest) -> CaptionResult: ...
+    async def caption(self, request: CaptionRequest) -> CaptionResult: ...
 
     async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation: ...
 
@@ -83,7 +83,7 @@ class CaptionService:
             raise PoetError(f"aspects and banned words may each have at most {MAX_TEXT:,} characters")
 
         request = await asyncio.wrap_future(self._decoders.submit(self._make_request, uploads, aspects, wishes))
-        result = await self.model.generate(request)
+        result = await self.model.caption(request)
         if not result.captions:
             raise PoetError(NOTHING_LEFT)
         return request, result

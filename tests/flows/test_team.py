@@ -191,6 +191,7 @@ def test_the_caption_deployment_reads_s3_and_obeys_its_parameters(up):
     summary = up.summary(up.trigger("caption", catalog=CATALOG, out="../-out.csv", banned=["连衣裙"], max_length=20))
     rows = list(csv.DictReader((up.root.parent / "-out.csv").open(encoding="utf-8-sig")))
     assert "Wrote 90 captions" in summary and [row["id"] for row in rows] == [f"{i:05}" for i in range(90)]
+    assert f"; {sum(row['needs_review'] == 'True' for row in rows)} need" in summary
     assert all(0 < len(row["caption"]) <= 20 and "连衣裙" not in row["caption"] for row in rows)
 
 

@@ -49,7 +49,7 @@ def test_explain_shows_parts_aspects_and_words(
 
     printed = poet("explain", video, "--aspects", "材质:雪纺|尺码:S|<script>:x", "--model", model)
     page = (tmp_path / "explanation.html").read_text()
-    assert printed.splitlines()[0] in page
+    assert printed.splitlines()[0] in re.sub("</?mark.*?>", "", page)
     assert page.count('class="parts"') == 3
     assert page.count('class="kept"') == page.count('class="filtered"') == layers
     assert "&lt;script&gt;" in page and "<script" not in page

@@ -11,7 +11,7 @@ import pytest
 from openpyxl import Workbook, load_workbook
 from pyarrow import parquet
 
-from poet import Captioner, PoetError
+from poet import Caption, Captioner, Doubt, PoetError
 from poet.catalog.table import Table
 from poet.inference import catalog_job
 from poet.inference.catalog_io import RowResult, RowTask, open_journal, write_output
@@ -71,21 +71,23 @@ def test_every_row_comes_out_in_order_with_its_own_columns(suffix, folder, shop_
 
 @pytest.mark.parametrize(("suffix", "written"), [(".csv", "a.jpg|b.jpg"), (".jsonl", ["a.jpg", "b.jpg"])])
 def test_unread_media_has_a_column(suffix, written, tmp_path):
-    outcomes = [RowResult(["red"], unread_media=["a.jpg", "b.jpg"]), RowResult(["blue"])]
+    outcomes = [RowResult([Caption("red", 1)], unread_media=["a.jpg", "b.jpg"]), RowResult([Caption("blue", 1)])]
     write_output(tmp_path / f"out{suffix}", Table.of(["id"], [["1"], ["2"]]), outcomes, 1, "")
     first, second = read(tmp_path / f"out{suffix}")
     assert first["unread_media"] == written and not second.get("unread_media")
 
 
-def test_a_journal_without_unread_media_still_resumes(tmp_path):
+@pytest.mark.parametrize("stored", ['[["red"], "", ["fit:slim"]]', '[["red"], "", ["fit:slim"], []]'])
+def test_an_older_journal_still_resumes_and_its_captions_count_as_unchecked(stored, tmp_path):
     with closing(sqlite3.connect(tmp_path / "out.csv.progress")) as database, database:
         database.execute("CREATE TABLE job (name TEXT PRIMARY KEY, value TEXT)")
         database.execute("INSERT INTO job VALUES ('format', '1')")
         database.execute("CREATE TABLE outcomes (row INTEGER PRIMARY KEY, stamp, succeeded, outcome)")
-        database.execute("INSERT INTO outcomes VALUES (2, 'stamp', 1, ?)", [json.dumps([["red"], "", ["fit:slim"]])])
+        database.execute("INSERT INTO outcomes VALUES (2, 'stamp', 1, ?)", [stored])
+    unchecked = Caption("red", 0, (Doubt("red", "not checked against the photo"),))
     with open_journal(tmp_path / "out.csv", {}) as journal:
         assert journal.has(RowTask(2, [], [], "stamp"))
-        assert journal.result(2) == RowResult(["red"], "", ["fit:slim"], [])
+        assert journal.result(2) == RowResult([unchecked], "", ["fit:slim"], [])
 
 
 def test_every_sheet_is_captioned_and_a_stopped_job_tells_their_rows_apart(folder, shop_model, monkeypatch):

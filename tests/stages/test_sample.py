@@ -118,9 +118,9 @@ def test_the_champion_captions_raw_media_and_says_that_it_is_synthetic(root, tmp
     row = next(read_json_lines(root / f"reports/cells/{cell}/test/captions.jsonl"))
     video = root / f"data/raw/sample/videos/{row['id']}.mp4"
     aspects = "|".join(row["aspects"])
-    caption, note = run(root, "poet", "caption", video, "--aspects", aspects).splitlines()
+    caption, note, verdict = run(root, "poet", "caption", video, "--aspects", aspects).splitlines()
     assert caption.partition("，")[2] == row["caption"].partition("，")[2]  # its three openings are a toss-up
-    assert "synthetic" in note
+    assert "synthetic" in note and "has confidence" in verdict
 
     # As on another machine: no hub, no model cache, no workspace, and the model's own copy of the code.
     script = f"""

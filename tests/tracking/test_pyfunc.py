@@ -32,7 +32,9 @@ def test_mlflows_server_takes_content_and_no_path_and_obeys_the_shops_words(root
         assert any("Uvicorn running" in line for line in server.stderr)
         by_content = ask(content=base64.b64encode((root / PHOTO).read_bytes()).decode(), aspects=ASPECTS)
         by_path = ask(media=str(root / PHOTO))
-    assert by_content.json()["predictions"][0]["caption"] == "这款蓝色连衣裙。"
+    (row,) = by_content.json()["predictions"]
+    assert row["caption"] == "这款蓝色连衣裙。"
+    assert 0 <= row["confidence"] <= 1 and row["needs_review"] is bool(row["doubts"])
     assert by_path.status_code == 400 and "reads no paths" in by_path.text
 
 

@@ -56,7 +56,9 @@ def ask(server, content, name="a.mp4", **fields):
 def test_it_listens_on_loopback_and_describes_itself(server):
     assert on_loopback(listening(server.process))
     assert httpx.get(server.base_url.join("/health")).json() == {"status": "ok"}
-    assert "413" in server.get("/openapi.json").json()["paths"]["/captions"]["post"]["responses"]
+    schema = server.get("/openapi.json").json()
+    assert "413" in schema["paths"]["/captions"]["post"]["responses"]
+    assert {"confidence", "needs_review", "doubts"} < set(schema["components"]["schemas"]["Captions"]["required"])
 
 
 def test_the_token_is_demanded(server, shop_model, monkeypatch):
@@ -81,6 +83,13 @@ def test_concurrent_clients_each_get_what_the_python_api_gives(server, small_sho
         found = list(pool.map(served, *zip(*asked, strict=True)))
     assert found == [captioner.candidates(f, a, Wishes(count, ["剪裁"] * (count == 2))) for f, a, count in asked]
     assert len({captions[0] for captions in found}) > 8
+
+
+def test_each_candidate_has_its_confidence_and_doubts(server, video, shop_model):
+    reply = ask(server, video.read_bytes(), aspects="材质:真丝", candidates=3).json()
+    described = Captioner.load(shop_model).describe(video, "材质:真丝", Wishes(3))
+    assert reply["captions"] == [caption.to_json() for caption in described]
+    assert reply["captions"][0].items() <= reply.items()
 
 
 def test_bad_input_gets_its_reason_and_no_path_is_read(server, video):
@@ -150,9 +159,10 @@ def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
         expect(page.locator(".chosen")).to_have_text(f"{video.name} · bad.jpg", timeout=30_000)
         page.get_by_label("商品属性").fill(aspects)
         page.get_by_role("button", name="生成").click()
-        expect(page.locator(".candidate")).to_have_text(
-            Captioner.load(shop_model).candidates(video, aspects), timeout=30_000
-        )
+        captions = Captioner.load(shop_model).describe(video, aspects, Wishes(3))
+        expect(page.locator(".candidate .caption")).to_have_text([caption.text for caption in captions], timeout=30_000)
+        expect(page.locator(".confidence")).to_have_text([f"置信度 {caption.confidence:.0%}" for caption in captions])
+        expect(page.locator(".doubt")).to_have_count(sum(len(caption.doubts) for caption in captions))
         expect(page.locator(".unread")).to_contain_text("未读取的文件: bad.jpg: not a readable video or photo")
         expect(page.locator("img.parts")).to_have_count(3)
         expect(page.locator(".aspects .kept").first).to_contain_text("保留")

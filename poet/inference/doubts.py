@@ -1,0 +1,38 @@
+"""A caption's doubts as a reader sees them: the words to mark, and the reasons in a line."""
+
+import re
+from itertools import groupby
+
+from poet.catalog.writers import TextRun
+from poet.details.caption import Caption
+from poet.settings import Language
+
+
+def mark_doubts(caption: Caption) -> list[TextRun]:
+    """Cut a caption into runs of doubted words and of others. A doubt about the whole caption marks nothing."""
+    doubted: set[int] = set()
+    for doubt in caption.doubts:
+        if doubt.text != caption.text:
+            for match in _occurrences(doubt.text, caption.text):
+                doubted.update(range(*match.span()))
+    runs = groupby(range(len(caption.text)), key=doubted.__contains__)
+    return [TextRun("".join(caption.text[index] for index in run), is_marked) for is_marked, run in runs]
+
+
+def list_doubts(caption: Caption, language: Language | None = None) -> list[str]:
+    """Return each doubt as "words: reason", or as the reason alone if it is about the whole caption.
+
+    The reasons are in the caption's language, unless another is given.
+    """
+    lines = []
+    for doubt in caption.doubts:
+        reason = doubt.reason_in(language) if language else doubt.reason
+        lines.append(reason if doubt.text == caption.text else f"{doubt.text}: {reason}")
+    return lines
+
+
+def _occurrences(phrase: str, text: str) -> list[re.Match[str]]:
+    """Whole words are preferred, so that a doubt about "red" does not mark the end of "flared"."""
+    pattern = re.escape(phrase)
+    whole_words = re.finditer(rf"(?<![A-Za-z]){pattern}(?![A-Za-z])", text)
+    return list(whole_words) or list(re.finditer(pattern, text))
