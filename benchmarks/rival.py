@@ -74,7 +74,7 @@ def compare_speed(workspace: Workspace, cell: Cell, rival: VisionLanguageModel) 
 
     def caption_with_ours() -> None:
         requests = [CaptionRequest(captioner.read_media(data.media(item.media)), item.aspects) for item in items]
-        captioner.generate(requests)
+        captioner.caption_batch(requests)
 
     def caption_with_rival() -> None:
         rival.generate([make_prompt(item, data) for item in items])

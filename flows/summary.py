@@ -12,6 +12,12 @@ from poet.utils.files import read_json, read_json_lines
 from poet.workspace.layout import Workspace, finished_cells
 
 DEFAULT_MLFLOW_UI = "http://127.0.0.1:5000"
+TEST_COLUMNS = {
+    "CIDEr": "Test CIDEr",
+    "guarded/CIDEr": "With the guard",
+    "guarded/wrong_detail": "Percent with a wrong detail",
+    "guarded/accepted": "Percent that need no review",
+}
 
 
 @dataclass
@@ -56,8 +62,9 @@ class Summary:
             is_synthetic = DatasetInfo.load(workspace.data(done.cell.dataset).about).synthetic
             title = f"{done.cell} (synthetic data)" if is_synthetic else str(done.cell)
             link = _run_link(title, *published.runs[str(done.cell)])
-            rows.append([link, _cider(done.evaluation.val), _cider(done.evaluation.test)])
-        self.add_table(["MLflow run", "Validation CIDEr", "Test CIDEr"], rows)
+            test_scores = [_score(done.evaluation.test, name) for name in TEST_COLUMNS]
+            rows.append([link, _score(done.evaluation.val, "CIDEr"), *test_scores])
+        self.add_table(["MLflow run", "Validation CIDEr", *TEST_COLUMNS.values()], rows)
         for verdict in published.verdicts:
             self.add_text(verdict)
         self.add_link("The report", *published.runs["report"])
@@ -102,5 +109,5 @@ def _row_counts(workspace: Workspace, dataset: str, extracted: bool) -> dict[str
     return counts
 
 
-def _cider(scores: dict[str, float]) -> str:
-    return f"{scores['CIDEr']:.1f}" if "CIDEr" in scores else "-"
+def _score(scores: dict[str, float], name: str) -> str:
+    return f"{scores[name]:.1f}" if name in scores else "-"

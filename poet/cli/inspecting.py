@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 DROPPED_ROWS_SHOWN = 20
 RESULT_COLUMNS = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
+GUARDED_COLUMNS = ("CIDEr", "wrong_detail", "details_right", "details_found", "accepted", "accepted_wrong")
+COLUMN_WIDTH = 8
 
 commands = typer.Typer()
 
@@ -153,24 +155,36 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
         info = DatasetInfo.load(workspace.data(dataset).about)
         warning = " (synthetic data: they say nothing about real products)" if info.synthetic else ""
         print(f"\nTest scores on {dataset}{warning}")
-        _print_test_scores(cells)
+        _print_test_scores(cells, RESULT_COLUMNS)
+        if any("guarded/accepted" in done.evaluation.test for done in cells):  # release 0.4.0 did not measure these
+            print("\nWith the guard, as users get the captions")
+            _print_test_scores(cells, GUARDED_COLUMNS, "guarded/")
+        _print_not_computed(cells)
 
         best = max(cells, key=lambda done: done.ranking).cell
-        print(f"Best on validation rows: {best.model}. The scores and captions here are without the guard.")
+        print(f"\nBest on validation rows: {best.model}. The first table and these captions are without the guard.")
         for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
             print(f"\n{row['id']}  {' | '.join(row['aspects'])}")
             print(f"  {best.model + ':':<11}{row['caption']}")
             print(f"  reference: {row['references'][0]}")
 
 
-def _print_test_scores(cells: list[FinishedCell]) -> None:
-    print(f"{'model':<21}seed", *(f"{name:>8}" for name in RESULT_COLUMNS))
+def _print_test_scores(cells: list[FinishedCell], names: tuple[str, ...], prefix: str = "") -> None:
+    widths = {name: max(COLUMN_WIDTH, len(name)) for name in names}
+    print(f"{'model':<21}seed", *(name.rjust(widths[name]) for name in names))
     for done in cells:
-        scores = done.evaluation.test
-        columns = [f"{scores[name]:8.1f}" if name in scores else f"{'-':>8}" for name in RESULT_COLUMNS]
+        scores = {name: f"{value:.1f}" for name, value in done.evaluation.test.items()}
+        columns = [scores.get(prefix + name, "-").rjust(widths[name]) for name in names]
         print(f"{done.cell.model:<21}{done.cell.seed:>4}", *columns)
-    for name, reason in cells[0].evaluation.not_computed.items():
-        print(f"{name} is not computed: {reason}")
+
+
+def _print_not_computed(cells: list[FinishedCell]) -> None:
+    """Print each reason once, with all the measures that some cell lacks for it."""
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in dict.fromkeys(pair for done in cells for pair in done.evaluation.not_computed.items()):
+        by_reason.setdefault(reason, []).append(name)
+    for reason, names in by_reason.items():
+        print(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} not computed: {reason}")
 
 
 def _print_note(text: str) -> None:

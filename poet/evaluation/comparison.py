@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from poet.catalog.items import load_items
 from poet.evaluation.content import AspectTagger, TaggerUnavailable, novel_rows
+from poet.evaluation.details import CurvePoint, read_curve
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, read_captions
 from poet.evaluation.statistics import BootstrapMean, Estimate, bootstrap_scores, holm
@@ -27,6 +28,7 @@ class DatasetResults:
     info: DatasetInfo
     cells: list[FinishedCell]
     caption_files: dict[Cell, Path]
+    guarded_files: dict[Cell, Path]
     count_files: dict[Cell, Path]  # as `Scores.save` wrote them
     items_file: Path
     funnel_file: Path
@@ -60,6 +62,7 @@ class Comparison:
     test_items: int
     novel_items: int  # those without a near-duplicate in training
     commonest_label_share: float | None  # what always giving the same label would score as aspect_agreement
+    risk_coverage: dict[Cell, list[CurvePoint]]  # empty for a cell without detail measures
 
 
 def compare(results: DatasetResults) -> Comparison:
@@ -99,7 +102,8 @@ def compare(results: DatasetResults) -> Comparison:
     resamples = dict(zip(scores, bootstrap_scores(measures, len(references)), strict=True))
 
     rows = _model_rows(results.cells, metrics, resamples)
-    return Comparison(rows, metrics, not_computed, len(references), novel_items, commonest_label_share)
+    risk_coverage = {cell: read_curve(file) for cell, file in results.guarded_files.items()}
+    return Comparison(rows, metrics, not_computed, len(references), novel_items, commonest_label_share, risk_coverage)
 
 
 def _commonest_label_share(tagger: AspectTagger, references: Sequence[Sequence[str]]) -> float:

@@ -3,13 +3,24 @@
 A detail is one value of a kind, such as "V-neck" of the necklines. The caller finds the values that a text states.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from poet.details.caption import Caption
+from poet.evaluation.metrics import Scores
+from poet.utils.files import read_json_lines
+
+NO_DETAILS = "the model has no detector of details, or the references state none that it knows"
+EMPTY_DENOMINATORS = {
+    "details_right": "no caption states a kind of detail that its reference states",
+    "accepted_wrong": "every caption needs review",
+}
 
 StatedValues = Mapping[str, set[str]]  # by kind
+DetailReader = Callable[[str], StatedValues]  # from a text
 
 
 class DetailCounts(NamedTuple):
@@ -32,11 +43,27 @@ class CurvePoint(NamedTuple):
     wrong: float  # percent of the accepted captions
 
 
+class _Ratio(NamedTuple):
+    """A measure's two counts for each product."""
+
+    numerators: Sequence[int]
+    denominators: Sequence[int]
+
+
 def count_details(caption: StatedValues, reference: StatedValues) -> DetailCounts:
     """Compare the values that a caption states with those that its reference states."""
     expected = {kind: values for kind, values in reference.items() if len(values) == 1}
     agreements = [caption[kind] == values for kind, values in expected.items() if caption.get(kind)]
     return DetailCounts(len(expected), agreements.count(True), agreements.count(False))
+
+
+def count_text_details(caption: str, references: Sequence[str], stated_values: DetailReader) -> DetailCounts:
+    """Compare a caption with a product's references, which together state whatever any of them states."""
+    in_references: dict[str, set[str]] = {}
+    for text in references:
+        for kind, values in stated_values(text).items():
+            in_references.setdefault(kind, set()).update(values)
+    return count_details(stated_values(caption), in_references)
 
 
 def detail_measures(counts: Sequence[DetailCounts]) -> dict[str, float]:
@@ -46,12 +73,7 @@ def detail_measures(counts: Sequence[DetailCounts]) -> dict[str, float]:
     - `details_right`: the right details, of those that the captions state.
     - `details_found`: the right details, of those that the references state.
     """
-    right = sum(product.right for product in counts)
-    return _percentages(
-        wrong_detail=(sum(product.wrong > 0 for product in counts), len(counts)),
-        details_right=(right, sum(product.stated for product in counts)),
-        details_found=(right, sum(product.expected for product in counts)),
-    )
+    return _percentages(_detail_ratios(counts))
 
 
 def review_measures(counts: Sequence[DetailCounts], captions: Sequence[Caption]) -> dict[str, float]:
@@ -60,11 +82,19 @@ def review_measures(counts: Sequence[DetailCounts], captions: Sequence[Caption])
     - `accepted`: the captions without `needs_review`.
     - `accepted_wrong`: those of them that have a wrong detail.
     """
-    accepted = [product for product, caption in zip(counts, captions, strict=True) if not caption.needs_review]
-    return _percentages(
-        accepted=(len(accepted), len(captions)),
-        accepted_wrong=(sum(product.wrong > 0 for product in accepted), len(accepted)),
-    )
+    return _percentages(_review_ratios(counts, captions))
+
+
+def add_detail_scores(scores: Scores, counts: Sequence[DetailCounts], captions: Sequence[Caption]) -> None:
+    """Add the detail and review measures item by item, so that they get intervals, or else the reason why not."""
+    has_details = any(product.expected for product in counts)
+    for name, ratio in (_detail_ratios(counts) | _review_ratios(counts, captions)).items():
+        if not has_details and name != "accepted":  # or a model that is never checked would seem never to be wrong
+            scores.not_computed[name] = NO_DETAILS
+        elif not any(ratio.denominators):
+            scores.not_computed[name] = EMPTY_DENOMINATORS[name]
+        else:
+            scores.add_ratio(name, *ratio)
 
 
 def risk_coverage_curve(counts: Sequence[DetailCounts], captions: Sequence[Caption]) -> list[CurvePoint]:
@@ -84,5 +114,45 @@ def risk_coverage_curve(counts: Sequence[DetailCounts], captions: Sequence[Capti
     return curve
 
 
-def _percentages(**fractions: tuple[int, int]) -> dict[str, float]:
-    return {name: 100 * part / whole for name, (part, whole) in fractions.items() if whole}
+def guarded_row(item_id: str, caption: Caption, counts: DetailCounts) -> dict[str, Any]:
+    """Return an item's row of a cell's guarded.jsonl."""
+    return {"id": item_id, **caption.to_json(), "details": counts._asdict()}
+
+
+def read_guarded(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a cell's guarded.jsonl, or none for a cell of release 0.4.0, which has no such file."""
+    if path.exists():
+        yield from read_json_lines(path)
+
+
+def read_curve(path: Path) -> list[CurvePoint]:
+    """Return a cell's risk-coverage curve, with at most one point for each whole percent accepted.
+
+    It is empty if no reference in the cell's guarded.jsonl has a detail.
+    """
+    rows = list(read_guarded(path))
+    counts = [DetailCounts(**row["details"]) for row in rows]
+    if not any(product.expected for product in counts):
+        return []
+    curve = risk_coverage_curve(counts, list(map(Caption.from_json, rows)))
+    by_percent = {math.ceil(point.accepted): point for point in curve}
+    return list(by_percent.values())
+
+
+def _detail_ratios(counts: Sequence[DetailCounts]) -> dict[str, _Ratio]:
+    right = [product.right for product in counts]
+    return {
+        "wrong_detail": _Ratio([product.wrong > 0 for product in counts], [1] * len(counts)),
+        "details_right": _Ratio(right, [product.stated for product in counts]),
+        "details_found": _Ratio(right, [product.expected for product in counts]),
+    }
+
+
+def _review_ratios(counts: Sequence[DetailCounts], captions: Sequence[Caption]) -> dict[str, _Ratio]:
+    accepted = [not caption.needs_review for caption in captions]
+    wrong = [is_accepted and product.wrong > 0 for is_accepted, product in zip(accepted, counts, strict=True)]
+    return {"accepted": _Ratio(accepted, [1] * len(accepted)), "accepted_wrong": _Ratio(wrong, accepted)}
+
+
+def _percentages(ratios: Mapping[str, _Ratio]) -> dict[str, float]:
+    return {name: 100 * sum(parts) / sum(wholes) for name, (parts, wholes) in ratios.items() if any(wholes)}

@@ -51,7 +51,7 @@ class TrainingRecord(Record):
 
 @dataclass(frozen=True)
 class EvaluationRecord(Record):
-    """How a cell scored. `val` and `test` are without the guard."""
+    """How a cell scored. `val` and `test` are without the guard, but for the names in `test` that start guarded/."""
 
     format: ClassVar[int] = 2
 

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from PIL import Image
 
@@ -12,6 +12,7 @@ from poet.errors import MediaError
 from poet.evaluation import published
 from poet.evaluation.comparison import Comparison, DatasetResults
 from poet.evaluation.content import NEAR_DUPLICATE
+from poet.evaluation.details import CurvePoint
 from poet.evaluation.ratings import Ratings
 from poet.evaluation.records import Cell, FinishedCell, read_captions
 from poet.evaluation.statistics import RESAMPLES
@@ -20,12 +21,17 @@ from poet.utils.markup import data_uri, jpeg_uri, render
 from poet.utils.storage import Location, locate
 from poet.vision.frames import sample_frames
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
 ABLATIONS = {
     "Table 4: knowledge leveraging against the pointer": ("poet-pointer", "poet-pointer-no-kl"),
     "Table 5: without knowledge leveraging, and without spatial-temporal inference": ("poet-no-kl", "poet-gcn"),
 }
 CURVE_TITLES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
 FIGURE_INCHES = (12, 3.4)
+RISK_COVERAGE_INCHES = (7, 3.4)
 COLOURS = 10  # in matplotlib's cycle; further models get dashed lines
 EXAMPLES = 6
 THUMBNAILS = 4  # for each example
@@ -67,6 +73,7 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "main_models": [model for model in models if model not in ablated_models],
         "ablations": _ablation_tables(models),
         "has_processed": "processed/BLEU-1" in comparison.rows[models[0]].means,
+        "has_guarded": any("guarded/accepted" in row.means for row in comparison.rows.values()),
         "published": published.published_scores(name_in_paper),
         "published_statistics": published.published_statistics(name_in_paper),
         "statistics": {
@@ -82,6 +89,7 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "selected_on": next((metric for metric in selection_metrics if metric != "nothing"), "nothing"),
         "ratings": ratings,
         "curves": _plot_curves(results.cells),
+        "risk_coverage": _plot_risk_coverage(comparison.risk_coverage, _colour_order(results.cells)),
         "examples": _examples(results),
     }
 
@@ -127,13 +135,12 @@ def _plot_curves(cells: Sequence[FinishedCell]) -> str | None:
     trained = [done for done in cells if done.training.history]
     if not trained:
         return None
-    import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
     last_epoch = trained[0].training.history[-1]
     curves = [name for name in CURVE_TITLES if name in last_epoch or name == "train/loss"]
-    models = list(dict.fromkeys(done.cell.model for done in trained))
+    models = _colour_order(cells)
 
     figure = Figure(FIGURE_INCHES, layout="constrained")
     lines = {}
@@ -145,6 +152,41 @@ def _plot_curves(cells: Sequence[FinishedCell]) -> str | None:
         axes.set(title=CURVE_TITLES[curve], xlabel="epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
+    return _svg_with_legend(figure, lines)
+
+
+def _plot_risk_coverage(curves: Mapping[Cell, list[CurvePoint]], models: list[str]) -> str | None:
+    """Return an SVG of each cell's errors against the share of its captions accepted, or None if no cell has any."""
+    if not any(curves.values()):
+        return None
+    from matplotlib.figure import Figure
+
+    figure = Figure(RISK_COVERAGE_INCHES, layout="constrained")
+    axes = figure.subplots()
+    lines = {}
+    for cell, curve in curves.items():
+        if curve:
+            accepted = [point.accepted for point in curve]
+            wrong = [point.wrong for point in curve]
+            style = _line_style(models.index(cell.model))
+            # Markers, because captions that are all equally confident give a single point.
+            (lines[cell.model],) = axes.plot(accepted, wrong, marker=".", markersize=3, clip_on=False, **style)
+    axes.set(title="Accepted captions with a wrong detail (%)", xlabel="captions accepted, most confident first (%)")
+    axes.set_xlim(0, 100)
+    axes.set_ylim(0, max(1, axes.get_ylim()[1]))
+    axes.spines[["top", "right"]].set_visible(False)
+    return _svg_with_legend(figure, lines)
+
+
+def _colour_order(cells: Sequence[FinishedCell]) -> list[str]:
+    """Return the models in the order in which every chart colours them. Look-ups, which some charts lack, come last."""
+    trained_first = sorted(cells, key=lambda done: not done.training.history)
+    return list(dict.fromkeys(done.cell.model for done in trained_first))
+
+
+def _svg_with_legend(figure: "Figure", lines: Mapping[str, "Line2D"]) -> str:
+    import matplotlib
+
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False, fontsize="small")
 
     svg = io.BytesIO()

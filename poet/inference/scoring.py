@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
 
 from poet.catalog.items import Item
+from poet.details.caption import Caption, Reason
 from poet.evaluation.content import novel_rows
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenize_corpus
 from poet.guard.constraints import Wishes, is_malformed
-from poet.inference.captioner import Captioner, CaptionRequest, Clip
+from poet.inference.captioner import ONE_CAPTION, Captioner, CaptionRequest, Clip
 from poet.settings import Language
 
 BATCH_SIZE = 64
 ITEMS_TO_TELL_MALFORMED = 64
 UNGUARDED = Wishes(guard=False)
+NO_CAPTION = Caption.doubted_whole("", Reason.UNCHECKED, "en")  # so that it never counts as accepted
 
 ClipReader = Callable[[Item], Clip]
 
@@ -21,11 +23,18 @@ def caption_items(
     captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes = UNGUARDED
 ) -> list[str]:
     """Return each item's best caption, or "" where none is left. The default is what the paper's tables score."""
-    captions = []
+    return [captions[0].text for captions in describe_items(captioner, items, read_clip, wishes)]
+
+
+def describe_items(
+    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, wishes: Wishes = ONE_CAPTION
+) -> list[Sequence[Caption]]:
+    """Return each item's candidates with their doubts, the best first, or `NO_CAPTION` alone where none is left."""
+    candidates = []
     for batch in _batches(items):
-        results = captioner.generate([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
-        captions += [result.best for result in results]
-    return captions
+        results = captioner.caption_batch([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
+        candidates += [result.checked or [NO_CAPTION] for result in results]
+    return candidates
 
 
 def deciding_rows(val: list[Item], train: Sequence[Item], language: Language) -> list[Item]:
@@ -66,9 +75,10 @@ def _guarded_captions(
     captions = []
     malformed = 0
     for batch in _batches(items):
-        unguarded = captioner.generate([CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch])
+        requests = [CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch]
+        unguarded = captioner.caption_batch(requests)
         requests = [CaptionRequest(result.clip, item.aspects) for item, result in zip(batch, unguarded, strict=True)]
-        for before, after in zip(unguarded, captioner.generate(requests), strict=True):
+        for before, after in zip(unguarded, captioner.caption_batch(requests), strict=True):
             captions.append(after.best)
             malformed += is_malformed(before.best, needs_full_stop) or not after.best
     return captions, 100 * malformed / len(items)

@@ -3,14 +3,17 @@
 import time
 
 from poet.catalog.items import Item, load_items
+from poet.details.caption import Caption
 from poet.evaluation.content import add_fault_rates, aspect_mentions, distinct_ngrams
+from poet.evaluation.details import DetailCounts, add_detail_scores, count_text_details, guarded_row
 from poet.evaluation.metrics import Scores, ranking_metric, score, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo, EvaluationRecord, TrainingRecord
 from poet.features.store import Features, FeatureStore
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import LoadOptions
 from poet.inference.loading import load_captioner
-from poet.inference.scoring import caption_items, deciding_rows, guarded_scores
+from poet.inference.scoring import caption_items, deciding_rows, describe_items, guarded_scores
+from poet.settings import Language
 from poet.text.tokenizer import Tokenizer
 from poet.utils.devices import describe_device
 from poet.utils.files import digest, write_json, write_json_lines
@@ -46,6 +49,13 @@ def run(workspace: Workspace, cell: Cell) -> None:
     scores, diversity = _measure(captions, test, tokenizer)
     add_fault_rates(scores, captions, test, lexicon, tokenizer)
 
+    guarded = [candidates[0] for candidates in describe_items(captioner, test, features)]
+    details = [
+        count_text_details(caption.text, item.descriptions, captioner.stated_values)
+        for caption, item in zip(guarded, test, strict=True)
+    ]
+    _add_guarded_scores(scores, guarded, details, test, info.language)
+
     evaluation = EvaluationRecord(
         identity=TrainingRecord.load(outputs.training).identity,
         search=search.model_dump(),
@@ -58,6 +68,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
         guarded_val=guarded_scores(captioner, deciding, train, features, info.language),
     )
     write_json_lines(outputs.captions, map(_caption_row, test, captions))
+    write_json_lines(outputs.guarded, map(guarded_row, [item.id for item in test], guarded, details))
     scores.save(outputs.counts)
     label = {"data": "synthetic"} if info.synthetic else {}
     write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
@@ -69,6 +80,17 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
 def _caption_row(item: Item, caption: str) -> dict[str, object]:
     return {"id": item.id, "caption": caption, "references": item.descriptions, "aspects": list(map(str, item.aspects))}
+
+
+def _add_guarded_scores(
+    scores: Scores, captions: list[Caption], details: list[DetailCounts], items: list[Item], language: Language
+) -> None:
+    """Add the scores of the captions that a user gets, each as guarded/NAME."""
+    corpus = tokenize_corpus([caption.text for caption in captions], [item.descriptions for item in items], language)
+    guarded = score(corpus, with_meteor=False)
+    add_detail_scores(guarded, details, captions)
+    scores.add_prefixed("guarded", guarded)
+    scores.not_computed |= {f"guarded/{name}": reason for name, reason in guarded.not_computed.items()}
 
 
 def _measure(captions: list[str], items: list[Item], tokenizer: Tokenizer) -> tuple[Scores, dict[str, float]]:

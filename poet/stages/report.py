@@ -33,6 +33,7 @@ def _dataset_results(workspace: Workspace, dataset: str, cells: list[FinishedCel
         info=DatasetInfo.load(data.about),
         cells=cells,
         caption_files={done.cell: workspace.outputs(done.cell).captions for done in cells},
+        guarded_files={done.cell: workspace.outputs(done.cell).guarded for done in cells},
         count_files={done.cell: workspace.outputs(done.cell).counts for done in cells},
         items_file=data.items,
         funnel_file=data.funnel,
@@ -57,9 +58,18 @@ def _missing_cells(workspace: Workspace, finished: list[FinishedCell]) -> dict[C
 def _cell_rows(section: ReportSection) -> list[dict[str, Any]]:
     results, comparison, _ = section
     rows = []
-    for cell, metrics in comparison.metrics.items():
-        reasons = {name: reason for name, reason in comparison.not_computed.items() if name not in metrics}
-        rows.append({**asdict(cell), "synthetic": results.info.synthetic, "metrics": metrics, "not_computed": reasons})
+    for done in results.cells:
+        metrics = comparison.metrics[done.cell]
+        reasons = comparison.not_computed | done.evaluation.not_computed  # a cell's own reason wins
+        rows.append(
+            {
+                **asdict(done.cell),
+                "synthetic": results.info.synthetic,
+                "metrics": metrics,
+                "not_computed": {name: reason for name, reason in reasons.items() if name not in metrics},
+                "risk_coverage": [point._asdict() for point in comparison.risk_coverage[done.cell]],
+            }
+        )
     return rows
 
 

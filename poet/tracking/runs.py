@@ -5,6 +5,7 @@ experiment of its own, so that a data set's runs stay comparable.
 """
 
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -20,13 +21,14 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, RunTag
 
 from poet.errors import PoetError
+from poet.evaluation.details import read_guarded
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell
 from poet.models.config import WEIGHTS_FILE
 from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.tracking.store import KEY_TAG, connect, experiment_id, runs_with_key, translate_mlflow_errors
 from poet.utils.files import digest, file_digest, folder_digest, read_json, read_json_lines
 from poet.workspace.git import data_hashes, git_tags
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import CellPaths, Workspace
 
 if TYPE_CHECKING:
     from poet.evaluation.ratings import Ratings
@@ -144,8 +146,9 @@ def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell])
         if run.tags.get(PUBLISHED_TAG) == state:
             continue
         _log_scores(run, done, result)
+        _log_risk_coverage(run, result.get("risk_coverage", []))  # release 0.4.0 wrote none
         _log_data(run, dataset, hashes)
-        _log_captions(run, workspace.outputs(done.cell).captions)
+        _log_captions(run, workspace.outputs(done.cell))
         run.client.log_artifacts(run.id, str(workspace.outputs(done.cell).model), "model")
         if run.client.get_run(run.id).info.status != "FINISHED":
             run.client.set_terminated(run.id)
@@ -234,19 +237,33 @@ def _log_scores(run: CellRun, done: FinishedCell, result: dict[str, Any]) -> Non
     run.set_tags({"selected_on": done.training.selected_on} | _prefixed("not_computed.", result["not_computed"]))
 
 
+def _log_risk_coverage(run: CellRun, curve: list[dict[str, float]]) -> None:
+    """Log the curve as two metrics whose step is the percentage of captions accepted."""
+    by_step = {
+        math.ceil(point["accepted"]): {"wrong": point["wrong"], "confidence": point["confidence"]} for point in curve
+    }
+    run.log_metrics({step: _prefixed("risk_coverage/", values) for step, values in by_step.items()})
+
+
 def _log_data(run: CellRun, dataset: str, hashes: dict[str, str]) -> None:
     run.set_tags(_prefixed("dvc.", hashes))
     source = json.dumps({"uri": f"data/raw/{dataset}"})
     run.client.log_inputs(run.id, [DatasetInput(Dataset(dataset, hashes["raw"], "local", source))])
 
 
-def _log_captions(run: CellRun, captions: Path) -> None:
+def _log_captions(run: CellRun, outputs: CellPaths) -> None:
     """Log a table in the format of `log_table`, which itself would append the rows again on a retry."""
     rows = [
         [row["id"], row["caption"], " | ".join(row["references"]), " | ".join(row["aspects"])]
-        for row in islice(read_json_lines(captions), CAPTIONS_IN_TABLE)
+        for row in islice(read_json_lines(outputs.captions), CAPTIONS_IN_TABLE)
     ]
-    table = {"columns": ["id", "caption", "references", "aspects"], "data": rows}
+    columns = ["id", "caption", "references", "aspects"]
+    if guarded_rows := list(islice(read_guarded(outputs.guarded), CAPTIONS_IN_TABLE)):
+        columns += ["guarded caption", "confidence", "doubts"]
+        for row, guarded in zip(rows, guarded_rows, strict=True):
+            doubts = " | ".join(f"{doubt['text']}: {doubt['reason']}" for doubt in guarded["doubts"])
+            row.extend([guarded["caption"], guarded["confidence"], doubts])
+    table = {"columns": columns, "data": rows}
     run.client.log_text(run.id, json.dumps(table, ensure_ascii=False), CAPTIONS_TABLE)
     run.set_tags({"mlflow.loggedArtifacts": json.dumps([{"path": CAPTIONS_TABLE, "type": "table"}])})
 

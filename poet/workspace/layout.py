@@ -57,6 +57,7 @@ class CellPaths:
         self.metrics = scores / "metrics.json"
         self.evaluation = scores / "test" / "evaluation.json"
         self.captions = scores / "test" / "captions.jsonl"
+        self.guarded = scores / "test" / "guarded.jsonl"  # apart, because ratings hold a hash of captions.jsonl
         self.counts = scores / "test" / "counts.npz"
 
         self.failure = root / ".poet" / "failures" / f"{cell}.txt"
