@@ -4,6 +4,7 @@ Details are read by benchmarks/garment_details.py, and never by the model's own 
 """
 
 import argparse
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
@@ -75,13 +76,13 @@ def sample_values(text: str) -> dict[str, set[str]]:
     return {kind: {value for value in LOOKS[kind] if value in text} for kind in SAMPLE_KINDS}
 
 
-def read_products(catalog: Path, holding: str, limit: int | None) -> list[Item]:
+def read_products(catalog: Path, pattern: str, limit: int | None) -> list[Item]:
     """Return the products of a catalogue or a folder of clips, with absolute paths. `limit` spreads over all rows."""
     with open_source(catalog.resolve(), Dataset()) as source:
         items, _ = gather_items(source.table, traffic=None, need_description=False, find_media=source.find_media)
     for item in items:
         item.media = [str(source.find_media.locate(name)) for name in item.media]
-    items = [item for item in items if holding in " ".join([*map(str, item.aspects), *item.descriptions])]
+    items = [item for item in items if re.search(pattern, " ".join([*map(str, item.aspects), *item.descriptions]))]
     if not items:
         raise SystemExit(f"{catalog} has no such product")
     count = min(limit or len(items), len(items))
@@ -115,7 +116,7 @@ def _describe_split(
 
 
 def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks.details", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks.details", description="How far captions can be trusted.")
     parser.add_argument("models", nargs="*", metavar="MODEL", help="by default, all of the matrix")
     parser.add_argument("--split", choices=("val", "test"), default="val")
     parser.add_argument("--seed", type=int, help="measure this seed alone")
@@ -128,7 +129,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
 
     rows = parser.add_argument_group("the rows of CATALOG, which may also be a folder of clips")
-    rows.add_argument("--holding", default="", metavar="TEXT", help="only those with it in an aspect or a description")
+    rows.add_argument("--matching", default="", metavar="REGEX", help="only those whose aspects or description match")
     rows.add_argument("--rows", type=int, help="only this many, spread evenly")
     rows.add_argument("--type", help="with --unfamiliar, the type of those that have none")
     return parser.parse_args()
@@ -143,10 +144,10 @@ def main() -> None:
         raise SystemExit("the matrix has no such model or seed")
 
     if arguments.unfamiliar:
-        products = read_products(arguments.unfamiliar, arguments.holding, arguments.rows)
+        products = read_products(arguments.unfamiliar, arguments.matching, arguments.rows)
         print_figures(workspace, cells, lambda _, captioner: unfamiliar.figures(captioner, products, arguments.type))
     elif arguments.stability:
-        products = read_products(arguments.stability, arguments.holding, arguments.rows)
+        products = read_products(arguments.stability, arguments.matching, arguments.rows)
         with TemporaryDirectory() as folder:
             pairs = stability.reading_pairs(products, Path(folder))
             print_figures(workspace, cells, lambda _, captioner: stability.figures(captioner, pairs))
