@@ -1,7 +1,9 @@
 """Whether a product's confident details change when its clip is cut a second later, or its photos are reordered."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,23 +43,25 @@ def reading_pairs(products: Sequence[Item], folder: Path) -> list[ReadingPair]:
             is_cut = Path(name).suffix.lower() in VIDEO_SUFFIXES and cut_start(Path(name), cut)
             other_media.append(str(cut) if is_cut else name)
         if other_media == product.media:
-            print(f"{product.id} is left out: it has one photo, or a clip of no more than {CUT_SECONDS} second")
+            print(f"{product.id} is left out: it has only one picture")
         else:
             pairs.append(ReadingPair(product, other_media))
     return pairs
 
 
 def cut_start(video: Path, target: Path) -> bool:
-    """Write the video without its first second, and return whether any frame was left."""
+    """Write the video without its first second, or its first half if that is less. Return whether a frame is left."""
     with av.open(video) as source, av.open(target, "w") as output:
         original = source.streams.video[0]
         stream = output.add_stream("libx264", original.average_rate, LOSSLESS)
-        stream.time_base = original.time_base
+        time_base = original.time_base or Fraction(1, av.time_base)
+        stream.time_base = time_base
         for name in ("width", "height", "pix_fmt", "colorspace", "color_range", "color_primaries", "color_trc"):
             setattr(stream.codec_context, name, getattr(original.codec_context, name))
-        stream.codec_context.time_base = stream.time_base
+        stream.codec_context.time_base = time_base
 
-        start = (original.start_time or 0) + round(CUT_SECONDS / stream.time_base)
+        seconds = min(CUT_SECONDS, (source.duration or math.inf) / av.time_base / 2)
+        start = (original.start_time or 0) + round(seconds / time_base)
         kept = 0
         for frame in source.decode(original):
             if frame.pts is None or frame.pts < start:

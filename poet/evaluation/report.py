@@ -12,7 +12,7 @@ from poet.errors import MediaError
 from poet.evaluation import published
 from poet.evaluation.comparison import Comparison, DatasetResults
 from poet.evaluation.content import NEAR_DUPLICATE
-from poet.evaluation.details import CurvePoint
+from poet.evaluation.details import EMPTY_DENOMINATORS, NO_DETAILS, CurvePoint
 from poet.evaluation.ratings import Ratings
 from poet.evaluation.records import Cell, FinishedCell, read_captions
 from poet.evaluation.statistics import RESAMPLES
@@ -74,6 +74,7 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "ablations": _ablation_tables(models),
         "has_processed": "processed/BLEU-1" in comparison.rows[models[0]].means,
         "has_guarded": any("guarded/accepted" in row.means for row in comparison.rows.values()),
+        "guarded_not_computed": _detail_reasons(results.cells),
         "published": published.published_scores(name_in_paper),
         "published_statistics": published.published_statistics(name_in_paper),
         "statistics": {
@@ -101,6 +102,12 @@ def _ablation_tables(models: Sequence[str]) -> dict[str, list[str]]:
         if any(variant in models for variant in variants):
             tables[title] = [model for model in ("poet", *variants) if model in models]
     return tables
+
+
+def _detail_reasons(cells: Sequence[FinishedCell]) -> list[str]:
+    """Return each reason for which a cell lacks a measure of details, once."""
+    reasons = {reason for done in cells for reason in done.evaluation.not_computed.values()}
+    return [reason for reason in (NO_DETAILS, *EMPTY_DENOMINATORS.values()) if reason in reasons]
 
 
 def _examples(results: DatasetResults) -> list[dict[str, Any]]:

@@ -7,11 +7,11 @@ from poet.vision.frames import sample_frames
 from tests.vision.videos import ramp, write_video
 
 
-def test_a_cut_clip_is_the_same_upright_frames_without_the_first_second(tmp_path):
-    video = write_video(tmp_path / "whole.mp4", ramp(30), degrees=90)
+@pytest.mark.parametrize(("frames", "cut"), [(60, 25), (10, 5)])
+def test_a_cut_clip_is_the_same_upright_frames_without_the_first_second_or_half(tmp_path, frames, cut):
+    video = write_video(tmp_path / "whole.mp4", ramp(frames), degrees=90)
     assert cut_start(video, tmp_path / "cut.mp4")
-    assert np.array_equal(sample_frames([tmp_path / "cut.mp4"], 30), sample_frames([video], 30)[25:])
-    assert not cut_start(tmp_path / "cut.mp4", tmp_path / "nothing.mp4")
+    assert np.array_equal(sample_frames([tmp_path / "cut.mp4"], frames), sample_frames([video], frames)[cut:])
 
 
 def test_a_tag_changes_only_from_confident_to_unlikely_or_absent():

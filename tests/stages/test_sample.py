@@ -104,6 +104,8 @@ def test_mlflow_holds_the_run(root):
     assert [point.value for point in sorted(curve, key=lambda point: point.step)] == [
         epoch["val/CIDEr"] for epoch in history
     ]
+    risks = sorted(client.get_metric_history(found.info.run_id, "risk_coverage/wrong"), key=lambda point: point.step)
+    assert [point.value for point in risks] == [point["wrong"] for point in result["risk_coverage"]]
     assert found.data.tags["mlflow.source.git.commit"] == run(root, "git", "rev-parse", "HEAD").strip()
     assert f"md5: {found.data.tags['dvc.raw']}" in (root / "dvc.lock").read_text()
     table = read_json(root / client.download_artifacts(found.info.run_id, "captions.json"))
