@@ -1,0 +1,189 @@
+"""The details that a catalogue speaks of, and which of them exclude each other. It is learned from text alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases
+from poet.settings import Language
+from poet.text.aspects import Aspect
+from poet.text.segmentation import detokenize, tokenize
+from poet.text.terms import canonical_key, normalise
+from poet.utils.files import Record
+
+MIN_WORD_MENTIONS = 3
+MIN_PAIR_MENTIONS = 5
+MAX_DETAILS = 2000
+MAX_ASPECTS = 256
+
+# Two things exclude each other if chance would often put them in one description, and they hardly ever are.
+MIN_EXPECTED_TOGETHER = 3
+MIN_EXPECTED_WITH_TYPE = 8
+MAX_SHARE_OF_EXPECTED = 0.05
+
+TYPE_KEY = "type"
+_LIST_OPENERS = {"with", "and", ",", ".", "，", "。", "、", "；"}  # a phrase after one of these can stand alone
+_ARTICLES = {"a", "an"}
+
+Rows = Mapping[str, set[int]]  # for each name, the products that have it
+
+
+class Description(NamedTuple):
+    """What one training product says of itself."""
+
+    tokens: list[str]
+    aspects: Sequence[Aspect]
+
+
+@dataclass(frozen=True)
+class DetailVocabulary(Record):
+    """A catalogue's details by name, commonest first, and its aspects."""
+
+    language: Language
+    nouns: list[str]
+    labels: dict[str, str]  # how the shop mostly writes each detail
+    kinds: list[list[str]]  # details that exclude each other; one detail may be in several kinds
+    phrases: list[list[str]]  # the tokens of the phrases that the shop often writes on their own
+    aspects: dict[str, str]  # by `aspect_name`: how the shop writes it
+    foreign: dict[str, list[str]]  # by type: the details and heads that products of that type never have
+
+    @classmethod
+    def fit(cls, descriptions: Sequence[Description], language: Language) -> Self:
+        texts = [description.tokens for description in descriptions]
+        nouns = learn_nouns(texts)
+        mentions = [list(find_mentions(tokens, nouns)) for tokens in texts]
+        rows = _rows_by_name([mention.name for mention in found] for found in mentions)
+        details = {name: rows[name] for name in _commonest_first(rows) if _is_frequent(name, rows[name])}
+        details = dict(list(details.items())[:MAX_DETAILS])
+
+        aspect_rows = _rows_by_name(map(aspect_name, description.aspects) for description in descriptions)
+        spellings = {aspect_name(aspect): str(aspect) for product in descriptions for aspect in product.aspects}
+        aspects = [name for name in _commonest_first(aspect_rows) if len(aspect_rows[name]) >= MIN_WORD_MENTIONS]
+        types = {name: aspect_rows[name] for name in aspects[:MAX_ASPECTS] if name.startswith(f"{TYPE_KEY}:")}
+        return cls(
+            language=language,
+            nouns=sorted(nouns),
+            labels=_usual_wordings(details, texts, mentions, language),
+            kinds=_exclusive_kinds(details),
+            phrases=_standing_phrases(texts, nouns, language),
+            aspects={name: spellings[name] for name in aspects[:MAX_ASPECTS]},
+            foreign=_foreign_details(types, details, len(descriptions)),
+        )
+
+    def mentions(self, tokens: Sequence[str]) -> list[Mention]:
+        """Return all that the tokens mention, whether or not it is a known detail."""
+        return list(find_mentions(tokens, self._noun_set))
+
+    def names_in(self, text: str) -> set[str]:
+        return {mention.name for mention in self.mentions(tokenize(text, self.language))}
+
+    @cached_property
+    def rivals(self) -> dict[str, set[str]]:
+        """For each detail that is in a kind, the details that it excludes."""
+        rivals = defaultdict(set)
+        for kind in self.kinds:
+            for name in kind:
+                rivals[name] |= set(kind) - {name}
+        return dict(rivals)
+
+    @cached_property
+    def _noun_set(self) -> frozenset[str]:
+        return frozenset(self.nouns)
+
+
+def aspect_name(aspect: Aspect) -> str:
+    """Return one name for all spellings of an aspect."""
+    return f"{canonical_key(aspect.key)}:{normalise(aspect.value)}"
+
+
+def _rows_by_name(names_by_row: Iterable[Iterable[str]]) -> Rows:
+    rows = defaultdict(set)
+    for row, names in enumerate(names_by_row):
+        for name in names:
+            rows[name].add(row)
+    return rows
+
+
+def _commonest_first(rows: Rows) -> list[str]:
+    return sorted(rows, key=lambda name: (-len(rows[name]), name))
+
+
+def _is_frequent(name: str, rows: set[int]) -> bool:
+    return len(rows) >= (MIN_WORD_MENTIONS if name == head_of(name) else MIN_PAIR_MENTIONS)
+
+
+def _usual_wordings(
+    details: Rows, texts: Sequence[list[str]], mentions: Sequence[list[Mention]], language: Language
+) -> dict[str, str]:
+    wordings: dict[str, Counter[str]] = {name: Counter() for name in details}
+    for tokens, found in zip(texts, mentions, strict=True):
+        for name, start, end in found:
+            if name in wordings:
+                wordings[name][detokenize(tokens[start:end], language)] += 1
+    return {name: counts.most_common(1)[0][0] for name, counts in wordings.items()}
+
+
+def _are_exclusive(first: set[int], second: set[int], population: int, min_expected: int) -> bool:
+    expected = len(first) * len(second) / population
+    return expected >= min_expected and len(first & second) <= MAX_SHARE_OF_EXPECTED * expected
+
+
+def _exclusive_kinds(details: Rows) -> list[list[str]]:
+    """Group the details that share a head and exclude each other, as "long sleev" and "short sleev" do.
+
+    A detail is compared with all of a kind's members at once, which gives enough evidence for a rare one too.
+    """
+    by_head = defaultdict(list)
+    for name in details:
+        if name != head_of(name):
+            by_head[head_of(name)].append(name)
+
+    kinds: list[list[str]] = []
+    for names in by_head.values():
+        population = len(set().union(*(details[name] for name in names)))
+        placed: set[str] = set()
+        for first in names:
+            if first in placed:
+                continue
+            kind = [first]
+            kind_rows = set(details[first])
+            for name in names:
+                if _are_exclusive(kind_rows, details[name], population, MIN_EXPECTED_TOGETHER):
+                    kind.append(name)
+                    kind_rows |= details[name]
+            if len(kind) > 1:
+                kinds.append(kind)
+                placed.update(kind)
+    return kinds
+
+
+def _foreign_details(types: Rows, details: Rows, population: int) -> dict[str, list[str]]:
+    """A skirt has no neckline, whatever the model in its video wears above it."""
+    candidates = defaultdict(set)
+    for name, rows in details.items():
+        candidates[head_of(name)] |= rows  # so that a rare neckline is as foreign as a common one
+        candidates[name] |= rows
+    return {
+        product_type: [
+            name for name, rows in candidates.items() if _are_exclusive(typed, rows, population, MIN_EXPECTED_WITH_TYPE)
+        ]
+        for product_type, typed in types.items()
+    }
+
+
+def _standing_phrases(texts: Sequence[list[str]], nouns: set[str], language: Language) -> list[list[str]]:
+    """Return the frequent phrases that are items of a list, such as "flared legs". A text's opening is none."""
+    counts: Counter[tuple[str, ...]] = Counter()
+    for tokens in texts:
+        for phrase in split_phrases(tokens, nouns)[1:]:
+            start = phrase[0].start
+            end = phrase[-1].end
+            opener = tokens[start - 2] if tokens[start - 1].lower() in _ARTICLES else tokens[start - 1]
+            is_closed = end == len(tokens) or tokens[end].lower() in _LIST_OPENERS
+            if opener.lower() in _LIST_OPENERS and is_closed:
+                first, *rest = tokens[start:end]
+                has_opening_capital = language == "en" and len(first) > 1 and first.istitle()
+                counts[(first.lower() if has_opening_capital else first, *rest)] += 1
+    return [list(phrase) for phrase, count in counts.most_common(MAX_DETAILS) if count >= MIN_WORD_MENTIONS]
