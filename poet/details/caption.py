@@ -8,11 +8,11 @@ from poet.settings import Language
 
 
 class Reason(Enum):
-    """Why a caption is doubted, in English and in Chinese."""
+    """Why a caption is doubted, in English and in Chinese. The gravest reason comes first."""
 
-    NOT_CLEAR = ("not clear in the photo", "图片里看不清")
-    CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
     UNFAMILIAR = ("no product like this in training", "训练数据里没有类似的商品")
+    CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
+    NOT_CLEAR = ("not clear in the photo", "图片里看不清")
     UNCHECKED = ("not checked against the photo", "没有对照图片核实")
 
     def in_language(self, language: Language) -> str:

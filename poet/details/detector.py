@@ -35,7 +35,6 @@ class Detection:
 
     mentioned: dict[str, float]
     preferred: dict[str, float]
-    view_weights: Array
     is_familiar: bool
     vector: Array  # of the media alone
 
@@ -51,12 +50,15 @@ class Detector:
     def detect(self, features: Features, aspects: Sequence[Aspect] = ()) -> Detection:
         """Return what a product's views, taken together, show. Their order makes no difference."""
         aspect_vector = encode_aspects(aspects, self.vocabulary)
-        view_weights = self.space.view_weights(features, aspect_vector)
-        vector = self.space.embed(view_weights @ features)
+        vector = self.space.embed(self.view_weights(features, aspects) @ features)
         probes = self.with_aspects if aspect_vector.any() else self.without_aspects
         inputs = join_aspects(vector, aspect_vector) if aspect_vector.any() else vector
         is_familiar = self.space.is_familiar(vector)
-        return Detection(probes.mentioned(inputs), probes.preferred(inputs), view_weights, is_familiar, vector)
+        return Detection(probes.mentioned(inputs), probes.preferred(inputs), is_familiar, vector)
+
+    def view_weights(self, features: Features, aspects: Sequence[Aspect]) -> Array:
+        """Return how much each of a product's views counts."""
+        return self.space.view_weights(features, encode_aspects(aspects, self.vocabulary))
 
     @cached_property
     def typical(self) -> dict[str, float]:
@@ -85,7 +87,9 @@ class Detector:
             arrays[f"weights.{index}"] = probe.weights
             arrays[f"typical.{index}"] = probe.typical
         self.vocabulary.save(folder / VOCABULARY_FILE)
-        save_file({name: np.array(array, np.float16, order="C") for name, array in arrays.items()}, folder / WEIGHTS_FILE)
+        save_file(
+            {name: np.array(array, np.float16, order="C") for name, array in arrays.items()}, folder / WEIGHTS_FILE
+        )
         write_json(folder / INDEX_FILE, {"format": FORMAT, "probes": [probe.names for probe in probes.values()]})
 
     @classmethod

@@ -12,7 +12,7 @@ from poet.details.detector import DetailProbes, Detector, encode_aspects, join_a
 from poet.details.mentions import head_of
 from poet.details.probes import NO, YES, Questions, fit_probes
 from poet.details.views import Array, ProductSpace, unit
-from poet.details.vocabulary import Description, DetailVocabulary
+from poet.details.vocabulary import Description, DetailVocabulary, key_of
 from poet.features.store import FeatureStore
 from poet.settings import Language
 from poet.text.segmentation import tokenize
@@ -111,7 +111,7 @@ def _is_it_preferred(mentions: Mentions, vocabulary: DetailVocabulary) -> Iterat
 def _is_it_listed(is_listed: NDArray[np.bool_], vocabulary: DetailVocabulary) -> Iterator[Questions]:
     """Only a product that lists some value under a key answers for that key's values."""
     columns = dict(zip(vocabulary.aspects, is_listed.T, strict=True))
-    for names in _grouped(columns, lambda name: name.partition(":")[0]):
+    for names in _grouped(columns, key_of):
         is_yes = np.column_stack([columns[name] for name in names])
         yield _questions(names, is_yes, is_no=is_yes.any(1, keepdims=True) & ~is_yes)
 

@@ -44,6 +44,7 @@ class Mention(NamedTuple):
     name: str
     start: int
     end: int
+    is_word: bool  # or else a pair of words
 
 
 def head_of(name: str) -> str:
@@ -68,13 +69,14 @@ def find_mentions(tokens: Sequence[str], nouns: Collection[str]) -> Iterator[Men
     """Yield each word, and each word paired with a noun that follows it closely in the same phrase."""
     for phrase in split_phrases(tokens, nouns):
         for position, word in enumerate(phrase):
-            yield Mention(*word)
+            yield Mention(*word, is_word=True)
             is_chinese = has_chinese(word.stem)
             if not is_chinese and (word.stem != word.head or word.stem not in nouns):
                 continue
             reach = 1 if is_chinese else MAX_WORDS_TO_HEAD
             for modifier in phrase[max(0, position - reach) : position]:
-                yield Mention(f"{_closed(modifier.stem)} {_closed(word.stem)}", modifier.start, word.end)
+                name = f"{_closed(modifier.stem)} {_closed(word.stem)}"
+                yield Mention(name, modifier.start, word.end, is_word=False)
 
 
 def split_phrases(tokens: Sequence[str], nouns: Collection[str]) -> list[list[Word]]:

@@ -90,14 +90,16 @@ class ProductSpace:
         return unit((rows[..., frames] - self.mean[frames]) * self.scale[frames])
 
 
-def pool_views(features: Features, weights: Array, count: int) -> Features:
-    """Return at most `count` rows, in order. Views without weight are left out, and neighbours are averaged."""
-    features = features[weights > 0]
-    weights = weights[weights > 0]
-    if len(features) <= count:
-        return features
-    spans = np.array_split(np.arange(len(features)), count)
-    return np.array([np.average(features[span], axis=0, weights=weights[span]) for span in spans], np.float16)
+def mix_views(weights: Array, count: int) -> Array:
+    """Return a matrix [rows, views] that turns weighted views into at most `count` rows, in their order.
+
+    Views without weight are left out. If more than `count` remain, neighbours are averaged.
+    """
+    kept = np.flatnonzero(weights)
+    mixing = np.zeros((min(count, len(kept)), len(weights)), np.float32)
+    for row, views in zip(mixing, np.array_split(kept, len(mixing)), strict=True):
+        row[views] = weights[views] / weights[views].sum()
+    return mixing
 
 
 def unit(vectors: NDArray[np.floating]) -> Array:

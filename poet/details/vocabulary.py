@@ -1,7 +1,7 @@
 """The details that a catalogue speaks of, and which of them exclude each other. It is learned from text alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import detokenize, tokenize
+from poet.text.segmentation import detokenize, has_chinese, tokenize
 from poet.text.terms import canonical_key, normalise
 from poet.utils.files import Record
 
@@ -21,7 +21,7 @@ MAX_ASPECTS = 256
 # Two things exclude each other if chance would often put them in one description, and they hardly ever are.
 MIN_EXPECTED_TOGETHER = 3
 MIN_EXPECTED_WITH_TYPE = 8
-MAX_SHARE_OF_EXPECTED = 0.05
+MAX_SHARE_OF_EXPECTED = 0.1
 
 TYPE_KEY = "type"
 _LIST_OPENERS = {"with", "and", ",", ".", "，", "。", "、", "；"}  # a phrase after one of these can stand alone
@@ -61,7 +61,7 @@ class DetailVocabulary(Record):
         aspect_rows = _rows_by_name(map(aspect_name, description.aspects) for description in descriptions)
         spellings = {aspect_name(aspect): str(aspect) for product in descriptions for aspect in product.aspects}
         aspects = [name for name in _commonest_first(aspect_rows) if len(aspect_rows[name]) >= MIN_WORD_MENTIONS]
-        types = {name: aspect_rows[name] for name in aspects[:MAX_ASPECTS] if name.startswith(f"{TYPE_KEY}:")}
+        types = {name: aspect_rows[name] for name in aspects[:MAX_ASPECTS] if key_of(name) == TYPE_KEY}
         return cls(
             language=language,
             nouns=sorted(nouns),
@@ -78,6 +78,25 @@ class DetailVocabulary(Record):
 
     def names_in(self, text: str) -> set[str]:
         return {mention.name for mention in self.mentions(tokenize(text, self.language))}
+
+    def foreign_to(self, aspects: Sequence[Aspect]) -> Callable[[str], bool]:
+        """Return a test of whether products of the type that the aspects name never have a detail."""
+        by_type = [set(self.foreign[name]) for name in map(aspect_name, aspects) if name in self.foreign]
+        foreign = set.intersection(*by_type) if by_type else set()
+        return lambda name: name in foreign or head_of(name) in foreign
+
+    @cached_property
+    def phrase_names(self) -> list[tuple[list[str], set[str]]]:
+        """Each phrase, with the names of all that it mentions."""
+        return [(phrase, {mention.name for mention in self.mentions(phrase)}) for phrase in self.phrases]
+
+    @cached_property
+    def taggable(self) -> set[str]:
+        """The details that mean something by themselves: "V-neck" and "hood" do, but "long" and "back" do not."""
+        whole_phrases = (self.mentions(phrase) for phrase in self.phrases)
+        return {max(found, key=lambda mention: mention.end - mention.start).name for found in whole_phrases} | {
+            name for name in self.rivals if has_chinese(name)
+        }
 
     @cached_property
     def rivals(self) -> dict[str, set[str]]:
@@ -96,6 +115,11 @@ class DetailVocabulary(Record):
 def aspect_name(aspect: Aspect) -> str:
     """Return one name for all spellings of an aspect."""
     return f"{canonical_key(aspect.key)}:{normalise(aspect.value)}"
+
+
+def key_of(name: str) -> str:
+    """Return the key of an `aspect_name`."""
+    return name.partition(":")[0]
 
 
 def _rows_by_name(names_by_row: Iterable[Iterable[str]]) -> Rows:
@@ -119,7 +143,7 @@ def _usual_wordings(
 ) -> dict[str, str]:
     wordings: dict[str, Counter[str]] = {name: Counter() for name in details}
     for tokens, found in zip(texts, mentions, strict=True):
-        for name, start, end in found:
+        for name, start, end, _ in found:
             if name in wordings:
                 wordings[name][detokenize(tokens[start:end], language)] += 1
     return {name: counts.most_common(1)[0][0] for name, counts in wordings.items()}

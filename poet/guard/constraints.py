@@ -53,6 +53,7 @@ _FULL_STOPS = (".", "!", "?", "。")
 
 Detokenize = Callable[[Sequence[str]], str]  # from tokens to text
 ClaimCheck = Callable[[str, bool], list[str]]  # from a caption, and whether it is finished, to its unsupported claims
+DetailCheck = Callable[[Sequence[str], bool], list[str]]  # likewise, from its tokens to its unlikely details
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Constraints:
     detokenize: Detokenize
     unsupported_claims: ClaimCheck | None = None
     full_stop: str = ""  # the mark that captions must end with, if any
+    unlikely_details: DetailCheck | None = None
     checks_words: bool = True  # for banned and unlawful ones
 
     def guard_only(self) -> Self:
@@ -107,11 +109,13 @@ class Constraints:
         return replace(self, wishes=replace(self.wishes, max_length=None))
 
     def violations(self, tokens: Sequence[str], finished: bool = True) -> list[str]:
-        """Return the caption's banned words, unlawful words and unsupported claims."""
-        return self._violations(self.detokenize(tokens), finished)
+        """Return the caption's banned words, unlawful words, unsupported claims and unlikely details."""
+        return self._violations(self.detokenize(tokens), finished) + self._unlikely_details(tokens, finished)
 
     def forbids(self, tokens: Sequence[str], finished: bool = True) -> bool:
         """Return whether the caption has a violation or, with the guard on, a repeat or a broken sentence."""
+        if self._unlikely_details(tokens, finished):
+            return True
         text = self.detokenize(tokens)
         if self._violations(text, finished):
             return True
@@ -120,6 +124,9 @@ class Constraints:
     def fits(self, tokens: Sequence[str]) -> bool:
         """Return whether the caption is within the length limit."""
         return self.wishes.max_length is None or len(self.detokenize(tokens)) <= self.wishes.max_length
+
+    def _unlikely_details(self, tokens: Sequence[str], finished: bool) -> list[str]:
+        return self.unlikely_details(tokens, finished) if self.unlikely_details and self.wishes.guard else []
 
     def _violations(self, text: str, finished: bool) -> list[str]:
         violations = self.wishes.unwanted(text, finished) if self.checks_words else []

@@ -139,7 +139,9 @@ def _drop_forbidden_modifiers(name: Tokens, constraints: Constraints) -> Tokens:
     if not violations or not _NOT_IN_A_NAME.isdisjoint(words):
         return name
     spans = [_span_of(violation, name, constraints) for violation in violations]
-    last_end = max(end for _, end in spans)
+    # In "short dress", the dress stays if it is no violation by itself.
+    keeps_noun = not constraints.violations(name[-1:])
+    last_end = max(end - 1 if keeps_noun and end == len(name) else end for _, end in spans)
     for start in range(last_end, len(name)):
         previous = name[start - 1]
         is_attached = previous in _JOINERS or is_denial(previous) or words[start] in _MATERIAL_SUFFIXES

@@ -9,7 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from poet.guard.constraints import ClaimCheck, Constraints
+from poet.details.views import Array, mix_views
+from poet.features.store import Features
+from poet.guard.constraints import ClaimCheck
 from poet.guard.lexicon import property_checker
 from poet.guard.repair import Tokens
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
@@ -31,7 +33,6 @@ class CaptionModelCaptioner(TrainedCaptioner):
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         super().__init__(folder, options)
         sizes = Sizes(**self.config.details["sizes"])
-        self.max_frames = sizes.frames
         self.model: CaptionModel = self.config.spec.build(sizes)
         self.model.load_state_dict(load_file(folder / WEIGHTS_FILE))
         self.model.temperature = self.config.details.get("temperature", 1.0)  # format 1 has none
@@ -39,24 +40,28 @@ class CaptionModelCaptioner(TrainedCaptioner):
 
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
         """Runs in float32, because in bf16 a caption can change with its neighbours in the batch."""
-        inputs = [
-            DecodingInput(features, request.aspects, self._constraints(request))
-            for features, request in zip(self.extract_features(requests), requests, strict=True)
-        ]
+        all_features = self.extract_features(requests)
+        inputs = list(map(self._decoding_input, all_features, requests))
         decoded = decode(self.model, self.tokenizer, inputs, self.search)
         return [
-            CaptionResult([self.tokenizer.detokenize(tokens) for tokens in candidates], candidates, item.features)
-            for candidates, item in zip(decoded, inputs, strict=True)
+            CaptionResult([self.tokenizer.detokenize(tokens) for tokens in candidates], candidates, features)
+            for candidates, features in zip(decoded, all_features, strict=True)
         ]
 
-    def _constraints(self, request: CaptionRequest) -> Constraints:
-        wishes = request.wishes.with_shop_lists(self.shop_words)
-        if not wishes.guard:
-            return Constraints(wishes, self.tokenizer.detokenize)
-        full_stop = self.full_stop(self.tokenizer.language)
-        return Constraints(wishes, self.tokenizer.detokenize, self._claim_checker(request.aspects), full_stop)
+    def _decoding_input(self, features: Features, request: CaptionRequest) -> DecodingInput:
+        return DecodingInput(
+            features=(self._view_mixing(features, request.aspects) @ features).astype(np.float16),
+            aspects=request.aspects,
+            constraints=self.constraints(request, self.tokenizer.detokenize, self.tokenizer.language),
+            sure_phrases=request.details.sure_phrases if request.details else (),
+        )
 
-    def _claim_checker(self, aspects: Sequence[Aspect]) -> ClaimCheck:
+    def _view_mixing(self, features: Features, aspects: Sequence[Aspect]) -> Array:
+        """Return the matrix that fits all of a product's views into as many frames as the network was trained on."""
+        weights = self.detector.view_weights(features, aspects) if self.detector else np.ones(len(features), np.float32)
+        return mix_views(weights, self.model.sizes.frames)
+
+    def claim_checker(self, aspects: Sequence[Aspect]) -> ClaimCheck:
         if len(self.tokenizer.aspects) > 1:
             return self.lexicon.claim_checker(aspects)
         # A model that was trained without aspects describes what it sees, and nothing could support a material.
@@ -72,9 +77,11 @@ class CaptionModelCaptioner(TrainedCaptioner):
     def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
         known_aspects = self.tokenizer.learned_aspects(request.aspects)
         encoded = self.tokenizer.encode_aspects(request.aspects)
-        batch = make_batch([np.asarray(result.clip)], [encoded], self.model)
+        features = np.asarray(result.clip)
+        mixing = self._view_mixing(features, request.aspects)
+        batch = make_batch([(mixing @ features).astype(np.float16)], [encoded], self.model)
         tokens = result.tokens[0]
-        goals = self._replay(batch, tokens, self.tokenizer.ids(tokens, encoded.new_words), bool(known_aspects))
+        goals = self._replay(batch, mixing, tokens, self.tokenizer.ids(tokens, encoded.new_words), bool(known_aspects))
 
         layers = self.model.filtered(batch) if known_aspects else []
         filters = [list(zip(layer.scores[0].tolist(), layer.kept[0].tolist(), strict=True)) for layer in layers]
@@ -87,7 +94,7 @@ class CaptionModelCaptioner(TrainedCaptioner):
             goals=goals,
         )
 
-    def _replay(self, batch: Batch, tokens: Tokens, ids: list[int], has_aspects: bool) -> list[Goal]:
+    def _replay(self, batch: Batch, mixing: Array, tokens: Tokens, ids: list[int], has_aspects: bool) -> list[Goal]:
         """Feed a caption through the model again, and record what each step attended to."""
         memory, state = self.model.encode(batch)
         goals = [Goal()]
@@ -98,8 +105,8 @@ class CaptionModelCaptioner(TrainedCaptioner):
             state = next_state
 
             if new_goal is not None and new_goal.any():
-                goals.append(Goal(goal_frames))
-            by_frame = frames.sum(1) if frames is not None else None
+                goals.append(Goal(None if goal_frames is None else goal_frames @ mixing))
+            by_frame = frames.sum(1) @ mixing if frames is not None else None
             by_node = frames.sum(0) if frames is not None and frames.shape[1] > 1 else None
             goals[-1].words.append(Word(token, by_frame, by_node, aspects if has_aspects else None))
 

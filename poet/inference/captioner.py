@@ -6,21 +6,22 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from poet.details.caption import Caption, Reason
+from poet.details.tags import Tagging
 from poet.errors import PoetError
 from poet.features.store import Features
-from poet.guard.constraints import Constraints, Wishes
+from poet.guard.constraints import ClaimCheck, Constraints, Detokenize, Wishes
+from poet.guard.details import DetailChecker
 from poet.guard.facts import Facts
 from poet.guard.lexicon import Lexicon
 from poet.guard.repair import Tokens, repair, sentences
 from poet.inference.explanation import Explanation
 from poet.settings import Guard, Language, Search
 from poet.text.aspects import Aspect, parse_aspects
-from poet.text.segmentation import detokenize, language_of, learn_spellings, tokenize
+from poet.text.segmentation import language_of, tokenize_reversibly
 from poet.utils.storage import Location, as_location
 from poet.vision.frames import Frames
 from poet.vision.video import Picture
@@ -31,6 +32,7 @@ Clip = list[Picture] | Features  # one product's frames, or features that were e
 NOTHING_LEFT = "the guard, the banned words and the length limit leave no caption"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
 PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
+NO_DETECTOR = "this model has no detector of details; in its workspace, run `poet upgrade` and `dvc repro`"
 ONE_CAPTION = Wishes()
 THREE_CANDIDATES = Wishes(candidates=3)
 
@@ -54,6 +56,9 @@ class CaptionRequest(NamedTuple):
     clip: Clip
     aspects: Sequence[Aspect]
     wishes: Wishes = ONE_CAPTION
+    # `Captioner.caption_batch` fills these in, where the model has them.
+    features: Features | None = None
+    details: DetailChecker | None = None
 
     @property
     def pictures(self) -> list[Picture]:
@@ -112,16 +117,28 @@ class Captioner(ABC):
 
     @abstractmethod
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
-        """Caption a batch of products, each within its wishes."""
+        """Caption a batch of products, each within its wishes. Callers use `caption_batch`, which adds the checks."""
 
     def caption_batch(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
-        """Caption a batch of products, and check each caption against its media."""
-        return [
-            result._replace(
-                checked=[Caption.doubted_whole(text, Reason.UNCHECKED, language_of(text)) for text in result.captions]
-            )
-            for result in self.generate(requests)
-        ]
+        """Caption a batch of products as the detector sees them, and give each caption its confidence and doubts."""
+        requests = self.detect_details(requests)
+        finished = []
+        for request, result in zip(requests, self.generate(requests), strict=True):
+            if request.details and not result.captions:  # a caption with its doubts helps more than none
+                (result,) = self.generate([request._replace(details=None)])
+            finished.append(self._assess(self._add_sure_details(result, request), request))
+        return finished
+
+    def detect_details(self, requests: Sequence[CaptionRequest]) -> list[CaptionRequest]:
+        """Return the requests with what the detector makes of their media. Without a detector they are unchanged."""
+        return list(requests)
+
+    def tag(self, media: Media, aspects: Any = None) -> Tagging:
+        """Return what the media shows, and the aspects that it contradicts. Raises PoetError without a detector."""
+        (request,) = self.detect_details([self.make_request(media, aspects)])
+        if request.details is None:
+            raise PoetError(NO_DETECTOR)
+        return request.details.tagging
 
     def stated_values(self, text: str) -> dict[str, set[str]]:
         """Return the details that a text states, by their kind, as far as the model's detector knows them."""
@@ -189,28 +206,54 @@ class Captioner(ABC):
             raise PoetError(NOTHING_LEFT)
         return result
 
+    def claim_checker(self, aspects: Sequence[Aspect]) -> ClaimCheck:
+        """Return the check for claims that a product's aspects do not support."""
+        return self.lexicon.claim_checker(aspects)
+
+    def constraints(self, request: CaptionRequest, to_text: Detokenize, language: Language) -> Constraints:
+        """Return all that a caption must obey: the wishes, the shop's lists and, if it is on, the guard."""
+        wishes = request.wishes.with_shop_lists(self.shop_words)
+        if not wishes.guard:
+            return Constraints(wishes, to_text)
+        unlikely_details = request.details.unlikely_details if request.details else None
+        return Constraints(
+            wishes, to_text, self.claim_checker(request.aspects), self.full_stop(language), unlikely_details
+        )
+
     def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:
         """Make finished texts obey the request, for a model whose search cannot be steered.
 
         The drafts come best first, and no more are used than the request wants.
         Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
         """
-        wishes = request.wishes.with_shop_lists(self.shop_words)
-        claim_checker = self.lexicon.claim_checker(request.aspects)
         captions: dict[str, Tokens] = {}
         first_facts: Facts | None = None
         for draft in drafts:
             language = language_of(draft)
-            tokens = tokenize(draft, language)
-            spellings = learn_spellings([draft], language, {token.lower(): token for token in tokens})
-            to_text = partial(detokenize, language=language, spellings=spellings)
+            tokens, to_text = tokenize_reversibly(draft, language)
             if first_facts is None:
                 first_facts = Facts(tokens, request.aspects, language)
             else:
                 tokens = [token for sentence in sentences(tokens) if first_facts.cover(sentence) for token in sentence]
-            full_stop = self.full_stop(language) if wishes.guard else ""
-            if repaired := repair(tokens, Constraints(wishes, to_text, claim_checker, full_stop)):
+            if repaired := repair(tokens, self.constraints(request, to_text, language)):
                 captions.setdefault(to_text(repaired), repaired)
-            if len(captions) == wishes.candidates:
+            if len(captions) == request.wishes.candidates:
                 break
         return CaptionResult(list(captions), list(captions.values()), request.clip)
+
+    def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
+        if not (request.details and request.wishes.guard and request.details.sure_phrases):
+            return result
+        captions: dict[str, Tokens] = {}
+        for text, model_tokens in zip(result.captions, result.tokens, strict=True):
+            language = request.details.language
+            tokens, to_text = tokenize_reversibly(text, language)
+            added = request.details.missing_details(tokens, self.constraints(request, to_text, language))
+            captions.setdefault(text + to_text(tokens + added).removeprefix(to_text(tokens)), model_tokens + added)
+        return result._replace(captions=list(captions), tokens=list(captions.values()))
+
+    def _assess(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
+        if request.details:
+            return result._replace(checked=list(map(request.details.assess, result.captions)))
+        unchecked = [Caption.doubted_whole(text, Reason.UNCHECKED, language_of(text)) for text in result.captions]
+        return result._replace(checked=unchecked)

@@ -1,7 +1,7 @@
 """Beam search that the guard steers: captions that obey the constraints, and several that differ where that is asked.
 
 The model's own best caption decides which facts are stated. The guard may replace a wrong fact with one from the
-aspects, such as cotton with silk. Apart from that, a fact can be reworded or left out, but never added or changed.
+aspects or the detector, such as cotton with silk. Apart from that, a fact can be reworded or left out, but never changed.
 
 `decode` lists the steps, and the rest of the file has them in the same order.
 """
@@ -43,6 +43,7 @@ class DecodingInput:
     features: Features
     aspects: Sequence[Aspect]
     constraints: Constraints
+    sure_phrases: Sequence[Tokens] = ()  # what the detector is sure of, which may replace a wrong detail
 
 
 class Hypothesis(NamedTuple):
@@ -117,14 +118,15 @@ class _Decoder:
         }
 
     def _veto_new_words(self, index: int, draft: Hypothesis) -> CaptionVeto:
-        """Veto what the guard forbids, and fact words that are in neither the draft nor the aspects.
+        """Veto what the guard forbids, and fact words that are not from the draft, the aspects or the detector.
 
         Left to itself, a model that may not say "5-pocket" makes up "ankle-length".
         """
         encoded = self.encoded_aspects[index]
         aspect_words = self.tokenizer.tokens(chain.from_iterable(encoded.word_forms), encoded.new_words)
-        known_words = fact_words([*draft.tokens, *aspect_words])
-        facts = Facts(draft.tokens, self.inputs[index].aspects, self.tokenizer.language)
+        sure_words = [token for phrase in self.inputs[index].sure_phrases for token in (",", *phrase)]
+        known_words = fact_words([*draft.tokens, *aspect_words, *sure_words])
+        facts = Facts([*draft.tokens, *sure_words], self.inputs[index].aspects, self.tokenizer.language)
         guard = self.guards[index]
 
         def veto(tokens: Tokens, finished: bool) -> bool:

@@ -11,15 +11,7 @@ from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, Captioner, CaptionRequest, CaptionResult, Clip, LoadOptions
 from poet.settings import Language, Text
 from poet.text.aspects import Aspect
-from poet.text.segmentation import (
-    SENTENCE_ENDS,
-    detokenize,
-    has_chinese,
-    language_of,
-    learn_spellings,
-    tokenize,
-    truncate_at_sentence,
-)
+from poet.text.segmentation import SENTENCE_ENDS, has_chinese, language_of, tokenize_reversibly, truncate_at_sentence
 from poet.utils.devices import has_bf16
 from poet.utils.storage import Location
 from poet.vision.backbone import fast_attention
@@ -94,12 +86,10 @@ def _within_limits(aspects: Sequence[Aspect]) -> list[Aspect]:
 def _tidy(draft: str) -> str:
     """Remove Markdown, and a last sentence that the limit on tokens cut off."""
     text = _MARKUP.sub("", draft)
-    language = language_of(text)
-    tokens = tokenize(text, language)
+    tokens, to_text = tokenize_reversibly(text, language_of(text))
     if not SENTENCE_ENDS.intersection(tokens) or tokens[-1] in SENTENCE_ENDS:
         return text
-    spellings = learn_spellings([text], language, {token.lower(): token for token in tokens})
-    return detokenize(truncate_at_sentence(tokens, len(tokens) - 1), language, spellings)
+    return to_text(truncate_at_sentence(tokens, len(tokens) - 1))
 
 
 class VisionLanguageModel:

@@ -1,4 +1,4 @@
-"""What every model that Poet trained has in its folder: a feature extractor, a tokenizer and the guard's words."""
+"""What every model that Poet trained has in its folder: an extractor, a detector, a tokenizer and the guard's words."""
 
 import shutil
 from collections.abc import Sequence
@@ -8,12 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
+from poet.details.detector import Detector
 from poet.errors import PoetError
 from poet.features.released import NEEDS_FEATURE_FILES, read_released
 from poet.features.store import FeatureLayout, Features
+from poet.guard.details import DetailChecker
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import SYNTHETIC_NOTE, Captioner, CaptionRequest, Clip, LoadOptions
-from poet.models.config import EXPORT_NAME, EXTRACTOR_FOLDER, GUARD_FILE, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.models.config import (
+    DETECTOR_FOLDER,
+    EXPORT_NAME,
+    EXTRACTOR_FOLDER,
+    GUARD_FILE,
+    LEXICON_FILE,
+    TOKENIZER_FILE,
+    ModelConfig,
+)
 from poet.settings import Guard, Language
 from poet.text.aspects import parse_aspects
 from poet.text.tokenizer import Tokenizer
@@ -36,7 +46,8 @@ class TrainedCaptioner(Captioner):
         self.shop_words = options.guard or self._stored_shop_words()
         self.lexicon = options.lexicon or self._stored_lexicon()
         self.note = SYNTHETIC_NOTE if self.config.synthetic else ""
-        self.max_frames: int | None = None  # by default, as many as the extractor takes
+        has_detector = (folder / DETECTOR_FOLDER).exists()  # a model from before release 0.5 has none
+        self.detector = Detector.load(folder / DETECTOR_FOLDER) if has_detector else None
 
     @cached_property
     def extractor_spec(self) -> ExtractorSpec:
@@ -52,14 +63,25 @@ class TrainedCaptioner(Captioner):
         if self.extractor_spec.method == "released":
             features, _ = read_released(files, FeatureLayout.of(self.extractor_spec))
             return features
-        return self.extractor.read(files, self.max_frames)
+        return self.extractor.read(files)
 
     def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
         """Return each request's features. Those that hold frames go through the backbone together."""
-        clips = [request.clip for request in requests]
+        clips = [request.clip if request.features is None else request.features for request in requests]
         raw_clips = [clip for clip in clips if isinstance(clip, list)]
         extracted = iter(self.extractor.encode(raw_clips) if raw_clips else ())
         return [next(extracted) if isinstance(clip, list) else clip for clip in clips]
+
+    def detect_details(self, requests: Sequence[CaptionRequest]) -> list[CaptionRequest]:
+        if self.detector is None:
+            return list(requests)
+        return [
+            request._replace(features=features, details=DetailChecker(self.detector, features, request.aspects))
+            for request, features in zip(requests, self.extract_features(requests), strict=True)
+        ]
+
+    def stated_values(self, text: str) -> dict[str, set[str]]:
+        return self.detector.stated_values(text) if self.detector else {}
 
     def full_stop(self, language: Language) -> str:
         return self.lexicon.full_stop if self.tokenizer.keep_stop_words else ""
@@ -69,7 +91,7 @@ class TrainedCaptioner(Captioner):
         if spec.method != "released":
             _ = self.extractor
         blank = np.zeros((1, spec.dim + spec.parts * spec.part_dim), np.float16)
-        self.generate([CaptionRequest(blank, parse_aspects("a:b"))])
+        self.caption_batch([CaptionRequest(blank, parse_aspects("a:b"))])
 
     def _stored_lexicon(self) -> Lexicon:
         if (self.folder / LEXICON_FILE).exists():

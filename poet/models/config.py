@@ -17,6 +17,7 @@ GUARD_FILE = "guard.json"
 TRAINING_FILE = "training.json"
 TRAINED_ON_FILE = "trained_on.json"
 EXTRACTOR_FOLDER = "extractor"
+DETECTOR_FOLDER = "detector"
 EXPORT_NAME = "captioner"  # the folder within a registered version's artefacts
 
 

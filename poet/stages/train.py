@@ -6,7 +6,7 @@ from typing import Any
 
 from poet.cluster import cluster_address
 from poet.evaluation.records import Cell, DatasetInfo, TrainingRecord
-from poet.models.config import EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
 from poet.settings import Settings
 from poet.text.tokenizer import Tokenizer
 from poet.tracking.runs import live_run
@@ -81,6 +81,10 @@ def _save_model(
     outputs = workspace.outputs(cell)
     folder = outputs.model
     shutil.copytree(data.extractor, folder / EXTRACTOR_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    if data.detector.exists():
+        shutil.copytree(data.detector, folder / DETECTOR_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    else:
+        print(f"{cell}: dvc.yaml has no `details` stage, so every caption will need review; run `poet upgrade`")
     # This copy lets the folder caption by itself. Scoring and registering read the data set's own lexicon,
     # so the stage does not depend on it, and a change to the guard trains nothing again.
     shutil.copyfile(data.lexicon, folder / LEXICON_FILE)

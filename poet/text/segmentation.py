@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -141,6 +141,13 @@ def detokenize(tokens: Sequence[str], language: Language, spellings: Mapping[str
         spellings.get(_spelling_key(previous, token)) or _default_spelling(previous, token, language)
         for previous, token in pairwise(["", *tokens])
     )
+
+
+def tokenize_reversibly(text: str, language: Language) -> tuple[list[str], Callable[[Sequence[str]], str]]:
+    """Return a text's tokens, and a function that joins any of them with the text's own spacing and letter case."""
+    tokens = tokenize(text, language)
+    spellings = learn_spellings([text], language, {token.lower(): token for token in tokens})
+    return tokens, partial(detokenize, language=language, spellings=spellings)
 
 
 def learn_spellings(texts: Iterable[str], language: Language, words: Mapping[str, str]) -> dict[str, str]:

@@ -69,6 +69,7 @@ def _stage_inputs(workspace: Workspace) -> dict[str, list[Any]]:
         "text": [_stage_code("text"), _values(settings.text)],
         "parts": [_stage_code("parts"), _values(settings.vision, settings.parts), _local_weights(workspace)],
         "features": [_stage_code("features"), _values(settings.features)],
+        "details": [_stage_code("details")],
         "evaluate": [_evaluation_code(), _values(settings.search), has_java()],
         "report": [_stage_code("report"), _values(settings.matrix), _ratings(workspace)],
     }

@@ -39,6 +39,7 @@ class DatasetPaths:
         self.extractor = data / "extractors" / name
         self.features = data / "features" / name
         self.failed = self.features / "failed.jsonl"
+        self.detector = data / "details" / name
 
     def media(self, names: Iterable[str]) -> list[Location]:
         """Return where an item's media files are, in the raw folder or on S3."""

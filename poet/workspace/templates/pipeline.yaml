@@ -72,6 +72,19 @@ stages:
       params: [features]
       outs: ["data/features/${item}"]
 
+  details:
+    foreach: ${matrix.datasets}
+    do:
+      desc: Learn the catalogue's details, and train the detector that sees them
+      cmd: python -m poet.stages details ${item}
+      deps:
+        - .poet/fingerprints/details
+        - data/curated/${item}/items.jsonl
+        - data/curated/${item}/about.json
+        - data/extractors/${item}
+        - data/features/${item}
+      outs: ["data/details/${item}"]
+
   train:
     matrix: &cells
       dataset: ${matrix.datasets}
@@ -86,6 +99,7 @@ stages:
       - data/text/${item.dataset}/codec.json
       - data/extractors/${item.dataset}
       - data/features/${item.dataset}
+      - data/details/${item.dataset}
     params: [model, "models.${item.model}", train]
     outs: ["models/${item.dataset}/${item.model}/${item.seed}"]
 
