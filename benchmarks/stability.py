@@ -87,7 +87,9 @@ def figures(captioner: Captioner, pairs: Sequence[ReadingPair]) -> dict[str, flo
     totals: Counter[str] = Counter(products=len(pairs))
     for product, other_media in pairs:
         readings = (product.media, other_media)
-        tags = [{tag.text: tag.probability for tag in captioner.tag(media, _aspects(product))} for media in readings]
+        tags = [
+            {tag.text: tag.probability for tag in captioner.tag(media, _aspects(product)).tags} for media in readings
+        ]
         captions = [_caption(captioner, product, media) for media in readings]
         findings = compare_tags(*tags) | compare_captions(*captions)
         totals.update({name: len(found) for name, found in findings.items()})

@@ -42,7 +42,7 @@ def extract(
     """Curate, then extract the features that the cache lacks. Values given here apply to this run alone."""
     overrides = collect_overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})
     with exclusive_run(overrides) as run:
-        for stage in preparation_stages(run.workspace):
+        for stage in preparation_stages(run.workspace, until="features"):
             reproduce(run.workspace, stage)
         run.summary.add_data(run.workspace)
 

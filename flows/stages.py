@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
+from ruamel.yaml import YAML
 
 from poet.errors import PoetError
 from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.utils.processes import child_process, exit_reason, python, stop_group
 from poet.workspace.layout import Workspace
 
-DATASET_STAGES = ("curate", "text", "part_media", "parts", "features")
+DATASET_STAGES = ("curate", "text", "part_media", "parts", "features", "details")
 CELL_STAGES = ("train", "evaluate")
 FINAL_STAGES = ("report", "publish")
 LINES_IN_ERROR = 12
@@ -24,9 +25,13 @@ _OWN_ERROR = re.compile(r"error: |[\w.]*(Error|Exception)\b")  # Poet's message,
 _running: set["subprocess.Popen[str]"] = set()
 
 
-def preparation_stages(workspace: Workspace, until: str = "features") -> list[str]:
+def preparation_stages(workspace: Workspace, until: str = "details") -> list[str]:
     """Return the stages that come before any training, in order, up to and including `until`."""
     dataset_stages = DATASET_STAGES[: DATASET_STAGES.index(until) + 1]
+    pipeline = YAML(typ="safe").load(workspace.root / "dvc.yaml")["stages"]
+    dataset_stages = tuple(
+        stage for stage in dataset_stages if stage in pipeline
+    )  # before `poet upgrade`, it lacks some
     stages = ["fingerprint"]
     for name in workspace.settings.matrix.datasets:
         raw_data = f"data/raw/{name}.dvc"

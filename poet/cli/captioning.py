@@ -63,7 +63,7 @@ def caption(
     from poet.guard.constraints import Wishes
     from poet.tracking.resolve import open_captioner
 
-    _require_any_file(inputs)
+    require_any_file(inputs)
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
     sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
     folders = [name for name in inputs if Path(name).is_dir()]
@@ -145,7 +145,7 @@ def explain(
     from poet.text.segmentation import language_of
     from poet.tracking.resolve import open_captioner
 
-    _require_any_file(media)
+    require_any_file(media)
     if out.exists() or out.suffix.lower() not in (".html", ".htm"):
         raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
 
@@ -205,7 +205,7 @@ def serve(
                 time.sleep(1)
 
 
-def _require_any_file(inputs: list[str]) -> None:
+def require_any_file(inputs: list[str]) -> None:
     """Fail before a model is loaded. A file that is missing among others is only left out."""
     if not any(is_remote(name) or Path(name).expanduser().exists() for name in inputs):
         raise PoetError(f"{inputs[0]}: no such file")

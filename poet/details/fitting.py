@@ -11,6 +11,7 @@ from poet.catalog.items import Item
 from poet.details.detector import DetailProbes, Detector, encode_aspects, join_aspects
 from poet.details.mentions import head_of
 from poet.details.probes import NO, YES, Questions, fit_probes
+from poet.details.trigrams import trigrams
 from poet.details.views import Array, ProductSpace, unit
 from poet.details.vocabulary import Description, DetailVocabulary, key_of
 from poet.features.store import FeatureStore
@@ -58,6 +59,7 @@ def fit_detector(
         with_aspects=fit_details(join_aspects(vectors, aspects)),
         without_aspects=fit_details(vectors),
         listed=fit_probes(vectors, list(_is_it_listed(aspects > 0, vocabulary)), {}),
+        trigrams=frozenset(trigram for description in descriptions for trigram in trigrams(description.tokens)),
     )
 
 
@@ -78,7 +80,7 @@ def _zero_shot_directions(
     mentions: Mentions, vocabulary: DetailVocabulary, space: ProductSpace, embed_phrases: PhraseEmbedder
 ) -> dict[str, Array]:
     """Return, for the rare words, where the text tower expects their pictures to lie."""
-    rare = [name for name, found in mentions.items() if found.sum() < FEW_EXAMPLES and _is_one_word(vocabulary, name)]
+    rare = [name for name, found in mentions.items() if found.sum() < FEW_EXAMPLES and vocabulary.is_one_word(name)]
     rare = rare[:MAX_ZERO_SHOT_WORDS]
     embeddings = embed_phrases([vocabulary.labels[name] for name in rare])
     if embeddings is None:
@@ -86,10 +88,6 @@ def _zero_shot_directions(
     embeddings = unit(embeddings)
     directions = (embeddings - embeddings.mean(0)) / space.scale[: space.frame_dim]
     return dict(zip(rare, directions, strict=True))
-
-
-def _is_one_word(vocabulary: DetailVocabulary, name: str) -> bool:
-    return len(vocabulary.mentions(tokenize(vocabulary.labels[name], vocabulary.language))) == 1
 
 
 def _is_it_mentioned(mentions: Mentions) -> Iterator[Questions]:

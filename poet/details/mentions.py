@@ -20,6 +20,7 @@ MIN_SHARE_AS_NOUN = 0.3  # of an English word's uses that must end a phrase, for
 
 _JOINERS = {"-", "/"}
 _PHRASE_OPENERS = {"and", "with", "in", "that", "which", "made", "for", "or", "to", "(", ")", "–", ":", "："}
+_HARD_BREAKS = (_PHRASE_OPENERS | PHRASE_MARKS) - {","}
 _PREPOSITIONS = {"down", "around", "along", "over", "across", "under"}  # beyond those among the stop words
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:lines?|ed|ing|e|es|(?<!s)s)$")  # so that neckline, necked and necks are neck
 _DOUBLED_CONSONANT = re.compile(r"([bdgmnprt])\1$")  # of ribbed
@@ -50,6 +51,20 @@ class Mention(NamedTuple):
 def head_of(name: str) -> str:
     """Return the word that a name is about: "sleev" for "long sleev", and 袖 for 长 袖."""
     return name.rpartition(" ")[2]
+
+
+def may_grow(mention: Mention, tokens: Sequence[str]) -> bool:
+    """Return whether a text's last word may yet become a compound, as "long" may become "long-sleeved"."""
+    rest = tokens[mention.end :]
+    return mention.is_word and len(rest) <= 1 and _JOINERS.issuperset(rest)
+
+
+def phrase_start(tokens: Sequence[str]) -> int:
+    """Return the position of a token that opens the text's last phrase, or an earlier one. No mention crosses it."""
+    for position in range(len(tokens) - 2, 0, -1):
+        if tokens[position] in _HARD_BREAKS and tokens[position - 1] not in _JOINERS:
+            return position
+    return 0
 
 
 def learn_nouns(texts: Iterable[Sequence[str]]) -> set[str]:
@@ -100,7 +115,7 @@ def _words(tokens: Sequence[str]) -> Iterator[Word]:
         while end + 1 < len(tokens) and tokens[end] in _JOINERS and is_word(tokens[end + 1]):
             end += 2
         if end - start > 1 or _is_content(tokens[start]):
-            yield Word(" ".join(map(_stem, tokens[start:end:2])), start, end)
+            yield Word(" ".join(map(stem_of, tokens[start:end:2])), start, end)
         start = end
 
 
@@ -112,12 +127,12 @@ def _is_content(token: str) -> bool:
 
 
 @lru_cache(2**14)
-def _stem(token: str) -> str:
+def stem_of(token: str) -> str:
     word = normalise(token)
     if has_chinese(word):
         return f"{word[:-1]} {word[-1]}".lstrip()  # a word's last character is its head: 长袖, 短袖, 无袖
     if lacking := _LACK.fullmatch(word):
-        return f"no {_stem(lacking[1])}"
+        return f"no {stem_of(lacking[1])}"
     return _DOUBLED_CONSONANT.sub(r"\1", _INFLECTION.sub("", word))
 
 

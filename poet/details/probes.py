@@ -17,7 +17,7 @@ RIDGE_PENALTY = 1.0
 NEWTON_STEPS = 12
 # A Gaussian prior on the weights of the ridge score and the zero-shot score, both standardised, and on the bias.
 PRIOR_MEAN = np.array([1.0, 0.5, 0.0])
-PRIOR_PRECISION = np.array([1.0, 10.0, 0.01])
+PRIOR_PRECISION = np.array([0.2, 10.0, 0.01])
 MIN_AUC = 0.7  # less one standard error; a probe below it sees nothing
 MIN_ANSWERS = 3  # of either sort
 

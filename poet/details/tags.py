@@ -1,8 +1,8 @@
 """What a product's media shows by itself, and where that contradicts the seller's aspects."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from poet.details.detector import Detection, Detector
 from poet.details.vocabulary import aspect_name, key_of
@@ -29,9 +29,18 @@ class Conflict(NamedTuple):
 
 
 class Tagging(NamedTuple):
+    """What `poet tag` reports of one product."""
+
     tags: list[Tag]
     conflicts: list[Conflict]
     is_familiar: bool  # if not, the model has learned no product like this one, and the tags are guesses
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "tags": [tag._asdict() for tag in self.tags],
+            "conflicts": [{"aspect": str(aspect), "shown": shown._asdict()} for aspect, shown in self.conflicts],
+            "familiar": self.is_familiar,
+        }
 
 
 def tag_product(detector: Detector, detection: Detection, aspects: Sequence[Aspect]) -> Tagging:
@@ -40,12 +49,12 @@ def tag_product(detector: Detector, detection: Detection, aspects: Sequence[Aspe
     listed = detector.listed(detection.vector)
     aspect_tags = [Tag(vocabulary.aspects[name], probability) for name, probability in listed.items()]
 
-    foreign = vocabulary.foreign_to(aspects)
+    is_foreign = vocabulary.foreign_to(aspects)
     details = _detail_probabilities(detector, detection)
     detail_tags = [
         Tag(vocabulary.labels[name], probability)
         for name, probability in details.items()
-        if name in vocabulary.taggable and not foreign(name)
+        if name in vocabulary.taggable and not is_foreign(name)
     ]
     tags = [*_likeliest_first(aspect_tags), *_likeliest_first(detail_tags)]
     return Tagging(tags, find_conflicts(detector, detection, aspects), detection.is_familiar)
@@ -64,30 +73,28 @@ def find_conflicts(detector: Detector, detection: Detection, aspects: Sequence[A
 
     conflicts = []
     for values in by_key.values():
-        shown = [max(_shown_instead(detector, aspect, listed, preferred), default=None) for aspect in values]
-        if all(shown):
-            conflicts += [
-                Conflict(aspect, Tag(tag[1], tag[0])) for aspect, tag in zip(values, shown, strict=True) if tag
-            ]
+        shown = {aspect: _likeliest_first(_shown_instead(detector, aspect, listed, preferred)) for aspect in values}
+        if all(shown.values()):
+            conflicts += [Conflict(aspect, tags[0]) for aspect, tags in shown.items()]
     return conflicts
 
 
 def _shown_instead(
     detector: Detector, aspect: Aspect, listed: dict[str, float], preferred: dict[str, float]
-) -> Iterator[tuple[float, str]]:
-    """Yield the probability and the text of each aspect or detail that the media shows in this aspect's place."""
+) -> Iterator[Tag]:
+    """Yield each aspect or detail that the media shows in this aspect's place."""
     vocabulary = detector.vocabulary
     name = aspect_name(aspect)
     if aspect.key and listed.get(name, 1) <= MAX_PROBABILITY_IF_WRONG:
         for other, probability in listed.items():
             if key_of(other) == key_of(name) and probability >= MIN_PROBABILITY_IF_SHOWN:
-                yield probability, vocabulary.aspects[other]
+                yield Tag(vocabulary.aspects[other], probability)
 
     for detail in vocabulary.names_in(aspect.value):
         if preferred.get(detail, 1) <= MAX_PROBABILITY_IF_WRONG and detail in vocabulary.taggable:
             for rival in vocabulary.rivals[detail]:
                 if preferred.get(rival, 0) >= MIN_PROBABILITY_IF_SHOWN:
-                    yield preferred[rival], vocabulary.labels[rival]
+                    yield Tag(vocabulary.labels[rival], preferred[rival])
 
 
 def _detail_probabilities(detector: Detector, detection: Detection) -> dict[str, float]:
@@ -97,6 +104,6 @@ def _detail_probabilities(detector: Detector, detection: Detection) -> dict[str,
     return {name: min(probability, preferred.get(name, 1)) for name, probability in mentioned.items()}
 
 
-def _likeliest_first(tags: list[Tag]) -> list[Tag]:
-    likely = [Tag(tag.text, round(tag.probability, 3)) for tag in tags if tag.probability >= MIN_TAG_PROBABILITY]
+def _likeliest_first(tags: Iterable[Tag]) -> list[Tag]:
+    likely = [Tag(tag.text, round(tag.probability, 2)) for tag in tags if tag.probability >= MIN_TAG_PROBABILITY]
     return sorted(likely, key=lambda tag: (-tag.probability, tag.text))

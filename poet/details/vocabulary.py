@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import detokenize, has_chinese, tokenize
+from poet.text.segmentation import detokenize, tokenize
 from poet.text.terms import canonical_key, normalise
 from poet.utils.files import Record
 
@@ -17,14 +17,17 @@ MIN_WORD_MENTIONS = 3
 MIN_PAIR_MENTIONS = 5
 MAX_DETAILS = 2000
 MAX_ASPECTS = 256
+MIN_SHARE_ALONE = 0.15  # of a word's uses, for it to be a phrase by itself
 
 # Two things exclude each other if chance would often put them in one description, and they hardly ever are.
 MIN_EXPECTED_TOGETHER = 3
-MIN_EXPECTED_WITH_TYPE = 8
 MAX_SHARE_OF_EXPECTED = 0.1
+MIN_EXPECTED_WITH_TYPE = 8  # stricter, since no picture can overrule it
+MAX_SHARE_WITH_TYPE = 0.02
 
 TYPE_KEY = "type"
-_LIST_OPENERS = {"with", "and", ",", ".", "，", "。", "、", "；"}  # a phrase after one of these can stand alone
+_FIRST_OPENERS = {"with", ".", "。"}  # what comes before the first item of a list
+_OPENERS = _FIRST_OPENERS | {"and", ",", "，", "、", "；"}
 _ARTICLES = {"a", "an"}
 
 Rows = Mapping[str, set[int]]  # for each name, the products that have it
@@ -35,6 +38,14 @@ class Description(NamedTuple):
 
     tokens: list[str]
     aspects: Sequence[Aspect]
+
+
+class Phrase(NamedTuple):
+    """One of the shop's standing phrases, such as "long puff sleeves"."""
+
+    tokens: list[str]
+    names: set[str]  # of all that it mentions
+    head: str
 
 
 @dataclass(frozen=True)
@@ -72,12 +83,17 @@ class DetailVocabulary(Record):
             foreign=_foreign_details(types, details, len(descriptions)),
         )
 
-    def mentions(self, tokens: Sequence[str]) -> list[Mention]:
+    def mentions(self, tokens: Sequence[str]) -> tuple[Mention, ...]:
         """Return all that the tokens mention, whether or not it is a known detail."""
-        return list(find_mentions(tokens, self._noun_set))
+        return self._cached_mentions(tuple(tokens))
 
     def names_in(self, text: str) -> set[str]:
         return {mention.name for mention in self.mentions(tokenize(text, self.language))}
+
+    def opening_noun(self, tokens: Sequence[str]) -> str:
+        """Return the head of a text's first phrase, which as a rule names the product."""
+        phrases = split_phrases(tokens, self.nouns)
+        return phrases[0][-1].head if phrases else ""
 
     def foreign_to(self, aspects: Sequence[Aspect]) -> Callable[[str], bool]:
         """Return a test of whether products of the type that the aspects name never have a detail."""
@@ -85,18 +101,24 @@ class DetailVocabulary(Record):
         foreign = set.intersection(*by_type) if by_type else set()
         return lambda name: name in foreign or head_of(name) in foreign
 
-    @cached_property
-    def phrase_names(self) -> list[tuple[list[str], set[str]]]:
-        """Each phrase, with the names of all that it mentions."""
-        return [(phrase, {mention.name for mention in self.mentions(phrase)}) for phrase in self.phrases]
+    def phrases_within(self, names: set[str]) -> list[Phrase]:
+        """Return the phrases that mention only these details, the longest first."""
+        return [phrase for phrase in self._parsed_phrases if phrase.names <= names]
 
     @cached_property
     def taggable(self) -> set[str]:
         """The details that mean something by themselves: "V-neck" and "hood" do, but "long" and "back" do not."""
-        whole_phrases = (self.mentions(phrase) for phrase in self.phrases)
-        return {max(found, key=lambda mention: mention.end - mention.start).name for found in whole_phrases} | {
-            name for name in self.rivals if has_chinese(name)
+        whole_phrases = {
+            mention.name
+            for tokens in self.phrases
+            for mention in self.mentions(tokens)
+            if mention.end - mention.start == len(tokens)
         }
+        return whole_phrases | {name for name in self.rivals if self.is_one_word(name)}
+
+    def is_one_word(self, name: str) -> bool:
+        """Return whether the shop writes a detail as one word, which may be a compound."""
+        return len(self.mentions(tokenize(self.labels[name], self.language))) == 1
 
     @cached_property
     def rivals(self) -> dict[str, set[str]]:
@@ -108,8 +130,18 @@ class DetailVocabulary(Record):
         return dict(rivals)
 
     @cached_property
-    def _noun_set(self) -> frozenset[str]:
-        return frozenset(self.nouns)
+    def _parsed_phrases(self) -> list[Phrase]:
+        parsed = []
+        for tokens in sorted(self.phrases, key=len, reverse=True):
+            mentions = self.mentions(tokens)
+            parsed.append(Phrase(tokens, {mention.name for mention in mentions}, head_of(mentions[-1].name)))
+        return parsed
+
+    @cached_property
+    def _cached_mentions(self) -> Callable[[tuple[str, ...]], tuple[Mention, ...]]:
+        """Beam search asks about the same few phrases again and again."""
+        nouns = frozenset(self.nouns)
+        return lru_cache(2**15)(lambda tokens: tuple(find_mentions(tokens, nouns)))
 
 
 def aspect_name(aspect: Aspect) -> str:
@@ -149,9 +181,9 @@ def _usual_wordings(
     return {name: counts.most_common(1)[0][0] for name, counts in wordings.items()}
 
 
-def _are_exclusive(first: set[int], second: set[int], population: int, min_expected: int) -> bool:
+def _are_exclusive(first: set[int], second: set[int], population: int, min_expected: int, max_share: float) -> bool:
     expected = len(first) * len(second) / population
-    return expected >= min_expected and len(first & second) <= MAX_SHARE_OF_EXPECTED * expected
+    return expected >= min_expected and len(first & second) <= max_share * expected
 
 
 def _exclusive_kinds(details: Rows) -> list[list[str]]:
@@ -174,7 +206,7 @@ def _exclusive_kinds(details: Rows) -> list[list[str]]:
             kind = [first]
             kind_rows = set(details[first])
             for name in names:
-                if _are_exclusive(kind_rows, details[name], population, MIN_EXPECTED_TOGETHER):
+                if _are_exclusive(kind_rows, details[name], population, MIN_EXPECTED_TOGETHER, MAX_SHARE_OF_EXPECTED):
                     kind.append(name)
                     kind_rows |= details[name]
             if len(kind) > 1:
@@ -191,23 +223,35 @@ def _foreign_details(types: Rows, details: Rows, population: int) -> dict[str, l
         candidates[name] |= rows
     return {
         product_type: [
-            name for name, rows in candidates.items() if _are_exclusive(typed, rows, population, MIN_EXPECTED_WITH_TYPE)
+            name
+            for name, rows in candidates.items()
+            if _are_exclusive(typed, rows, population, MIN_EXPECTED_WITH_TYPE, MAX_SHARE_WITH_TYPE)
         ]
         for product_type, typed in types.items()
     }
 
 
 def _standing_phrases(texts: Sequence[list[str]], nouns: set[str], language: Language) -> list[list[str]]:
-    """Return the frequent phrases that are items of a list, such as "flared legs". A text's opening is none."""
+    """Return the frequent phrases that say something by themselves, such as "flared legs" and "hood".
+
+    A text's opening names the product, and a word after "and" may only go on with a list, as in "at the cuffs and hem".
+    """
     counts: Counter[tuple[str, ...]] = Counter()
+    word_counts: Counter[str] = Counter()
     for tokens in texts:
+        word_counts.update(token.lower() for token in tokens)
         for phrase in split_phrases(tokens, nouns)[1:]:
             start = phrase[0].start
             end = phrase[-1].end
             opener = tokens[start - 2] if tokens[start - 1].lower() in _ARTICLES else tokens[start - 1]
-            is_closed = end == len(tokens) or tokens[end].lower() in _LIST_OPENERS
-            if opener.lower() in _LIST_OPENERS and is_closed:
+            openers = _OPENERS if end - start > 1 else _FIRST_OPENERS
+            if opener.lower() in openers and (end == len(tokens) or tokens[end].lower() in _OPENERS):
                 first, *rest = tokens[start:end]
                 has_opening_capital = language == "en" and len(first) > 1 and first.istitle()
                 counts[(first.lower() if has_opening_capital else first, *rest)] += 1
-    return [list(phrase) for phrase, count in counts.most_common(MAX_DETAILS) if count >= MIN_WORD_MENTIONS]
+
+    def stands_alone(phrase: tuple[str, ...]) -> bool:
+        return len(phrase) > 1 or counts[phrase] >= MIN_SHARE_ALONE * word_counts[phrase[0].lower()]
+
+    frequent = (phrase for phrase, count in counts.most_common(MAX_DETAILS) if count >= MIN_PAIR_MENTIONS)
+    return [list(phrase) for phrase in frequent if stands_alone(phrase)]

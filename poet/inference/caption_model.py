@@ -53,7 +53,7 @@ class CaptionModelCaptioner(TrainedCaptioner):
             features=(self._view_mixing(features, request.aspects) @ features).astype(np.float16),
             aspects=request.aspects,
             constraints=self.constraints(request, self.tokenizer.detokenize, self.tokenizer.language),
-            sure_phrases=request.details.sure_phrases if request.details else (),
+            details=request.details if request.wishes.guard else None,
         )
 
     def _view_mixing(self, features: Features, aspects: Sequence[Aspect]) -> Array:

@@ -13,6 +13,7 @@ from poet.details.caption import Caption, Reason
 from poet.details.tags import Tagging
 from poet.errors import PoetError
 from poet.features.store import Features
+from poet.guard.additions import missing_details
 from poet.guard.constraints import ClaimCheck, Constraints, Detokenize, Wishes
 from poet.guard.details import DetailChecker
 from poet.guard.facts import Facts
@@ -32,7 +33,7 @@ Clip = list[Picture] | Features  # one product's frames, or features that were e
 NOTHING_LEFT = "the guard, the banned words and the length limit leave no caption"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
 PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
-NO_DETECTOR = "this model has no detector of details; in its workspace, run `poet upgrade` and `dvc repro`"
+NO_DETECTOR = "this model has no detector of details; to train one, run `poet upgrade` and `dvc repro` in a workspace"
 ONE_CAPTION = Wishes()
 THREE_CANDIDATES = Wishes(candidates=3)
 
@@ -47,6 +48,7 @@ class LoadOptions:
     search: Search | None = None
     guard: Guard | None = None  # the shop's banned and allowed words
     lexicon: Lexicon | None = None
+    detector: Path | None = None  # a folder; it must have been trained on the features that the model reads
     trust_code: bool = False  # whether Python source in the folder may run
 
 
@@ -136,6 +138,8 @@ class Captioner(ABC):
     def tag(self, media: Media, aspects: Any = None) -> Tagging:
         """Return what the media shows, and the aspects that it contradicts. Raises PoetError without a detector."""
         (request,) = self.detect_details([self.make_request(media, aspects)])
+        if request.unread_media:
+            log.warning("Media that was not read: %s", " | ".join(request.unread_media))
         if request.details is None:
             raise PoetError(NO_DETECTOR)
         return request.details.tagging
@@ -242,13 +246,13 @@ class Captioner(ABC):
         return CaptionResult(list(captions), list(captions.values()), request.clip)
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
-        if not (request.details and request.wishes.guard and request.details.sure_phrases):
+        if not (request.details and request.wishes.guard):
             return result
         captions: dict[str, Tokens] = {}
         for text, model_tokens in zip(result.captions, result.tokens, strict=True):
-            language = request.details.language
+            language = request.details.detector.vocabulary.language
             tokens, to_text = tokenize_reversibly(text, language)
-            added = request.details.missing_details(tokens, self.constraints(request, to_text, language))
+            added = missing_details(request.details, tokens, self.constraints(request, to_text, language))
             captions.setdefault(text + to_text(tokens + added).removeprefix(to_text(tokens)), model_tokens + added)
         return result._replace(captions=list(captions), tokens=list(captions.values()))
 

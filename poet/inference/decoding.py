@@ -9,11 +9,14 @@ aspects or the detector, such as cotton with silk. Apart from that, a fact can b
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
 
 from poet.features.store import Features
+from poet.guard.additions import RewordingCheck
 from poet.guard.constraints import Constraints
+from poet.guard.details import DetailChecker
 from poet.guard.facts import Facts, fact_words
 from poet.guard.repair import Tokens, repair
 from poet.models.generation import make_batch
@@ -21,15 +24,19 @@ from poet.models.interface import Batch, CaptionModel
 from poet.models.search import ranked_beam_search
 from poet.settings import Search
 from poet.text.aspects import Aspect
+from poet.text.segmentation import SENTENCE_ENDS
 from poet.text.special import EOS, PAD
 from poet.text.tokenizer import Tokenizer
 
 BEAMS_PER_CANDIDATE = 6
 NAME_WINDOW = 5  # a caption names its product within this many tokens
+CLAIM_WINDOW = 3  # a claim shows in this many last tokens, or else at the end of its sentence
+WIDTH_FOR_DETAILS = 2  # times the usual beams: many run into a dead end, where the next word is vetoed
 NEIGHBOURS = 10  # whose captions a retrieval model tries when the guard objects
 
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
 MAX_COST_FOR_GUARD = 0.3
+MAX_COST_FOR_DETAILS = 9
 MAX_COST_FOR_WISH = 0.1
 DIVERSITY_WEIGHT = 8.0  # the nats of probability that a wholly different wording is worth
 
@@ -43,7 +50,7 @@ class DecodingInput:
     features: Features
     aspects: Sequence[Aspect]
     constraints: Constraints
-    sure_phrases: Sequence[Tokens] = ()  # what the detector is sure of, which may replace a wrong detail
+    details: DetailChecker | None = None
 
 
 class Hypothesis(NamedTuple):
@@ -99,9 +106,19 @@ class _Decoder:
                 guarded[index] = _first_mostly_intact(captions, self.guards[index])
             return guarded
 
-        vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders}
-        for index, rewordings in self._beam_search(offenders, self.search.beams, vetoes).items():
-            chosen = self._reword_or_cut(drafts[index], rewordings, cut=guarded[index])
+        unseen = [index for index in offenders if not self.inputs[index].details]
+        vetoes = {index: self._veto_new_words(index, drafts[index]) for index in unseen}
+        for index, rewordings in self._beam_search(unseen, self.search.beams, vetoes).items():
+            chosen = self._reword_or_cut(drafts[index], rewordings, guarded[index], MAX_COST_FOR_GUARD)
+            guarded[index] = _repaired(chosen, self.guards[index])
+
+        vetoes = {
+            index: _veto_unseen_details(details, drafts[index], self.guards[index])
+            for index in offenders
+            if (details := self.inputs[index].details)
+        }
+        for index, rewordings in self._beam_search(list(vetoes), WIDTH_FOR_DETAILS * self.search.beams, vetoes).items():
+            chosen = self._reword_or_cut(drafts[index], rewordings, guarded[index], MAX_COST_FOR_DETAILS)
             guarded[index] = _repaired(chosen, self.guards[index])
         return guarded
 
@@ -118,15 +135,14 @@ class _Decoder:
         }
 
     def _veto_new_words(self, index: int, draft: Hypothesis) -> CaptionVeto:
-        """Veto what the guard forbids, and fact words that are not from the draft, the aspects or the detector.
+        """Veto what the guard forbids, and fact words that are in neither the draft nor the aspects.
 
         Left to itself, a model that may not say "5-pocket" makes up "ankle-length".
         """
         encoded = self.encoded_aspects[index]
         aspect_words = self.tokenizer.tokens(chain.from_iterable(encoded.word_forms), encoded.new_words)
-        sure_words = [token for phrase in self.inputs[index].sure_phrases for token in (",", *phrase)]
-        known_words = fact_words([*draft.tokens, *aspect_words, *sure_words])
-        facts = Facts([*draft.tokens, *sure_words], self.inputs[index].aspects, self.tokenizer.language)
+        known_words = fact_words([*draft.tokens, *aspect_words])
+        facts = Facts(draft.tokens, self.inputs[index].aspects, self.tokenizer.language)
         guard = self.guards[index]
 
         def veto(tokens: Tokens, finished: bool) -> bool:
@@ -134,7 +150,9 @@ class _Decoder:
 
         return veto
 
-    def _reword_or_cut(self, draft: Hypothesis, rewordings: list[Hypothesis], cut: Hypothesis) -> Hypothesis:
+    def _reword_or_cut(
+        self, draft: Hypothesis, rewordings: list[Hypothesis], cut: Hypothesis, max_cost: float
+    ) -> Hypothesis:
         """Return the best plausible rewording that is more than half as long as the cut draft, or else the cut draft.
 
         If the cut has lost the product's name, any rewording is better.
@@ -142,7 +160,7 @@ class _Decoder:
         has_name = bool(cut.tokens) and cut.tokens[0] in draft.tokens[:NAME_WINDOW]
         for rewording in rewordings:
             is_long_enough = len(rewording.tokens) > len(cut.tokens) / 2
-            if not has_name or (is_long_enough and self._is_plausible(rewording, cut, MAX_COST_FOR_GUARD)):
+            if not has_name or (is_long_enough and self._is_plausible(rewording, cut, max_cost)):
                 return rewording
         return cut
 
@@ -223,6 +241,21 @@ class _Decoder:
         features = [self.inputs[index].features for index in indices]
         aspects = [self.encoded_aspects[index] for index in indices]
         return make_batch(features, aspects, self.model)
+
+
+def _veto_unseen_details(details: DetailChecker, draft: Hypothesis, guard: Constraints) -> CaptionVeto:
+    """Veto what the guard forbids, and details that come from neither the draft, the aspects nor the detector."""
+    is_allowed = RewordingCheck(details, draft.tokens)
+    # The guard takes most of a search's time, so it reads a whole caption only where that can matter.
+    is_suspect = cache(lambda window: guard.forbids(window, finished=False))
+
+    def veto(tokens: Tokens, finished: bool) -> bool:
+        if not is_allowed(tokens, finished):
+            return True
+        is_due = finished or tokens[-1] in SENTENCE_ENDS or is_suspect(tuple(tokens[-CLAIM_WINDOW:]))
+        return is_due and guard.forbids(tokens, finished)
+
+    return veto
 
 
 def _repaired(hypothesis: Hypothesis, constraints: Constraints) -> Hypothesis:

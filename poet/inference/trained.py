@@ -46,8 +46,8 @@ class TrainedCaptioner(Captioner):
         self.shop_words = options.guard or self._stored_shop_words()
         self.lexicon = options.lexicon or self._stored_lexicon()
         self.note = SYNTHETIC_NOTE if self.config.synthetic else ""
-        has_detector = (folder / DETECTOR_FOLDER).exists()  # a model from before release 0.5 has none
-        self.detector = Detector.load(folder / DETECTOR_FOLDER) if has_detector else None
+        detector = options.detector or folder / DETECTOR_FOLDER
+        self.detector = Detector.load(detector) if detector.exists() else None  # release 0.4 trained none
 
     @cached_property
     def extractor_spec(self) -> ExtractorSpec:
@@ -118,6 +118,8 @@ def export_model(source: Path, into: Path, options: LoadOptions) -> Path:
     replace(config, search=options.search or config.search).save(target)
     if options.guard:
         write_json(target / GUARD_FILE, {"format": GUARD_FORMAT, **options.guard.model_dump()})
+    if options.detector:
+        shutil.copytree(options.detector, target / DETECTOR_FOLDER, copy_function=shutil.copyfile, dirs_exist_ok=True)
     if options.lexicon:
         options.lexicon.save(target / LEXICON_FILE)
     return target

@@ -18,7 +18,7 @@ from poet.inference.captioner import Captioner, Clip, LoadOptions
 from poet.inference.loading import inspect_model, load_captioner
 from poet.inference.scoring import deciding_rows, guarded_scores
 from poet.inference.trained import export_model
-from poet.models.config import EXTRACTOR_FOLDER, TRAINED_ON_FILE, TRAINING_FILE
+from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, TRAINED_ON_FILE, TRAINING_FILE
 from poet.settings import Guard, Search
 from poet.tracking.location import is_local
 from poet.tracking.registry import Registry, Version, download
@@ -104,6 +104,9 @@ class ChampionSelection:
                 self.registry.promote(challenger)
                 reason = f"the captions of version {incumbent.version} are mostly malformed"
                 return f"{name} is the new champion, as {reason}"
+            if self._cannot_be_checked(incumbent):
+                self.registry.promote(challenger)
+                return f"{name} is the new champion, as version {incumbent.version} has no detector of details"
             metric, (new, old) = self._rankings(challenger, incumbent)
         except AccessDenied:
             raise
@@ -134,6 +137,24 @@ class ChampionSelection:
             return True  # today's code registers only sound models
         # Any metric will do, and it does not matter which rows the model has seen.
         return self._score(self._load(version), self._split("val"), "ROUGE_L").is_sound
+
+    def _cannot_be_checked(self, version: Version) -> bool:
+        """Return whether a version lacks a detector, and the challenger has one that cannot be lent to it."""
+        if not self._is_stale(version) or not self.data.detector.exists():
+            return False
+        folder = self._folder(version)
+        return not (folder / DETECTOR_FOLDER).exists() and not self._reads_stored_features(folder)
+
+    def _lent_detector(self, folder: Path) -> Path | None:
+        """Return the data set's detector for a model without one, so that the two compete under the same guard."""
+        if (folder / DETECTOR_FOLDER).exists() or not self.data.detector.exists():
+            return None
+        return self.data.detector if self._reads_stored_features(folder) else None
+
+    def _reads_stored_features(self, folder: Path) -> bool:
+        return (
+            ExtractorSpec.load(folder / EXTRACTOR_FOLDER).identity == ExtractorSpec.load(self.data.extractor).identity
+        )
 
     def _is_stale(self, version: Version) -> bool:
         return version.tags.get("package") != self.package
@@ -169,7 +190,8 @@ class ChampionSelection:
         if not self._is_stale(incumbent):
             return f"version {incumbent.version} remains champion"
         tags = {name: incumbent.tags.get(name, "") for name in ("cell", "synthetic")}
-        renewed = self._register(self._folder(incumbent), LoadOptions(), incumbent.run_id, tags)
+        folder = self._folder(incumbent)
+        renewed = self._register(folder, LoadOptions(detector=self._lent_detector(folder)), incumbent.run_id, tags)
         self.registry.promote(renewed)
         return f"version {incumbent.version} remains champion, and with today's code is version {renewed.version}"
 
@@ -192,7 +214,9 @@ class ChampionSelection:
         """Load a version without its shop's word lists, since the challenger is scored without them."""
         folder = self._folder(version)
         is_trusted = is_local(self.workspace) or self.workspace.trusts_source(inspect_model(folder).source)
-        return load_captioner(folder, LoadOptions(guard=Guard(), trust_code=is_trusted))
+        return load_captioner(
+            folder, LoadOptions(guard=Guard(), detector=self._lent_detector(folder), trust_code=is_trusted)
+        )
 
     def _rescore(self, captioners: list[Captioner]) -> tuple[str, list[Ranking]]:
         """Score the captioners on today's validation rows, less those that any of them was trained on."""
@@ -209,8 +233,7 @@ class ChampionSelection:
 
     def _score(self, captioner: Captioner, rows: list[Item], metric: str) -> Ranking:
         store = FeatureStore(self.data.features)
-        extractor = ExtractorSpec.load(captioner.folder / EXTRACTOR_FOLDER)
-        reads_store = extractor.identity == ExtractorSpec.load(self.data.extractor).identity
+        reads_store = self._reads_stored_features(captioner.folder)
 
         def read_clip(item: Item) -> Clip:
             return store[item.id] if reads_store else captioner.read_media(self.data.media(item.media))
