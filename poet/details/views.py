@@ -1,7 +1,7 @@
-"""Compares each view of a product, a photo or a frame, with the training products.
+"""Weighs a product's views, which are its photos and frames, and tells whether it is like any training product.
 
-One measure answers two questions. A blank, blurred or off-product view is unlike any training product, so it counts
-less than the others. If all views together are unlike any, the product is of a kind that the model has not learned.
+A blurred or off-product view is unlike the training products and unlike the product's other views, so it counts less.
+If all views together are unlike any training product, the product is of a kind that the model has not learned.
 """
 
 import math
@@ -20,6 +20,7 @@ PART_AXES = 192  # the parts' principal components that are kept
 MIN_DEVIATION = 0.1  # as a share of the mean deviation, so that a nearly constant dimension cannot explode
 ASPECT_WEIGHT = 0.3  # of the aspects' cosine, beside the pictures'
 VIEW_TEMPERATURE = 0.1  # a view whose similarity is lower by this much weighs 1/e as much
+AGREEMENT_TEMPERATURE = 0.2  # likewise, for its similarity to the other views
 NEGLIGIBLE_WEIGHT = 0.05  # as a share of the best view's
 UNFAMILIAR_SHARE = 0.02  # of training products, which are less like the others than the threshold
 
@@ -70,10 +71,13 @@ class ProductSpace:
         """
         if len(features) == 1:
             return np.ones(1, np.float32)
-        similarity = self._frame_vectors(features) @ self.anchors.T + ASPECT_WEIGHT * (self.anchor_aspects @ aspects)
-        familiarity = _top_mean(similarity)
+        views = self._frame_vectors(features)
+        familiarity = _top_mean(views @ self.anchors.T + ASPECT_WEIGHT * (self.anchor_aspects @ aspects))
         weights = np.exp((familiarity - familiarity.max()) / VIEW_TEMPERATURE)
         weights[weights < NEGLIGIBLE_WEIGHT] = 0
+        # Agreement decides where no view is familiar. It never rules a view out, as a video may change its scene.
+        agreement = (views @ views.sum(0) - 1) / (len(views) - 1)
+        weights *= np.exp((agreement - agreement.max()) / AGREEMENT_TEMPERATURE)
         return weights / weights.sum()
 
     def embed(self, pooled: Array) -> Array:

@@ -123,7 +123,7 @@ class DetailVocabulary(Record):
     @cached_property
     def rivals(self) -> dict[str, set[str]]:
         """For each detail that is in a kind, the details that it excludes."""
-        rivals = defaultdict(set)
+        rivals = defaultdict[str, set[str]](set)
         for kind in self.kinds:
             for name in kind:
                 rivals[name] |= set(kind) - {name}
@@ -217,7 +217,7 @@ def _exclusive_kinds(details: Rows) -> list[list[str]]:
 
 def _foreign_details(types: Rows, details: Rows, population: int) -> dict[str, list[str]]:
     """A skirt has no neckline, whatever the model in its video wears above it."""
-    candidates = defaultdict(set)
+    candidates = defaultdict[str, set[int]](set)
     for name, rows in details.items():
         candidates[head_of(name)] |= rows  # so that a rare neckline is as foreign as a common one
         candidates[name] |= rows

@@ -34,17 +34,15 @@ class RewordingCheck:
         unlikely = details.unlikely_details(draft)
         dead_ends = {mention.start for mention in mentions if mention.name in unlikely}
         drafted = {mention.name for mention in mentions if not (mention.is_word and mention.start in dead_ends)}
-        seen = details.undoubted(MIN_MENTION_TO_REWORD)
+        # An unfamiliar product's whole caption is doubted, and may well have described the wrong garment.
+        seen = details.undoubted(MIN_MENTION_TO_REWORD if details.is_familiar else 0)
         self._allowed = {name for name in drafted | seen | details.listed if not details.is_unlikely(name)}
         self._beginnings = {name[:end] for name in self._allowed for end, letter in enumerate(name) if letter == " "}
 
     def __call__(self, tokens: Tokens, finished: bool) -> bool:
         """Return whether a rewording is still allowed, given that it was without its last token."""
-        if not self._reads_well(tokens, finished):
+        if not self._reads_well(tokens, finished) or self._lacks_name(tokens, finished):
             return False
-        if len(tokens) == NAME_WINDOW or (finished and len(tokens) < NAME_WINDOW):
-            if self._product_names.isdisjoint(head_of(mention.name) for mention in self._vocabulary.mentions(tokens)):
-                return False
         phrase = tokens[phrase_start(tokens) :]
         mentions = self._vocabulary.mentions(phrase)
         if not all(self._is_allowed(mention, phrase, finished) for mention in mentions):
@@ -56,6 +54,12 @@ class RewordingCheck:
         if trigram in self._draft_trigrams or trigram in self._details.detector.trigrams:
             return True
         return not finished and any(stem_of(token) in self._missed_aspects for token in tokens[-3:])
+
+    def _lacks_name(self, tokens: Tokens, finished: bool) -> bool:
+        is_due = len(tokens) == NAME_WINDOW or (finished and len(tokens) < NAME_WINDOW)
+        if not is_due:
+            return False
+        return self._product_names.isdisjoint(head_of(mention.name) for mention in self._vocabulary.mentions(tokens))
 
     def _is_allowed(self, mention: Mention, phrase: Sequence[str], finished: bool) -> bool:
         if mention.name in self._allowed or not is_claim(mention, phrase):
@@ -71,6 +75,8 @@ class RewordingCheck:
 
 def missing_details(details: DetailChecker, caption: Tokens, constraints: Constraints) -> Tokens:
     """Return the tokens of a last sentence with the sure details that a caption lacks, in the shop's own phrases."""
+    if not details.is_familiar:
+        return []
     vocabulary = details.detector.vocabulary
     sure = details.undoubted(MIN_MENTION_TO_ADD)
     stated = {mention.name for mention in vocabulary.mentions(caption)}

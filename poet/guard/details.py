@@ -37,6 +37,7 @@ class DetailChecker:
         self._vocabulary = detector.vocabulary
         self._aspects = aspects
         self._detection = detector.detect(features, aspects)
+        self.is_familiar = self._detection.is_familiar
         self._is_foreign = self._vocabulary.foreign_to(aspects)
         self._risks: dict[str, float] = {}  # search asks at every word
 
@@ -73,8 +74,6 @@ class DetailChecker:
 
     def undoubted(self, min_mention: float) -> set[str]:
         """Return the details without a doubt that the shop would mention with at least this probability."""
-        if not self._detection.is_familiar:
-            return set()
         likely = (name for name, probability in self._detection.mentioned.items() if probability >= min_mention)
         return {name for name in likely if not self._reason_to_doubt(name)}
 
@@ -87,7 +86,7 @@ class DetailChecker:
     def assess(self, text: str) -> Caption:
         """Return a finished caption with its confidence and doubts."""
         language = language_of(text)
-        if not self._detection.is_familiar:
+        if not self.is_familiar:
             return Caption.doubted_whole(text, Reason.UNFAMILIAR, language)
 
         tokens = tokenize(text, self._vocabulary.language)
@@ -120,7 +119,7 @@ class DetailChecker:
 
         mentioned = self._detection.mentioned
         risks = [0.0]
-        if name in mentioned:
+        if name in mentioned and self.is_familiar:  # on any other product, every mention seems unlikely
             share = mentioned[name] / self.detector.typical[name]
             risks.append(UNCHECKED_RISK * (1 - share / SAFE_SHARE_OF_TYPICAL))
         if name in self._detection.preferred:

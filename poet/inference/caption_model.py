@@ -77,7 +77,7 @@ class CaptionModelCaptioner(TrainedCaptioner):
     def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
         known_aspects = self.tokenizer.learned_aspects(request.aspects)
         encoded = self.tokenizer.encode_aspects(request.aspects)
-        features = np.asarray(result.clip)
+        features = np.asarray(result.clip, np.float16)
         mixing = self._view_mixing(features, request.aspects)
         batch = make_batch([(mixing @ features).astype(np.float16)], [encoded], self.model)
         tokens = result.tokens[0]

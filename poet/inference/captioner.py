@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from poet.details.caption import Caption, Reason
 from poet.details.tags import Tagging
+from poet.details.vocabulary import TYPE_KEY
 from poet.errors import PoetError
 from poet.features.store import Features
 from poet.guard.additions import missing_details
@@ -23,6 +24,7 @@ from poet.inference.explanation import Explanation
 from poet.settings import Guard, Language, Search
 from poet.text.aspects import Aspect, parse_aspects
 from poet.text.segmentation import language_of, tokenize_reversibly
+from poet.text.terms import canonical_key
 from poet.utils.storage import Location, as_location
 from poet.vision.frames import Frames
 from poet.vision.video import Picture
@@ -126,8 +128,8 @@ class Captioner(ABC):
         requests = self.detect_details(requests)
         finished = []
         for request, result in zip(requests, self.generate(requests), strict=True):
-            if request.details and not result.captions:  # a caption with its doubts helps more than none
-                (result,) = self.generate([request._replace(details=None)])
+            if request.details and not result.captions:
+                result = self._last_resort(request._replace(clip=result.clip))
             finished.append(self._assess(self._add_sure_details(result, request), request))
         return finished
 
@@ -244,6 +246,12 @@ class Captioner(ABC):
             if len(captions) == request.wishes.candidates:
                 break
         return CaptionResult(list(captions), list(captions.values()), request.clip)
+
+    def _last_resort(self, request: CaptionRequest) -> CaptionResult:
+        """If nothing of a caption can stand, name the product. Failing that, one with doubts helps more than none."""
+        types = [aspect.value for aspect in request.aspects if canonical_key(aspect.key) == TYPE_KEY]
+        named = self.apply_guard(types[:1], request)
+        return named if named.captions else self.generate([request._replace(details=None)])[0]
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if not (request.details and request.wishes.guard):

@@ -1,7 +1,7 @@
 """Beam search that the guard steers: captions that obey the constraints, and several that differ where that is asked.
 
-The model's own best caption decides which facts are stated. The guard may replace a wrong fact with one from the
-aspects or the detector, such as cotton with silk. Apart from that, a fact can be reworded or left out, but never changed.
+The model's own best caption is the draft. The guard may replace a wrong fact with one from the aspects, such as cotton
+with silk, or with a detail that the detector sees. Apart from that, a fact can be reworded or left out, but not added.
 
 `decode` lists the steps, and the rest of the file has them in the same order.
 """

@@ -30,9 +30,11 @@ from poet.text.tokenizer import Tokenizer
 from poet.utils.files import check_format, read_json, write_json
 from poet.utils.storage import Location
 from poet.vision.extractor import Extractor
+from poet.vision.frames import Frames
 from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec, bundle_backbone
 
 GUARD_FORMAT = 1
+MAX_BLANK_DEVIATION = 2  # in levels of 255
 
 
 class TrainedCaptioner(Captioner):
@@ -63,7 +65,7 @@ class TrainedCaptioner(Captioner):
         if self.extractor_spec.method == "released":
             features, _ = read_released(files, FeatureLayout.of(self.extractor_spec))
             return features
-        return self.extractor.read(files)
+        return _without_blanks(self.extractor.read(files))
 
     def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
         """Return each request's features. Those that hold frames go through the backbone together."""
@@ -123,3 +125,9 @@ def export_model(source: Path, into: Path, options: LoadOptions) -> Path:
     if options.lexicon:
         options.lexicon.save(target / LEXICON_FILE)
     return target
+
+
+def _without_blanks(frames: Frames) -> Frames:
+    """Leave out the pictures of one flat colour, unless there are no others."""
+    shown = [picture for picture in frames if picture[::4, ::4].std((0, 1)).max() > MAX_BLANK_DEVIATION]
+    return Frames(shown or frames, frames.unread)

@@ -87,4 +87,4 @@ class ModelTrainer(ABC):
 
     @abstractmethod
     def save(self, result: TrainingResult, folder: Path) -> None:
-        """Write the family's own files. The stage adds model.json, the tokenizer, the extractor and what the guard needs."""
+        """Write the family's own files. The stage adds model.json, the tokenizer and all that models share."""

@@ -39,7 +39,7 @@ def _run_text_tower(backbone: Path, phrases: Sequence[str]) -> NDArray[np.float3
     logging.set_verbosity_error()
     device = select_device()
     tokenizer = AutoTokenizer.from_pretrained(backbone, trust_remote_code=False)
-    tower = SiglipTextModel.from_pretrained(backbone, use_safetensors=True).to(device).eval()  # type: ignore[arg-type]
+    tower = SiglipTextModel.from_pretrained(backbone, use_safetensors=True).to(device).eval()
 
     # It was trained on lower case, padded to its full length and without a mask.
     length = tower.config.max_position_embeddings
