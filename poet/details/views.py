@@ -72,8 +72,12 @@ class ProductSpace:
         if len(features) == 1:
             return np.ones(1, np.float32)
         views = self._frame_vectors(features)
-        familiarity = _top_mean(views @ self.anchors.T + ASPECT_WEIGHT * (self.anchor_aspects @ aspects))
-        weights = np.exp((familiarity - familiarity.max()) / VIEW_TEMPERATURE)
+        similarity = views @ self.anchors.T
+        familiarity = _top_mean(similarity)
+        fits_aspects = _top_mean(similarity + ASPECT_WEIGHT * (self.anchor_aspects @ aspects)) - familiarity
+        # Past a point all views are equal, or a back view would hardly count beside a typical front.
+        scores = np.minimum(familiarity, self.min_familiarity + VIEW_TEMPERATURE) + fits_aspects
+        weights = np.exp((scores - scores.max()) / VIEW_TEMPERATURE)
         weights[weights < NEGLIGIBLE_WEIGHT] = 0
         # Agreement decides where no view is familiar. It never rules a view out, as a video may change its scene.
         agreement = (views @ views.sum(0) - 1) / (len(views) - 1)

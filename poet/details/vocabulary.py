@@ -23,7 +23,7 @@ MIN_SHARE_ALONE = 0.15  # of a word's uses, for it to be a phrase by itself
 MIN_EXPECTED_TOGETHER = 3
 MAX_SHARE_OF_EXPECTED = 0.1
 MIN_EXPECTED_WITH_TYPE = 8  # stricter, since no picture can overrule it
-MAX_SHARE_WITH_TYPE = 0.02
+MAX_SHARE_WITH_TYPE = 0.05
 
 TYPE_KEY = "type"
 _FIRST_OPENERS = {"with", ".", "。"}  # what comes before the first item of a list

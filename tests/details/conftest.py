@@ -1,0 +1,1 @@
+from tests.garments import garments  # noqa: F401

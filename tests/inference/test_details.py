@@ -1,0 +1,176 @@
+"""Every kind of captioner follows the detector, and says what it doubts."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from poet import Wishes
+from poet.details.caption import Doubt
+from poet.inference.captioner import CaptionRequest, LoadOptions
+from poet.inference.loading import load_captioner
+from poet.inference.trained import TrainedCaptioner, _without_blanks
+from poet.models.config import DETECTOR_FOLDER
+from poet.text.aspects import parse_aspects
+from poet.vision.frames import Frames
+from tests.garments import garments, other_thing, train_on_garments, view  # noqa: F401
+
+TOP = "type:Top|colour:Red"
+LONG_V = view("top", "long", "V", "red")
+NOT_CLEAR = "not clear in the photo"
+CONTRADICTED = "the photo seems to show something else"
+
+
+class Stubborn(TrainedCaptioner):
+    """A family that always drafts the same."""
+
+    draft = ""
+
+    def generate(self, requests):
+        return [self.apply_guard([self.draft], request) for request in requests]
+
+
+@pytest.fixture(scope="module")
+def folder_of(garments, tmp_path_factory):  # noqa: F811
+    return cache(lambda model: train_on_garments(garments, model, tmp_path_factory.mktemp(model)))
+
+
+@pytest.fixture(params=["poet-plus", "nearest"])
+def captioner(request, folder_of):
+    return load_captioner(folder_of(request.param))
+
+
+@pytest.fixture
+def finish(folder_of):
+    """Return a function from a draft to the caption that a user gets."""
+    stubborn = Stubborn(folder_of("nearest"), LoadOptions())
+
+    def finish(draft, features=LONG_V, aspects=TOP, **wishes):
+        stubborn.draft = draft
+        return describe(stubborn, features, aspects, **wishes)[0]
+
+    return finish
+
+
+def describe(captioner, features, aspects, **wishes):
+    (result,) = captioner.caption_batch([CaptionRequest(features, parse_aspects(aspects), Wishes(**wishes))])
+    assert result.captions == [caption.text for caption in result.checked]
+    return result.checked
+
+
+def test_a_right_caption_is_kept_and_needs_no_review(finish):
+    caption = finish("Top in jersey with a V-neck and long sleeves.", aspects=f"{TOP}|fabric:jersey")
+    assert caption.text == "Top in jersey with a V-neck and long sleeves."
+    assert caption.confidence > 0.95
+    assert not caption.needs_review
+
+
+def test_a_wrong_detail_gives_way_to_the_right_one(finish):
+    assert finish("Top with a V-neck and short sleeves.").text == "Top. V-neck and long sleeves."
+
+
+def test_a_wrong_modifier_goes_and_the_products_name_stays(finish):
+    assert finish("Short-sleeved top with a V-neck.").text == "Top with a V-neck. Long sleeves."
+
+
+def test_without_the_guard_a_wrong_detail_stays_and_is_doubted(finish):
+    caption = finish("Top with a V-neck and short sleeves.", guard=False)
+    assert caption.text == "Top with a V-neck and short sleeves."
+    assert caption.doubts == (Doubt("short sleeves", CONTRADICTED),)
+    assert caption.confidence < 0.1
+
+
+def test_as_a_detail_fades_it_is_stated_then_doubted_then_left_out(finish):
+    outcomes = []
+    for share in np.linspace(0, 0.6, 61):
+        features = ((1 - share) * LONG_V + share * view("top", "short", "V", "red")).astype(np.float16)
+        caption = finish("Top with a V-neck and long sleeves.", features)
+        if Doubt(caption.text, "no product like this in training") not in caption.doubts:
+            outcomes.append(("long sleeves" in caption.text, caption.doubts))
+    stages = list(dict.fromkeys(outcomes))
+    assert stages == [(True, ()), (True, (Doubt("long sleeves", NOT_CLEAR),)), (False, ())]
+
+
+def test_a_sure_selling_point_is_added_unless_a_wish_forbids_it(finish):
+    draft = "Top with a V-neck and long sleeves."
+    embroidered = view("top", "long", "V", "red", "embroidery")
+    assert finish(draft, embroidered).text == f"{draft} Embroidery."
+    assert finish(draft, embroidered, banned=["embroidery"]).text == draft
+    assert finish(draft, embroidered, max_length=len(draft) + 5).text == draft
+
+
+def test_a_selling_point_that_the_media_lacks_is_left_out(finish):
+    assert finish("Top with a V-neck and long sleeves. Embroidery.").text == "Top with a V-neck and long sleeves."
+
+
+@pytest.mark.parametrize(("aspects", "ending"), [("", ""), ("|lining:polyester", " Lined."), ("|里料:涤纶", " Lined.")])
+def test_a_lining_needs_an_aspect(finish, aspects, ending):
+    draft = "Top with a V-neck and long sleeves."
+    assert finish(f"{draft} Lined.", aspects=TOP + aspects).text == draft + ending
+
+
+def test_a_fact_that_nothing_can_check_is_doubted_unless_the_seller_lists_it(finish):
+    draft = "Top with a V-neck, long sleeves and a concealed hook."
+    assert finish(draft).doubts == (Doubt("concealed hook", "not checked against the photo"),)
+    assert not finish(draft, aspects=f"{TOP}|fastening:concealed hook").needs_review
+
+
+def test_the_sellers_own_word_stays_but_is_doubted_if_the_media_contradicts_it(finish):
+    caption = finish("Top with a V-neck and short sleeves.", aspects=f"{TOP}|sleeves:short sleeves")
+    assert caption.text == "Top with a V-neck and short sleeves."
+    assert caption.doubts == (Doubt("short sleeves", CONTRADICTED),)
+
+
+def test_a_caption_of_which_nothing_can_stand_still_names_the_product(finish):
+    assert finish("This has short sleeves.", other_thing(), "type:Skirt").text == "Skirt."
+
+
+def test_every_candidate_states_only_what_the_media_shows(captioner):
+    for sleeves, other in (("long", "short"), ("short", "long")):
+        features = view("top", sleeves, "V", "blue", "embroidery", seed=999)
+        for caption in describe(captioner, features, "type:Top|colour:Blue", candidates=3):
+            text = caption.text.lower()
+            assert f"{sleeves} sleeves" in text
+            assert "embroidery" in text
+            assert other not in text
+            assert "round" not in text
+
+
+def test_a_detail_never_goes_to_the_wrong_garment_of_an_outfit(captioner):
+    outfit = view("top", "long", "V", "red") + view("skirt", "high") / 2
+    (skirt,) = describe(captioner, outfit, "type:Skirt")
+    assert skirt.text.startswith("Skirt")
+    assert not {"neck", "sleeves"} & set(skirt.text.replace("-", " ").replace(".", "").split())
+
+
+def test_a_model_trained_on_single_photos_reads_every_view_in_any_order(captioner):
+    front = view("top", "long", "V", "red")
+    back = view("top", "long", "V", "red", "embroidery", seed=1)
+    assert "Embroidery" not in describe(captioner, front, TOP)[0].text
+    (both,) = describe(captioner, np.concatenate([front, back, back, other_thing()]), TOP)
+    assert "Embroidery" in both.text
+    assert describe(captioner, np.concatenate([other_thing(), back, back, front]), TOP) == [both]
+
+
+@pytest.mark.parametrize("aspects", ["", "type:Boots", "type:Top"])
+def test_a_product_of_another_kind_is_doubted_whole(captioner, aspects):
+    (caption,) = describe(captioner, other_thing(), aspects)
+    assert caption.doubts == (Doubt(caption.text, "no product like this in training"),)
+    assert caption.confidence == 0
+
+
+def test_a_model_without_a_detector_vouches_for_nothing(folder_of, tmp_path):
+    options = LoadOptions(detector=tmp_path / DETECTOR_FOLDER)
+    (caption,) = describe(load_captioner(folder_of("nearest"), options), LONG_V, TOP)
+    assert caption.doubts == (Doubt(caption.text, "not checked against the photo"),)
+    (checked,) = describe(load_captioner(folder_of("nearest"), replace(options, detector=None)), LONG_V, TOP)
+    assert checked.confidence > 0
+
+
+def test_blank_frames_are_not_read_unless_there_are_no_others():
+    blank = np.full((32, 32, 3), (250, 240, 0), np.uint8)
+    pale = np.full((32, 32, 3), 250, np.uint8)
+    pale[8:24, 8:24] = 240
+    assert [picture is pale for picture in _without_blanks(Frames([blank, pale]))] == [True]
+    assert len(_without_blanks(Frames([blank, blank]))) == 2
