@@ -17,9 +17,9 @@ from poet.text.aspects import Aspect
 from poet.utils.files import check_format, read_json, write_json
 
 FORMAT = 1
-INDEX_FILE = "detector.json"
+INDEX_FILE = "probes.json"
 VOCABULARY_FILE = "vocabulary.json"
-WEIGHTS_FILE = "weights.safetensors"
+WEIGHTS_FILE = "probes.safetensors"
 
 
 class DetailProbes(NamedTuple):
