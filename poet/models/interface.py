@@ -115,6 +115,7 @@ class CaptionModel(nn.Module):
     reads_aspect_words = False  # whether it reads `Batch.aspect_words` in place of `Batch.aspects`
     temperature = 1.0  # divides the logits in search
     learns = True  # if not, it is shown the training split once, through `memorise`
+    examples_kept = 0  # a model that learns is shown up to this many through `memorise`, after its training
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -142,7 +143,7 @@ class CaptionModel(nn.Module):
         raise NotImplementedError
 
     def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
-        """Store the training split's batches and captions. Only a model that does not learn implements this."""
+        """Store batches of the training split and their captions. See `learns` and `examples_kept`."""
         raise NotImplementedError
 
     def recall(self, batch: Batch, count: int) -> Tensor | None:
@@ -150,7 +151,7 @@ class CaptionModel(nn.Module):
         return None
 
     def restrain(self, memory: Any, words: Tensor, scores: Tensor) -> None:
-        """Lower, in place, some log-probabilities [B, K, V] that follow words [B, K, T]. Only search calls this."""
+        """Adjust, in place, some log-probabilities [B, K, V] that follow words [B, K, T]. Only search calls this."""
 
     def focus(self, memory: Any, before: State, after: State) -> Focus:
         """Return what the step between these states attended to, for `poet explain`."""

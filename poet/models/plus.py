@@ -1,6 +1,7 @@
 """poet-plus: a filter that sees the video, and a decoder that copies aspects and knows which it has said."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,7 @@ from poet.models.layers import (
     masked_mean,
     without_unused_ids,
 )
+from poet.models.ngram_memory import CAPACITY, Evidence, NgramMemory
 from poet.models.search import block_repeats, delay_ending, discourage_repeated_words
 from poet.text.special import PAD, UNK
 
@@ -30,6 +32,7 @@ USUAL_LENGTH = 30  # in tokens; the length prediction starts from it
 THINNED_SHARE = 0.2  # of training items, which lose some aspects, as a seller may list fewer for a new product
 FRAME_ORDER_STD = 0.02
 PART_TYPE_STD = 0.5
+EVIDENCE_WEIGHT = 0.4  # of the n-gram memory's scores, beside the decoder's log-probabilities
 
 
 class Encoded(NamedTuple):
@@ -121,6 +124,7 @@ class Memory(NamedTuple):
     second_source: Source  # the nodes, as the second attention reads them
     unsaid_inputs: Tensor  # [B, C, D]: what each aspect word adds to the decoder's input until it has been said
     gru: GRUStep
+    evidence: Evidence | None  # from similar training products
 
 
 class PoetPlus(CaptionModel):
@@ -139,6 +143,7 @@ class PoetPlus(CaptionModel):
         copying: bool = True,
         coverage: bool = True,
         restraints: bool = True,
+        ngram_memory: bool = True,
     ) -> None:
         super().__init__(sizes)
         width = sizes.width
@@ -147,6 +152,7 @@ class PoetPlus(CaptionModel):
         self.copies = copying
         self.coverage = coverage
         self.restraints = restraints
+        self.examples_kept = CAPACITY if ngram_memory else 0
 
         self.words = nn.Parameter(torch.randn(sizes.words, width) / width**0.5)  # for reading and for writing
         self.word_bias = nn.Parameter(torch.zeros(sizes.words))
@@ -160,6 +166,10 @@ class PoetPlus(CaptionModel):
         self.point = Linear(width, width)  # the query for copying
         self.said_cost = Linear(width, 1)  # shifts the logit of an aspect word that has been said
         self.dropout = Dropout(sizes.dropout)
+        self.ngram_memory = NgramMemory(sizes)
+
+    def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
+        self.ngram_memory.store(examples)
 
     def _word_vectors(self, words: Tensor) -> Tensor:
         known = words.where(words < self.sizes.words, UNK)
@@ -175,6 +185,7 @@ class PoetPlus(CaptionModel):
             second_source=Source(self.second_look.key_value(encoded.nodes), encoded.mask),
             unsaid_inputs=self.owe(encoded.word_nodes) * wanted[..., None] / 2,
             gru=self.gru.stepper(),
+            evidence=None if self.ngram_memory.is_empty else self.ngram_memory.over(batch),
         )
         h = self.start(encoded.summary).float().tanh()
         said = torch.zeros_like(encoded.present)[:, None]
@@ -243,6 +254,8 @@ class PoetPlus(CaptionModel):
         return loss + importance_loss + length_loss
 
     def restrain(self, memory: Memory, words: Tensor, scores: Tensor) -> None:
+        if memory.evidence:
+            scores[..., : self.sizes.words] += EVIDENCE_WEIGHT * memory.evidence(words)
         if self.restraints:
             block_repeats(words, scores)
             discourage_repeated_words(words, scores)

@@ -1,15 +1,17 @@
 """The trainer of Poet, poet-plus, the baselines and every other `CaptionModel`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from poet.models.config import WEIGHTS_FILE
 from poet.models.interface import CaptionModel, Sizes
+from poet.settings import Search
 from poet.text.tokenizer import Tokenizer
 from poet.training.checkpoint import Checkpoint, CheckpointStore
 from poet.training.data import BatchLoader, CaptionDataset
@@ -93,8 +95,7 @@ class CaptionModelTrainer(ModelTrainer):
         train_loader = BatchLoader(train, model)
 
         if not self.learns:
-            model.memorise((batch.inputs, batch.captions) for batch in train_loader.in_order(range(len(train))))
-            weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
+            weights = _memorise(train_loader, range(len(train)))
             return self._result(model, Checkpoint(best_weights=weights), selected_on="nothing")
 
         group = ProcessGroup()
@@ -104,7 +105,10 @@ class CaptionModelTrainer(ModelTrainer):
         selected_on = selection_metric(val.item_count, stages[-1].is_rl)
         validator = Validator(BatchLoader(val, model, train_loader), selected_on, job.settings.precision, group)
         loop = TrainingLoop(train_loader, validator, job.settings, job.seed, checkpoints, listener, group)
-        return self._result(model, loop.fit(stages), selected_on)
+        state = loop.fit(stages)
+        if model.examples_kept:  # only now, so that no checkpoint has to hold them
+            state.best_weights = _memorise_if_better(train_loader, validator, state)
+        return self._result(model, state, selected_on)
 
     def _result(self, model: CaptionModel, state: Checkpoint, selected_on: str) -> TrainingResult:
         return TrainingResult(
@@ -118,3 +122,29 @@ class CaptionModelTrainer(ModelTrainer):
 
     def save(self, result: TrainingResult, folder: Path) -> None:
         save_file({name: tensor.contiguous() for name, tensor in result.best_weights.items()}, folder / WEIGHTS_FILE)
+
+
+def _memorise(loader: BatchLoader, indices: Sequence[int]) -> dict[str, Tensor]:
+    """Show these captions to the loader's model, and return its weights with what it has stored."""
+    loader.model.memorise((batch.inputs, batch.captions) for batch in loader.in_order(indices))
+    return {name: tensor.cpu() for name, tensor in loader.model.state_dict().items()}
+
+
+def _memorise_if_better(loader: BatchLoader, validator: Validator, state: Checkpoint) -> dict[str, Tensor]:
+    """Return the best weights with stored training examples, unless validation shows that those do not help."""
+    model = loader.model
+    model.load_state_dict(state.best_weights)
+    model.temperature = state.temperature
+    indices = _spread_evenly(len(loader.dataset), model.examples_kept)
+    if validator.selected_on != "val/CIDEr":  # too few items to tell, and a small catalogue gains from examples
+        return _memorise(loader, indices)
+
+    cider_without = validator.cider(Search())
+    weights = _memorise(loader, indices)
+    return weights if validator.cider(Search()) > cider_without else state.best_weights
+
+
+def _spread_evenly(total: int, limit: int) -> list[int]:
+    """Return at most `limit` evenly spaced indices below `total`."""
+    count = min(total, limit)
+    return [index * total // count for index in range(count)]

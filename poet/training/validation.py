@@ -9,6 +9,7 @@ import torch
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenize_corpus
 from poet.models.generation import BATCH_SIZE, GREEDY, generate_captions
 from poet.models.search import beam_search
+from poet.settings import Search
 from poet.training.data import BatchLoader, in_batches
 from poet.training.distributed import ProcessGroup
 from poet.training.objectives import Objective, Ratio, TrainingBatch, mean_reward
@@ -58,7 +59,7 @@ class Validator:
         if self.selected_on == "val/reward":
             metrics["val/reward"] = self._average(self._reward, dataset.first_captions)
         elif self.selected_on == "val/CIDEr":
-            metrics["val/CIDEr"] = self._cider()
+            metrics["val/CIDEr"] = self.cider(GREEDY)
         return metrics
 
     def _loss(self, batch: TrainingBatch) -> Ratio:
@@ -76,7 +77,8 @@ class Validator:
         self.group.all_reduce([sums])
         return (sums[0] / sums[1].clamp(min=1)).item()
 
-    def _cider(self) -> float:
+    def cider(self, search: Search) -> float:
+        """Return the CIDEr of the unguarded captions that this search finds."""
         dataset = self.loader.dataset
         all_items = range(dataset.item_count)
         captions = []
@@ -84,7 +86,7 @@ class Validator:
             features = [dataset.features(item) for item in items]
             aspects = [dataset.aspects(item) for item in items]
             captions += generate_captions(
-                self.loader.model, dataset.tokenizer, features, aspects, GREEDY, self.precision
+                self.loader.model, dataset.tokenizer, features, aspects, search, self.precision
             )
         references = [dataset.references(item) for item in all_items]
         return cider(tokenize_corpus(self.group.all_gather(captions), references, dataset.tokenizer.language))

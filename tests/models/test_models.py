@@ -67,8 +67,10 @@ def test_one_beam_is_greedy(toy, model):
     batch, _ = whole_split(toy, model)
     batch = batch._replace(frames=torch.randn_like(batch.frames), parts=torch.randn_like(batch.parts))
     words = torch.full((len(ROWS), 1), SOS)
+    memory, _ = model.encode(batch)
     for length in range(8):
         logits = model(batch, words)[:, -1].detach()
+        model.restrain(memory, words[:, None], logits[:, None])
         logits[:, [PAD, SOS, UNK]] = -torch.inf
         if length == 0:
             logits[:, EOS] = -torch.inf
