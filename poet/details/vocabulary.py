@@ -1,7 +1,7 @@
 """The details that a catalogue speaks of, and which of them exclude each other. It is learned from text alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import detokenize, tokenize
+from poet.text.segmentation import detokenize, has_chinese, tokenize
 from poet.text.terms import canonical_key, normalise
 from poet.utils.files import Record
 
@@ -68,6 +68,7 @@ class DetailVocabulary(Record):
         rows = _rows_by_name([mention.name for mention in found] for found in mentions)
         details = {name: rows[name] for name in _commonest_first(rows) if _is_frequent(name, rows[name])}
         details = dict(list(details.items())[:MAX_DETAILS])
+        modifiers = {name.replace(" ", ""): rows[name] for name in details if has_chinese(name) and len(name) > 1}
 
         aspect_rows = _rows_by_name(map(aspect_name, description.aspects) for description in descriptions)
         spellings = {aspect_name(aspect): str(aspect) for product in descriptions for aspect in product.aspects}
@@ -77,7 +78,7 @@ class DetailVocabulary(Record):
             language=language,
             nouns=sorted(nouns),
             labels=_usual_wordings(details, texts, mentions, language),
-            kinds=_exclusive_kinds(details),
+            kinds=_exclusive_kinds(details, modifiers, len(descriptions)),
             phrases=_standing_phrases(texts, nouns, language),
             aspects={name: spellings[name] for name in aspects[:MAX_ASPECTS]},
             foreign=_foreign_details(types, details, len(descriptions)),
@@ -186,33 +187,40 @@ def _are_exclusive(first: set[int], second: set[int], population: int, min_expec
     return expected >= min_expected and len(first & second) <= max_share * expected
 
 
-def _exclusive_kinds(details: Rows) -> list[list[str]]:
-    """Group the details that share a head and exclude each other, as "long sleev" and "short sleev" do.
-
-    A detail is compared with all of a kind's members at once, which gives enough evidence for a rare one too.
-    """
+def _exclusive_kinds(details: Rows, modifiers: Rows, catalog_size: int) -> list[list[str]]:
+    """Group the details that share a head and exclude each other, as "long sleev" and "short sleev" do."""
     by_head = defaultdict(list)
     for name in details:
         if name != head_of(name):
             by_head[head_of(name)].append(name)
 
-    kinds: list[list[str]] = []
-    for names in by_head.values():
-        population = len(set().union(*(details[name] for name in names)))
-        placed: set[str] = set()
-        for first in names:
-            if first in placed:
-                continue
-            kind = [first]
-            kind_rows = set(details[first])
-            for name in names:
-                if _are_exclusive(kind_rows, details[name], population, MIN_EXPECTED_TOGETHER, MAX_SHARE_OF_EXPECTED):
-                    kind.append(name)
-                    kind_rows |= details[name]
-            if len(kind) > 1:
-                kinds.append(kind)
-                placed.update(kind)
+    kinds = []
+    for head, names in by_head.items():
+        if has_chinese(head):
+            # A Chinese word says the same before any head: 圆领设计 and 开叉设计 are rivals only if 圆领 and 开叉 are.
+            rows = {name: details[name] | modifiers.get(name.partition(" ")[0], set()) for name in names}
+            kinds += _group_rivals(rows, catalog_size)
+        else:
+            rows = {name: details[name] for name in names}
+            kinds += _group_rivals(rows, len(set().union(*rows.values())))
     return kinds
+
+
+def _group_rivals(rows: Rows, population: int) -> Iterator[list[str]]:
+    """A detail is compared with all of a kind's members at once, which gives enough evidence for a rare one too."""
+    placed: set[str] = set()
+    for first in rows:
+        if first in placed:
+            continue
+        kind = [first]
+        kind_rows = set(rows[first])
+        for name in rows:
+            if _are_exclusive(kind_rows, rows[name], population, MIN_EXPECTED_TOGETHER, MAX_SHARE_OF_EXPECTED):
+                kind.append(name)
+                kind_rows |= rows[name]
+        if len(kind) > 1:
+            placed.update(kind)
+            yield kind
 
 
 def _foreign_details(types: Rows, details: Rows, population: int) -> dict[str, list[str]]:

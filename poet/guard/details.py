@@ -26,6 +26,7 @@ UNCHECKED_RISK = 0.5
 # Sellers leave out much that is true, so a detail's chance of a mention is compared with that on products that have it.
 # The risk falls from UNCHECKED_RISK to none as that share rises to this.
 SAFE_SHARE_OF_TYPICAL = 0.2
+MIN_TYPICAL = 0.25  # a pair of words that is harder to predict than this is a turn of phrase
 MAX_WORDS_WITHIN_DOUBT = 2  # such as "in the", between two doubted words
 
 
@@ -120,8 +121,9 @@ class DetailChecker:
         mentioned = self._detection.mentioned
         risks = [0.0]
         if name in mentioned and self.is_familiar:  # on any other product, every mention seems unlikely
-            share = mentioned[name] / self.detector.typical[name]
-            risks.append(UNCHECKED_RISK * (1 - share / SAFE_SHARE_OF_TYPICAL))
+            typical = self.detector.typical[name]
+            if typical >= MIN_TYPICAL or name == head_of(name):
+                risks.append(UNCHECKED_RISK * (1 - mentioned[name] / typical / SAFE_SHARE_OF_TYPICAL))
         if name in self._detection.preferred:
             preference = self._detection.preferred[name]
             kind_is_named = min(1, sum(mentioned.get(value, 0) for value in [name, *self._vocabulary.rivals[name]]))

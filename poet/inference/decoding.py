@@ -263,13 +263,13 @@ def _repaired(hypothesis: Hypothesis, constraints: Constraints) -> Hypothesis:
 
 
 def _first_mostly_intact(captions: list[Tokens], guard: Constraints) -> Hypothesis:
-    """Return the first caption of which the guard leaves more than half, or else the first of which it leaves any."""
+    """Return the first caption of which the guard leaves more than half, or else the one of which it leaves most."""
     fallback: Tokens = []
     for caption in captions:
         repaired = repair(caption, guard)
         if len(repaired) > len(caption) / 2:
             return Hypothesis(repaired, score=0)
-        fallback = fallback or repaired
+        fallback = max(fallback, repaired, key=len)
     return Hypothesis(fallback, score=0)
 
 
