@@ -3,6 +3,12 @@ from poet.utils.environment import configure_process
 configure_process()  # before torch and the services' clients are imported
 
 # ruff: noqa: E402
+import os
+from pathlib import Path
+
+from tests.startup import sitecustomize  # this process profits too, before it imports torch
+
+# isort: split
 import pytest
 import torch
 from hypothesis import settings
@@ -32,6 +38,15 @@ def no_outside_services():
             patch.delenv(name, raising=False)
         patch.setenv("OMP_NUM_THREADS", "1")  # test files run side by side, and threads that share a core spin
         torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_start():
+    """Have every Python process that a test starts run tests/startup/sitecustomize.py."""
+    folders = [os.environ.get("PYTHONPATH"), str(Path(sitecustomize.__file__).parent)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, folders)))
         yield
 
 
