@@ -27,15 +27,16 @@ def repaired(caption, **wishes):
 @pytest.mark.parametrize(
     ("caption", "wishes", "expected"),
     [
-        ("Silky top, in jersey. Lined.", {"banned": ["jersey", "silk"]}, "Silky top. Lined."),
+        ("Silky top, in jersey. Ribbed.", {"banned": ["jersey", "silk"]}, "Silky top. Ribbed."),
         ("Dress in pure silk with long sleeves.", {}, "Dress with long sleeves."),
         ("Pure silk dress with long sleeves.", {}, "Dress with long sleeves."),
-        ("5-pocket jeans in twill. Lined.", {}, "Jeans in twill. Lined."),
+        ("5-pocket jeans in twill. Ribbed.", {}, "Jeans in twill. Ribbed."),
         ("Made of silk fabric, which is soft.", {}, ""),
         ("Short, fitted dress in a cotton and silk blend.", {}, "Short, fitted dress."),
         ("Top with pockets, a silk trim in the hem and a zip.", {}, "Top with pockets and a zip."),
         ("Top with long sleeves and silk at the cuffs and hem.", {}, "Top with long sleeves."),
-        ("Top with a silk trim and a zip. Lined.", {}, "Top. Lined."),
+        ("Top with a silk trim and a zip. Ribbed.", {}, "Top. Ribbed."),
+        ("Top with a zip. Lined.", {}, "Top with a zip."),
         ("The cover is made of silk. It folds flat.", {}, "It folds flat."),
         ("It is soft (weight 380 g) and light.", {}, "It is soft and light."),
         ("Easy to keep clean since it can be machine washed.", {}, "Easy to keep clean."),
@@ -60,12 +61,12 @@ def repaired(caption, **wishes):
         ("短袖T恤潮韩版假两件体恤", {"banned": ["韩版"]}, "短袖T恤潮体恤"),
         ("新款新款真丝衬衫女500g*3长袖", {}, "新款衬衫女长袖"),
         ("衬衫仿真丝长袖", {"banned": ["仿"], "guard": False}, "衬衫长袖"),
-        ("Top by H&M. Lined.", {"banned": ["h&m"]}, "Lined."),
-        ("Top by H & M. Lined.", {"banned": ["H&M"]}, "Lined."),
-        ("Our No.1 top. Lined.", {"banned": ["No.1"]}, "Lined."),
-        ("Our #1 top. Lined.", {"banned": ["#1"]}, "Lined."),
-        ("Top with a V-neck. Lined.", {"banned": ["-"]}, "Top. Lined."),
-        ("Sports bra in cup A. Lined.", {"banned": ["lined"]}, "Sports bra in cup A."),
+        ("Top by H&M. Ribbed.", {"banned": ["h&m"]}, "Ribbed."),
+        ("Top by H & M. Ribbed.", {"banned": ["H&M"]}, "Ribbed."),
+        ("Our No.1 top. Ribbed.", {"banned": ["No.1"]}, "Ribbed."),
+        ("Our #1 top. Ribbed.", {"banned": ["#1"]}, "Ribbed."),
+        ("Top with a V-neck. Ribbed.", {"banned": ["-"]}, "Top. Ribbed."),
+        ("Sports bra in cup A. Ribbed.", {"banned": ["ribbed"]}, "Sports bra in cup A."),
     ],
 )
 def test_whole_phrases_are_left_out(caption, wishes, expected):
@@ -88,7 +89,7 @@ def test_a_repaired_caption_always_obeys_and_adds_no_word(tokens, banned, limit)
     assert all(token in remaining for token in kept)  # in their order
 
 
-@given(st.lists(st.sampled_from(["Silky top", "Soft hem", "Lined", "Zip in silk"]), min_size=1, unique=True))
+@given(st.lists(st.sampled_from(["Silky top", "Soft hem", "Ribbed", "Zip in silk"]), min_size=1, unique=True))
 def test_repair_keeps_every_sentence_that_obeys(sentences):
     kept = repaired(" ".join(f"{sentence}." for sentence in sentences), banned=["silk"], guard=False)
     assert "in silk" not in kept
