@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from poet.errors import PoetError
 from poet.tracking.location import FLOW_RUN_VARIABLE
@@ -27,11 +27,9 @@ _running: set["subprocess.Popen[str]"] = set()
 
 def preparation_stages(workspace: Workspace, until: str = "details") -> list[str]:
     """Return the stages that come before any training, in order, up to and including `until`."""
-    dataset_stages = DATASET_STAGES[: DATASET_STAGES.index(until) + 1]
-    pipeline = YAML(typ="safe").load(workspace.root / "dvc.yaml")["stages"]
-    dataset_stages = tuple(
-        stage for stage in dataset_stages if stage in pipeline
-    )  # before `poet upgrade`, it lacks some
+    dataset_stages = list(DATASET_STAGES[: DATASET_STAGES.index(until) + 1])
+    if "details" in dataset_stages and not _has_stage(workspace, "details"):
+        dataset_stages.remove("details")  # an older workspace gets it from `poet upgrade`
     stages = ["fingerprint"]
     for name in workspace.settings.matrix.datasets:
         raw_data = f"data/raw/{name}.dvc"
@@ -41,6 +39,13 @@ def preparation_stages(workspace: Workspace, until: str = "details") -> list[str
             stages.append(raw_data)
         stages += [f"{stage}@{name}" for stage in dataset_stages]
     return stages
+
+
+def _has_stage(workspace: Workspace, name: str) -> bool:
+    try:
+        return name in YAML(typ="safe").load(workspace.root / "dvc.yaml")["stages"]
+    except (OSError, YAMLError, KeyError, TypeError):
+        return False  # DVC says what is wrong with the file, as soon as the first stage runs
 
 
 @task(task_run_name="{stage}", cache_policy=NO_CACHE)

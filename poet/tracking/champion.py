@@ -46,11 +46,12 @@ class ChampionSelection:
         self.best = max(cells, key=lambda done: done.ranking)
         self.data = workspace.data(self.best.cell.dataset)
         self.registry = Registry(workspace, self.best.cell.dataset)
-        # A version carries the code that captions and the shop's word lists, and goes stale with either.
+        # A version carries the code that captions, the shop's word lists and a detector, and goes stale with any.
         self.package = digest(
             code_digest("poet.inference.loading", "poet.inference.caption_model"),
             file_digest(PYFUNC_SOURCE),
             workspace.settings.guard.model_dump(),
+            code_digest("poet.stages.details") if self.data.detector.exists() else None,  # None until `poet upgrade`
         )
 
     def restore_alias(self) -> str:

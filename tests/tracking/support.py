@@ -2,7 +2,7 @@
 
 from mlflow import MlflowClient
 
-from poet.stages import curate, evaluate, fingerprint, publish, report, text, train
+from poet.stages import curate, details, evaluate, fingerprint, publish, report, text, train
 from poet.tracking.location import local_uri
 from poet.workspace.layout import Workspace
 from tests.support import set_params
@@ -19,6 +19,7 @@ def reproduce(root, cells, **sections):
     fingerprint.run(workspace)
     curate.run(workspace, "shop")
     text.run(workspace, "shop")
+    details.run(workspace, "shop")
     for cell in workspace.cells():
         train.run(workspace, cell)
         evaluate.run(workspace, cell)

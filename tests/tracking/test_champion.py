@@ -15,7 +15,7 @@ from poet.stages import publish
 from poet.tracking.champion import ChampionSelection
 from poet.tracking.location import local_uri
 from poet.tracking.registry import Version
-from poet.utils.files import write_json
+from poet.utils.files import read_json, write_json
 from poet.workspace.layout import Workspace
 from tests.stored import unpack
 from tests.support import set_params
@@ -81,12 +81,20 @@ def test_the_look_up_moves_on_to_a_neighbour_whose_description_can_stand(root):
 
 
 @pytest.mark.slow
-def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_back_to_it(tmp_path, capsys):
+def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_back_to_it(
+    tmp_path, capsys, monkeypatch
+):
     root = unpack("dbbcf10", tmp_path).root
+    monkeypatch.chdir(root)
+    score = Mock(wraps=guarded_scores)
+    monkeypatch.setattr("poet.tracking.champion.guarded_scores", score)
     with (root / "params.yaml").open("a") as params:
         params.write("guard: {banned: [面料]}\n")
     reproduce(root, ["nearest"])
     assert "version 1 remains champion, and with today's code is version 3" in capsys.readouterr().out
+    # It reads the data set's features, so it competes with the data set's detector, and keeps it.
+    assert score.called and all(call.args[0].detector for call in score.call_args_list)
+    assert Captioner.load().detector
 
     client = MlflowClient(local_uri(Workspace(root)))
     client.delete_registered_model_alias("poet-shop", "champion")
@@ -114,6 +122,16 @@ def test_an_older_champion_that_is_malformed_loses_though_it_has_seen_every_vali
     write_json(stored / "trained_on.json", marks)
     reproduce(workspace.root, ["nearest"])
     assert "is the new champion, as the captions of version 1 are mostly malformed" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_champion_without_a_detector_is_replaced_if_it_reads_other_features(tmp_path, capsys):
+    workspace = unpack("a22b3c5", tmp_path)
+    (spec,) = workspace.private.glob("mlflow/artifacts/models/*/artifacts/artifacts/captioner/*/extractor.json")
+    write_json(spec, read_json(spec) | {"frames": 3})  # as if vision.frames had changed since it was trained
+    reproduce(workspace.root, ["nearest"])
+    assert "is the new champion, as version 1 has no detector of details" in capsys.readouterr().out
+    assert champion(workspace.root).tags["cell"] == "shop/nearest/0"
 
 
 @pytest.mark.parametrize(("new", "deciding"), [(20, 20), (19, 24)])

@@ -110,6 +110,7 @@ def test_a_file_retrains_the_models_that_run_it(package, file, models):
         ("training/loop.py", EVERY_MODEL),
         ("evaluation/report.html", {"report"}),
         ("vision/extractor.py", {"parts"}),
+        ("details/fitting.py", {"details"}),
         ("inference/decoding.py", {"evaluate"}),
         ("tracking/runs.py", set()),
         ("models/registry.py", set()),

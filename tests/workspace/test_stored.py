@@ -1,6 +1,7 @@
 """What earlier releases stored still opens. Each archive in stored/ is named after the commit that wrote it."""
 
 import json
+from itertools import product
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ from tests.support import poet, run, stages_run
 from tests.toy import fit
 
 CHAMPION = "models:/poet-shop@champion"
+MIGRATED = ["d758295", "8f3dbf8", "dbbcf10"]  # `poet upgrade` rewrites the scripts of their registered versions
 THROUGH_MLFLOW = f"""
 import json, sys
 import mlflow, pandas
@@ -28,11 +30,11 @@ if sys.argv[1] == "today's code":
     import poet
 rows = pandas.read_json("captions.json")[["media", "aspects"]]
 print(json.dumps(list(mlflow.pyfunc.load_model({CHAMPION!r}).predict(rows).caption)))
-assert ("poet.captioner" in sys.modules) == (sys.argv[1] == "its own code")
+assert ("poet.details" in sys.modules) == (sys.argv[1] == "today's code")
 """
 
 
-@pytest.fixture(params=["d758295", "8f3dbf8", "dbbcf10"])
+@pytest.fixture(params=[*MIGRATED, "a22b3c5"])
 def workspace(request, tmp_path, monkeypatch):
     workspace = unpack(request.param, tmp_path)
     monkeypatch.chdir(workspace.root)
@@ -79,7 +81,13 @@ def test_a_checkpoint_resumes_to_the_curve_of_the_undisturbed_run(workspace):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("code", "command"), [("its own code", "results"), ("its own code", "upgrade"), ("today's code", "upgrade")]
+    ("workspace", "code", "command"),
+    [
+        *product(MIGRATED, ["its own code", "today's code"], ["upgrade"]),
+        ("d758295", "its own code", "results"),
+        ("a22b3c5", "today's code", "results"),
+    ],
+    indirect=["workspace"],
 )
 def test_mlflow_loads_the_registered_version(workspace, code, command):
     poet(command)  # any command notices that the workspace has moved
@@ -88,11 +96,11 @@ def test_mlflow_loads_the_registered_version(workspace, code, command):
 
 
 @pytest.mark.slow
-def test_the_oldest_workspace_reproduces_before_and_after_an_upgrade_and_keeps_its_history(tmp_path, without_java):
-    workspace = unpack("d758295", tmp_path)
+@pytest.mark.parametrize("workspace", ["d758295"], indirect=True)
+def test_the_oldest_workspace_reproduces_before_and_after_an_upgrade_and_keeps_its_history(workspace, without_java):
     splits = {item.id: item.split for item in load_items(workspace.data("shop").items)}
 
-    run(workspace.root, "dvc", "repro", **without_java)
+    assert "every caption will need review; run `poet upgrade`" in run(workspace.root, "dvc", "repro", **without_java)
 
     client = MlflowClient(local_uri(workspace))
     first = client.get_model_version("poet-shop", "1")
@@ -100,7 +108,10 @@ def test_the_oldest_workspace_reproduces_before_and_after_an_upgrade_and_keeps_i
     assert int(client.get_model_version_by_alias("poet-shop", "champion").version) > 1  # with today's guard
     assert {item.id: item.split for item in load_items(workspace.data("shop").items)} == splits
     row = recorded(workspace)[0]
-    assert row["caption"] in run(workspace.root, "poet", "caption", row["media"], "--aspects", row["aspects"])
+    assert row["caption"] in poet("caption", row["media"], "--aspects", row["aspects"])
+    assert Captioner.load().detector is None
 
-    run(workspace.root, "poet", "upgrade")
-    assert stages_run(run(workspace.root, "dvc", "repro", **without_java)) == ["evaluate@shop-poet-0", "report"]
+    poet("upgrade")
+    output = run(workspace.root, "dvc", "repro", **without_java)
+    assert stages_run(output) == ["details@shop", "train@shop-poet-0", "evaluate@shop-poet-0", "report"]
+    assert Captioner.load().detector

@@ -21,12 +21,12 @@ OWN_STAGE = """
       cmd: 'cp reports/report.html /shared'   # not Poet's
       deps: [reports/report.html]
 """
-every_release = pytest.mark.parametrize("root", ["d758295", "8f3dbf8", "dbbcf10"], indirect=True)
+every_release = pytest.mark.parametrize("root", ["d758295", "8f3dbf8", "dbbcf10", "a22b3c5"], indirect=True)
 
 
 @pytest.fixture
 def root(request, tmp_path, monkeypatch):
-    """A stored workspace without its MLflow: by default the newest."""
+    """A stored workspace without its MLflow: by default the last whose dvc.yaml has something to retire."""
     root = unpack(getattr(request, "param", "dbbcf10"), tmp_path).root
     (root / ".poet/mlflow").rename(tmp_path / "mlflow")
     monkeypatch.chdir(root)
@@ -51,9 +51,16 @@ def test_the_pipeline_becomes_the_template_and_every_model_can_be_named(root):
     output = poet("upgrade")
     assert (root / "dvc.yaml").read_text() == read_template("pipeline.yaml")
     assert set(MODELS) <= set(Workspace(root).settings.models)
+    assert "\n+  details:\n" in output
+    assert "\n+/data/details\n" in output
+    assert not (root / ".poet/mlflow").exists()
+
+
+@pytest.mark.parametrize("root", ["d758295", "8f3dbf8", "dbbcf10"], indirect=True)
+def test_a_new_dependency_and_a_new_section_are_shown(root):
+    output = poet("upgrade")
     assert f"\n+      - {LEXICON}\n" in output
     assert "\n+guard:  # for every caption\n" in output
-    assert not (root / ".poet/mlflow").exists()
 
 
 @every_release
@@ -67,7 +74,7 @@ def test_no_setting_and_no_line_of_params_changes(root):
     after = Workspace(root).settings
     assert after.model_dump(exclude={"models"}) == before.model_dump(exclude={"models"})
     assert {name: after.models[name] for name in before.models} == before.models
-    assert not after.split.group_descriptions
+    assert after.split.group_descriptions == ("group_descriptions: true" in "\n".join(old_lines))
     assert workspace_id(Workspace(root)) == identity
     new_lines = iter((root / "params.yaml").read_text().splitlines())
     assert all(line in new_lines for line in old_lines)  # in their order

@@ -1,0 +1,22 @@
+"""Which stages a flow runs before it trains."""
+
+from flows.stages import preparation_stages
+from poet.workspace.layout import Workspace
+from tests.stored import unpack
+from tests.support import poet
+
+
+def test_an_older_workspace_runs_the_details_stage_only_once_it_is_upgraded(tmp_path, monkeypatch):
+    workspace = unpack("a22b3c5", tmp_path)
+    monkeypatch.chdir(workspace.root)
+    before = preparation_stages(workspace)
+    assert before[-1] == "features@shop"
+
+    poet("upgrade")
+    assert preparation_stages(workspace) == [*before, "details@shop"]
+    assert preparation_stages(workspace, until="features") == before
+
+
+def test_a_broken_pipeline_is_left_for_dvc_to_report(bare):
+    (bare / "dvc.yaml").write_text("stages: [")
+    assert preparation_stages(Workspace(bare))[0] == "fingerprint"
