@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 from mlflow import MlflowClient
 
+from benchmarks.details import sample_figures, sample_values
 from poet import Captioner
 from poet.catalog.items import load_items
 from poet.datasets.sample import LOOKS
+from poet.evaluation.records import Cell
 from poet.features.store import FeatureStore
 from poet.inference.scoring import caption_items
 from poet.models.generation import make_batch
@@ -88,6 +90,31 @@ def test_only_a_model_that_looks_at_the_video_gets_the_looks_right(root, name):
     for look, values in LOOKS.items():
         chance = 1 / 3 if look == "colour" else 1 / len(values)  # three colours are listed
         assert seen[look] > 0.9 and shuffled[look] < chance + 0.12, (look, seen, shuffled)
+
+
+@pytest.mark.parametrize("name", ["poet-plus", "poet"])
+def test_hardly_any_candidate_has_a_wrong_look_and_most_captions_need_no_review(root, name):
+    cell = Cell("sample", name, 0)
+    figures = sample_figures(Workspace(root), "test", cell, Captioner.load(root / f"models/{cell}"))
+    assert figures["wrong_in_any"] < 1 and figures["candidates"] > 2, figures
+
+    (result,) = (row for row in read_json(root / "reports/results.json") if row["model"] == name)
+    assert result["metrics"]["guarded/accepted"] > 50
+
+
+def test_tag_lists_the_cut_that_is_shown_and_warns_of_an_aspect_that_contradicts_it(root, monkeypatch, caplog):
+    monkeypatch.chdir(root)
+    data = Workspace(root).data("sample")
+    dress = next(item for item in load_items(data.items) if item.split == "test" and "短袖" in item.descriptions[0])
+    (video,) = data.media(dress.media)
+    shown = sample_values(dress.descriptions[0])
+
+    listed = sample_values(poet("tag", video, "--aspects", "袖长:短袖"))
+    assert (listed["neckline"], listed["sleeves"]) == (shown["neckline"], shown["sleeves"])
+    assert "The aspects say" not in caplog.text
+
+    poet("tag", video, "--aspects", "袖长:长袖")
+    assert "The aspects say 袖长:长袖, but the media shows 短袖" in caplog.text
 
 
 def test_mlflow_holds_the_run(root):
