@@ -32,7 +32,7 @@ USUAL_LENGTH = 30  # in tokens; the length prediction starts from it
 THINNED_SHARE = 0.2  # of training items, which lose some aspects, as a seller may list fewer for a new product
 FRAME_ORDER_STD = 0.02
 PART_TYPE_STD = 0.5
-EVIDENCE_WEIGHT = 0.4  # of the n-gram memory's scores, beside the decoder's log-probabilities
+EVIDENCE_WEIGHT = 0.25  # of the n-gram memory's scores; with more, the guard finds fewer plausible rewordings
 
 
 class Encoded(NamedTuple):
