@@ -103,7 +103,7 @@ def _is_it_preferred(mentions: Mentions, vocabulary: DetailVocabulary) -> Iterat
     for names in _grouped(vocabulary.rivals, head_of):
         is_yes = np.column_stack([mentions[name] for name in names])
         has_rival = [np.any([mentions[rival] for rival in vocabulary.rivals[name]], axis=0) for name in names]
-        yield _questions(names, is_yes, is_no=np.column_stack(has_rival) & ~is_yes)
+        yield _questions(names, is_yes, is_no=np.column_stack(has_rival) & ~is_yes)._replace(are_rivals=True)
 
 
 def _is_it_listed(is_listed: NDArray[np.bool_], vocabulary: DetailVocabulary) -> Iterator[Questions]:

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from poet.text.segmentation import PHRASE_MARKS, has_chinese, is_word, stop_words
 from poet.text.special import UNKNOWN
-from poet.text.terms import normalise
+from poet.text.terms import HAN, normalise
 
-MAX_WORDS_TO_HEAD = 3  # from "long" to "sleeves" in "long, wide puff sleeves"
+MAX_WORDS_TO_HEAD = 4  # from "long" to "sleeves" in "long, wide, raglan puff sleeves"
 MIN_SHARE_AS_NOUN = 0.3  # of an English word's uses that must end a phrase, for it to count as a noun
 
 _JOINERS = {"-", "/"}
@@ -24,6 +24,7 @@ _HARD_BREAKS = (_PHRASE_OPENERS | PHRASE_MARKS) - {","}
 _PREPOSITIONS = {"down", "around", "along", "over", "across", "under"}  # beyond those among the stop words
 _INFLECTION = re.compile(r"(?<=[a-z]{3})(?:lines?|ed|ing|e|es|(?<!s)s)$")  # so that neckline, necked and necks are neck
 _DOUBLED_CONSONANT = re.compile(r"([bdgmnprt])\1$")  # of ribbed
+_LETTER_SHAPE = re.compile(f"[A-Za-z] [{HAN}]")  # jieba cuts V领 and H型 in two
 _LACK = re.compile(r"([a-z]{4,})less")  # sleeveless
 
 
@@ -33,6 +34,7 @@ class Word(NamedTuple):
     stem: str
     start: int
     end: int
+    last_token: str  # in lower case; it tells "shorts" from "short"
 
     @property
     def head(self) -> str:
@@ -68,25 +70,25 @@ def phrase_start(tokens: Sequence[str]) -> int:
 
 
 def learn_nouns(texts: Iterable[Sequence[str]]) -> set[str]:
-    """Return the stems that often end a phrase in these tokenized texts. That takes no dictionary."""
+    """Return the tokens, in lower case, that often end a phrase in these texts. That takes no dictionary."""
     uses: Counter[str] = Counter()
     endings: Counter[str] = Counter()
     for tokens in texts:
         for word in _words(tokens):
             following = tokens[word.end] if word.end < len(tokens) else "."
             if following != ",":
-                uses[word.head] += 1
-                endings[word.head] += not _is_content(following)
-    return {stem for stem, count in uses.items() if endings[stem] >= MIN_SHARE_AS_NOUN * count}
+                uses[word.last_token] += 1
+                endings[word.last_token] += not _is_content(following)
+    return {token for token, count in uses.items() if endings[token] >= MIN_SHARE_AS_NOUN * count}
 
 
 def find_mentions(tokens: Sequence[str], nouns: Collection[str]) -> Iterator[Mention]:
     """Yield each word, and each word paired with a noun that follows it closely in the same phrase."""
     for phrase in split_phrases(tokens, nouns):
         for position, word in enumerate(phrase):
-            yield Mention(*word, is_word=True)
+            yield Mention(word.stem, word.start, word.end, is_word=True)
             is_chinese = has_chinese(word.stem)
-            if not is_chinese and (word.stem != word.head or word.stem not in nouns):
+            if not is_chinese and not _is_noun(word, nouns):
                 continue
             reach = 1 if is_chinese else MAX_WORDS_TO_HEAD
             for modifier in phrase[max(0, position - reach) : position]:
@@ -100,7 +102,7 @@ def split_phrases(tokens: Sequence[str], nouns: Collection[str]) -> list[list[Wo
     phrases = [words[:1]] if words else []
     for previous, word in pairwise(words):
         between = {token.lower() for token in tokens[previous.end : word.start]}
-        joins_adjectives = between == {","} and (previous.stem not in nouns) and previous.stem.isascii()
+        joins_adjectives = between == {","} and previous.stem.isascii() and not _is_noun(previous, nouns)
         if joins_adjectives or not (between & PHRASE_MARKS or between & _PHRASE_OPENERS):
             phrases[-1].append(word)
         else:
@@ -108,15 +110,27 @@ def split_phrases(tokens: Sequence[str], nouns: Collection[str]) -> list[list[Wo
     return phrases
 
 
+def _is_noun(word: Word, nouns: Collection[str]) -> bool:
+    return word.end - word.start == 1 and word.last_token in nouns
+
+
 def _words(tokens: Sequence[str]) -> Iterator[Word]:
     start = 0
     while start < len(tokens):
-        end = start + 1
-        while end + 1 < len(tokens) and tokens[end] in _JOINERS and is_word(tokens[end + 1]):
-            end += 2
+        end = _end_of_word(tokens, start)
         if end - start > 1 or _is_content(tokens[start]):
-            yield Word(" ".join(map(stem_of, tokens[start:end:2])), start, end)
+            stems = [stem_of(token) for token in tokens[start:end] if token not in _JOINERS]
+            yield Word(" ".join(stems), start, end, tokens[end - 1].lower())
         start = end
+
+
+def _end_of_word(tokens: Sequence[str], start: int) -> int:
+    if _LETTER_SHAPE.fullmatch(" ".join(tokens[start : start + 2])):
+        return start + 2
+    end = start + 1
+    while end + 1 < len(tokens) and tokens[end] in _JOINERS and is_word(tokens[end + 1]):
+        end += 2
+    return end
 
 
 @lru_cache(2**14)

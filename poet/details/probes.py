@@ -31,6 +31,7 @@ class Questions(NamedTuple):
     names: Sequence[str]
     rows: NDArray[np.intp]
     answers: NDArray[np.int8]  # [rows, names]
+    are_rivals: bool = False  # if so and any probe works, all are kept: a guess must not pass for want of a probe
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,16 @@ def _fit_group(vectors: Array, questions: Questions, zero_shot: dict[str, Array]
     scores = np.stack([held_out_scores, vectors @ directions], -1)
     deviations = np.maximum(scores.std(0), np.finfo(np.float32).eps)
     platt, logits = _platt_scaling(scores / deviations, answers)
-    slopes = platt[:, :2] / deviations
+    # A score that left a product out leans away from its answer, so a negative slope has learned only that.
+    slopes = np.maximum(platt[:, :2], 0) / deviations
     weights = ridge * slopes[:, 0] + directions * slopes[:, 1]
     bias = platt[:, 2] - centre @ weights
 
     is_yes = answers == YES
     typical = (_sigmoid(logits) * is_yes).sum(0) / np.maximum(is_yes.sum(0), 1)
-    # A score that left a product out leans away from its answer, so a negative slope has learned only that.
     works = (platt[:, 0] > 0) & np.array([_separates(*column) for column in zip(logits.T, answers.T, strict=True)])
+    if questions.are_rivals:
+        works[:] = works.any()
     names = [name for name, keep in zip(questions.names, works, strict=True) if keep]
     return Probes(names, np.vstack([weights, bias])[:, works], typical[works])
 

@@ -19,9 +19,9 @@ MAX_DETAILS = 2000
 MAX_ASPECTS = 256
 MIN_SHARE_ALONE = 0.15  # of a word's uses, for it to be a phrase by itself
 
-# Two things exclude each other if chance would often put them in one description, and they hardly ever are.
+# Two things exclude each other if chance would often put them in one description, and they seldom are.
 MIN_EXPECTED_TOGETHER = 3
-MAX_SHARE_OF_EXPECTED = 0.1
+MAX_SHARE_OF_EXPECTED = 0.25
 MIN_EXPECTED_WITH_TYPE = 8  # stricter, since no picture can overrule it
 MAX_SHARE_WITH_TYPE = 0.05
 
@@ -89,7 +89,7 @@ class DetailVocabulary(Record):
         return self._cached_mentions(tuple(tokens))
 
     def names_in(self, text: str) -> set[str]:
-        return {mention.name for mention in self.mentions(tokenize(text, self.language))}
+        return {mention.name for mention in self._mentions_in(text)}
 
     def opening_noun(self, tokens: Sequence[str]) -> str:
         """Return the head of a text's first phrase, which as a rule names the product."""
@@ -115,11 +115,14 @@ class DetailVocabulary(Record):
             for mention in self.mentions(tokens)
             if mention.end - mention.start == len(tokens)
         }
-        return whole_phrases | {name for name in self.rivals if self.is_one_word(name)}
+        # A Chinese modifier, such as the 波点 of 波点连衣裙, stands alone too.
+        rivals = (name for name in self.rivals if has_chinese(name) or self.is_one_word(name))
+        first_words = {self._mentions_in(self.labels[name])[0].name for name in rivals}
+        return whole_phrases | {name for name in first_words if len(self.labels.get(name, "")) > 1}
 
     def is_one_word(self, name: str) -> bool:
         """Return whether the shop writes a detail as one word, which may be a compound."""
-        return len(self.mentions(tokenize(self.labels[name], self.language))) == 1
+        return len(self._mentions_in(self.labels[name])) == 1
 
     @cached_property
     def rivals(self) -> dict[str, set[str]]:
@@ -129,6 +132,9 @@ class DetailVocabulary(Record):
             for name in kind:
                 rivals[name] |= set(kind) - {name}
         return dict(rivals)
+
+    def _mentions_in(self, text: str) -> tuple[Mention, ...]:
+        return self.mentions(tokenize(text, self.language))
 
     @cached_property
     def _parsed_phrases(self) -> list[Phrase]:

@@ -66,7 +66,7 @@ class RewordingCheck:
             return True
         if not finished and may_grow(mention, phrase):
             return mention.name in self._beginnings
-        return not mention.is_word and not self._details.is_unlikely(mention.name)
+        return not mention.is_word and not self._details.reason_to_doubt(mention.name)  # a new pair of allowed words
 
     def _repeats_detail(self, mentions: Sequence[Mention], earlier: Tokens) -> bool:
         new_details = {mention.name for mention in mentions if mention.end - mention.start > 1}

@@ -19,13 +19,12 @@ from poet.text.terms import canonical_key
 
 # A detail's risk is the chance that the shop's own description would name a rival in its place.
 MAX_RISK_TO_STATE = 0.35
-MAX_RISK_WITHOUT_DOUBT = 0.18
+MAX_RISK_WITHOUT_DOUBT = 0.15
 MIN_PREFERENCE_TO_STATE = 0.5  # over its rivals, however seldom sellers name any
 CONTRADICTED_RISK = 0.8
 UNCHECKED_RISK = 0.5
 # Sellers leave out much that is true, so a detail's chance of a mention is compared with that on products that have it.
-# The risk falls from UNCHECKED_RISK to none as that share rises to this.
-SAFE_SHARE_OF_TYPICAL = 0.2
+MIN_SHARE_OF_TYPICAL = 0.08
 MIN_TYPICAL = 0.25  # a pair of words that is harder to predict than this is a turn of phrase
 MAX_WORDS_WITHIN_DOUBT = 2  # such as "in the", between two doubted words
 
@@ -76,9 +75,9 @@ class DetailChecker:
     def undoubted(self, min_mention: float) -> set[str]:
         """Return the details without a doubt that the shop would mention with at least this probability."""
         likely = (name for name, probability in self._detection.mentioned.items() if probability >= min_mention)
-        return {name for name in likely if not self._reason_to_doubt(name)}
+        return {name for name in likely if not self.reason_to_doubt(name)}
 
-    def _reason_to_doubt(self, name: str) -> Reason | None:
+    def reason_to_doubt(self, name: str) -> Reason | None:
         """Return why a reviewer should look at a detail that the detector can see, if there is a reason."""
         if name in self._disputed or self.risk(name) >= CONTRADICTED_RISK:
             return Reason.CONTRADICTED
@@ -110,7 +109,7 @@ class DetailChecker:
         is_checked = name in self.listed or name in self._detection.mentioned or self.risk(name) > 0
         if mention.is_word and not is_checked:  # an unknown pair counts through its words
             return UNCHECKED_RISK, Reason.UNCHECKED
-        return self.risk(name), self._reason_to_doubt(name)
+        return self.risk(name), self.reason_to_doubt(name)
 
     def _estimate_risk(self, name: str) -> float:
         if name in self._vouched:
@@ -122,8 +121,9 @@ class DetailChecker:
         risks = [0.0]
         if name in mentioned and self.is_familiar:  # on any other product, every mention seems unlikely
             typical = self.detector.typical[name]
-            if typical >= MIN_TYPICAL or name == head_of(name):
-                risks.append(UNCHECKED_RISK * (1 - mentioned[name] / typical / SAFE_SHARE_OF_TYPICAL))
+            is_predictable = typical >= MIN_TYPICAL or name == head_of(name)
+            if is_predictable and mentioned[name] < MIN_SHARE_OF_TYPICAL * typical:
+                risks.append(UNCHECKED_RISK)
         if name in self._detection.preferred:
             preference = self._detection.preferred[name]
             kind_is_named = min(1, sum(mentioned.get(value, 0) for value in [name, *self._vocabulary.rivals[name]]))

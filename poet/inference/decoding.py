@@ -36,7 +36,6 @@ NEIGHBOURS = 10  # whose captions a retrieval model tries when the guard objects
 
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
 MAX_COST_FOR_GUARD = 0.3
-MAX_COST_FOR_DETAILS = 9
 MAX_COST_FOR_WISH = 0.1
 DIVERSITY_WEIGHT = 8.0  # the nats of probability that a wholly different wording is worth
 
@@ -109,7 +108,7 @@ class _Decoder:
         unseen = [index for index in offenders if not self.inputs[index].details]
         vetoes = {index: self._veto_new_words(index, drafts[index]) for index in unseen}
         for index, rewordings in self._beam_search(unseen, self.search.beams, vetoes).items():
-            chosen = self._reword_or_cut(drafts[index], rewordings, guarded[index], MAX_COST_FOR_GUARD)
+            chosen = self._reword_or_cut(drafts[index], rewordings, cut=guarded[index])
             guarded[index] = _repaired(chosen, self.guards[index])
 
         vetoes = {
@@ -118,8 +117,8 @@ class _Decoder:
             if (details := self.inputs[index].details)
         }
         for index, rewordings in self._beam_search(list(vetoes), WIDTH_FOR_DETAILS * self.search.beams, vetoes).items():
-            chosen = self._reword_or_cut(drafts[index], rewordings, guarded[index], MAX_COST_FOR_DETAILS)
-            guarded[index] = _repaired(chosen, self.guards[index])
+            if rewordings:  # which keep to the shop's own trigrams, so that even a costly one reads well
+                guarded[index] = _repaired(rewordings[0], self.guards[index])
         return guarded
 
     def _retrieve(self, indices: Sequence[int]) -> dict[int, list[Tokens]]:
@@ -150,9 +149,7 @@ class _Decoder:
 
         return veto
 
-    def _reword_or_cut(
-        self, draft: Hypothesis, rewordings: list[Hypothesis], cut: Hypothesis, max_cost: float
-    ) -> Hypothesis:
+    def _reword_or_cut(self, draft: Hypothesis, rewordings: list[Hypothesis], cut: Hypothesis) -> Hypothesis:
         """Return the best plausible rewording that is more than half as long as the cut draft, or else the cut draft.
 
         If the cut has lost the product's name, any rewording is better.
@@ -160,7 +157,7 @@ class _Decoder:
         has_name = bool(cut.tokens) and cut.tokens[0] in draft.tokens[:NAME_WINDOW]
         for rewording in rewordings:
             is_long_enough = len(rewording.tokens) > len(cut.tokens) / 2
-            if not has_name or (is_long_enough and self._is_plausible(rewording, cut, max_cost)):
+            if not has_name or (is_long_enough and self._is_plausible(rewording, cut, MAX_COST_FOR_GUARD)):
                 return rewording
         return cut
 

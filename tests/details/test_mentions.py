@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from poet.details.mentions import find_mentions, learn_nouns, phrase_start
 from poet.text.segmentation import language_of, tokenize
 
-NOUNS = {"sleev", "neck", "waist", "pocket", "front", "top"}
+NOUNS = {"sleeves", "neck", "neckline", "waist", "pockets", "front", "top"}
 
 
 def names(text):
@@ -36,7 +36,7 @@ def test_a_modifier_does_not_reach_into_the_next_phrase(text):
 
 def test_nouns_are_the_words_that_end_phrases():
     texts = ["Top with long sleeves.", "Long, wide sleeves and a hood.", "Wide top in jersey."]
-    assert learn_nouns([tokenize(text, "en") for text in texts]) == {"top", "sleev", "hood", "jersey"}
+    assert learn_nouns([tokenize(text, "en") for text in texts]) == {"top", "sleeves", "hood", "jersey"}
 
 
 @given(st.lists(st.sampled_from(["long", "sleeves", "waist", "with", "and", "at", ",", "."]), max_size=12))
