@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from poet.details.views import Array
 
-RIDGE_PENALTY = 1.0
+RIDGE_PENALTY = 0.5
 NEWTON_STEPS = 12
 # A Gaussian prior on the weights of the ridge score and the zero-shot score, both standardised, and on the bias.
 PRIOR_MEAN = np.array([1.0, 0.5, 0.0])

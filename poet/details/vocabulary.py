@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
-from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases
+from poet.details.mentions import Mention, find_mentions, head_of, learn_nouns, split_phrases, stem_of
 from poet.settings import Language
 from poet.text.aspects import Aspect
 from poet.text.segmentation import detokenize, has_chinese, tokenize
@@ -66,9 +66,13 @@ class DetailVocabulary(Record):
         nouns = learn_nouns(texts)
         mentions = [list(find_mentions(tokens, nouns)) for tokens in texts]
         rows = _rows_by_name([mention.name for mention in found] for found in mentions)
-        details = {name: rows[name] for name in _commonest_first(rows) if _is_frequent(name, rows[name])}
-        details = dict(list(details.items())[:MAX_DETAILS])
-        modifiers = {name.replace(" ", ""): rows[name] for name in details if has_chinese(name) and len(name) > 1}
+        frequent = [name for name in _commonest_first(rows) if _is_frequent(name, rows[name])]
+        kinds = _exclusive_kinds({name: rows[name] for name in frequent[:MAX_DETAILS]}, len(descriptions))
+        # Other Chinese pairs, such as 紫色波点, say no more than their words do.
+        words = {mention.name for found in mentions for mention in found if mention.is_word}
+        useful = words.union(*kinds)
+        names = [name for name in frequent if name in useful or not has_chinese(name)][:MAX_DETAILS]
+        details = {name: rows[name] for name in names}
 
         aspect_rows = _rows_by_name(map(aspect_name, description.aspects) for description in descriptions)
         spellings = {aspect_name(aspect): str(aspect) for product in descriptions for aspect in product.aspects}
@@ -78,7 +82,7 @@ class DetailVocabulary(Record):
             language=language,
             nouns=sorted(nouns),
             labels=_usual_wordings(details, texts, mentions, language),
-            kinds=_exclusive_kinds(details, modifiers, len(descriptions)),
+            kinds=kinds,
             phrases=_standing_phrases(texts, nouns, language),
             aspects={name: spellings[name] for name in aspects[:MAX_ASPECTS]},
             foreign=_foreign_details(types, details, len(descriptions)),
@@ -141,7 +145,8 @@ class DetailVocabulary(Record):
         parsed = []
         for tokens in sorted(self.phrases, key=len, reverse=True):
             mentions = self.mentions(tokens)
-            parsed.append(Phrase(tokens, {mention.name for mention in mentions}, head_of(mentions[-1].name)))
+            names = {mention.name for mention in mentions if mention.is_word or mention.name in self.labels}
+            parsed.append(Phrase(tokens, names, head_of(mentions[-1].name)))
         return parsed
 
     @cached_property
@@ -193,23 +198,36 @@ def _are_exclusive(first: set[int], second: set[int], population: int, min_expec
     return expected >= min_expected and len(first & second) <= max_share * expected
 
 
-def _exclusive_kinds(details: Rows, modifiers: Rows, catalog_size: int) -> list[list[str]]:
+def _exclusive_kinds(details: Rows, catalog_size: int) -> list[list[str]]:
     """Group the details that share a head and exclude each other, as "long sleev" and "short sleev" do."""
     by_head = defaultdict(list)
     for name in details:
         if name != head_of(name):
             by_head[head_of(name)].append(name)
 
-    kinds = []
-    for head, names in by_head.items():
+    kinds: list[list[str]] = []
+    for head, names in sorted(by_head.items(), key=lambda group: len(group[0])):  # Chinese words before their pairs
         if has_chinese(head):
-            # A Chinese word says the same before any head: 圆领设计 and 开叉设计 are rivals only if 圆领 and 开叉 are.
-            rows = {name: details[name] | modifiers.get(name.partition(" ")[0], set()) for name in names}
-            kinds += _group_rivals(rows, catalog_size)
+            kinds += _group_rivals(_chinese_rows(names, details, kinds), catalog_size)
         else:
             rows = {name: details[name] for name in names}
             kinds += _group_rivals(rows, len(set().union(*rows.values())))
     return kinds
+
+
+def _chinese_rows(names: list[str], details: Rows, kinds: list[list[str]]) -> Rows:
+    """A Chinese modifier says the same before any head, so it is judged on all its uses, and only once.
+
+    圆领设计 and 开叉设计 are rivals only if 圆领 and 开叉 are. 红色波点 needs no kind, since 红色 has one.
+    """
+    has_kind = {name for kind in kinds for name in kind}
+    rows = {}
+    for name in names:
+        modifier = name.partition(" ")[0]
+        as_word = stem_of(modifier) if len(modifier) > 1 else ""
+        if as_word not in has_kind:
+            rows[name] = details[name] | details.get(as_word, set())
+    return rows
 
 
 def _group_rivals(rows: Rows, population: int) -> Iterator[list[str]]:

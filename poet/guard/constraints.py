@@ -98,6 +98,7 @@ class Constraints:
     unsupported_claims: ClaimCheck | None = None
     full_stop: str = ""  # the mark that captions must end with, if any
     unlikely_details: DetailCheck | None = None
+    product_name: Sequence[str] = ()  # its tokens, which stand in for an opening that has to go
     checks_words: bool = True  # for banned and unlawful ones
 
     def guard_only(self) -> Self:

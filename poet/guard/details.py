@@ -44,8 +44,9 @@ class DetailChecker:
         # Of several values under one key, such as all the colours on sale, the media shows only one.
         value_counts = Counter(canonical_key(aspect.key) for aspect in aspects if aspect.key)
         self.listed = self._names_in(aspects)
-        types = self._names_in(aspect for aspect in aspects if canonical_key(aspect.key) == TYPE_KEY)
-        self.type_names = set(map(head_of, types))
+        types = [aspect for aspect in aspects if canonical_key(aspect.key) == TYPE_KEY]
+        self.product_type = types[0].value if types else ""
+        self.type_names = set(map(head_of, self._names_in(types)))
         self._vouched = self._names_in(aspect for aspect in aspects if value_counts[canonical_key(aspect.key)] <= 1)
 
     @cached_property
@@ -125,11 +126,20 @@ class DetailChecker:
             if is_predictable and mentioned[name] < MIN_SHARE_OF_TYPICAL * typical:
                 risks.append(UNCHECKED_RISK)
         if name in self._detection.preferred:
-            preference = self._detection.preferred[name]
+            preference = self._preference(name)
             kind_is_named = min(1, sum(mentioned.get(value, 0) for value in [name, *self._vocabulary.rivals[name]]))
             is_preferred = preference >= MIN_PREFERENCE_TO_STATE
             risks.append((1 - preference) * (kind_is_named if is_preferred else 1))
         return max(risks)
+
+    def _preference(self, name: str) -> float:
+        """If the seller lists several values of a kind, such as the colours on sale, only those compete."""
+        preferred = self._detection.preferred
+        listed_rivals = self._vocabulary.rivals[name] & self.listed
+        if name not in self.listed or not listed_rivals:
+            return preferred[name]
+        total = preferred[name] + sum(preferred.get(rival, 0) for rival in sorted(listed_rivals))
+        return preferred[name] / total if total else 0
 
     @cached_property
     def _disputed(self) -> set[str]:

@@ -64,7 +64,7 @@ def repair(tokens: Sequence[str], constraints: Constraints) -> Tokens:
         return tokens
     if _PROSE_MARKS.isdisjoint(tokens):
         return _repair_title(tokens, constraints)
-    return _repair_prose(tokens, constraints)
+    return _restore_name(_repair_prose(tokens, constraints), tokens, constraints)
 
 
 def sentences(tokens: Tokens) -> list[Tokens]:
@@ -80,6 +80,18 @@ def _repair_prose(tokens: Tokens, constraints: Constraints) -> Tokens:
         if is_full:
             break
     return caption
+
+
+def _restore_name(repaired: Tokens, original: Tokens, constraints: Constraints) -> Tokens:
+    """If the product's name went with the caption's opening, put it back by itself."""
+    name = list(constraints.product_name)
+    if not name or not repaired:
+        return repaired
+    noun = name[-1].lower()
+    if noun not in map(str.lower, sentences(original)[0]) or noun in map(str.lower, repaired):
+        return repaired
+    named = [*name, "，" if language_of(noun) == "zh" else ".", *repaired]
+    return named if constraints.fits(named) and not constraints.forbids(named) else repaired
 
 
 def _drop_forbidden_parentheses(tokens: Tokens, constraints: Constraints) -> Tokens:

@@ -5,13 +5,12 @@ import os
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from poet.details.caption import Caption, Reason
 from poet.details.tags import Tagging
-from poet.details.vocabulary import TYPE_KEY
 from poet.errors import PoetError
 from poet.features.store import Features
 from poet.guard.additions import missing_details
@@ -23,8 +22,7 @@ from poet.guard.repair import Tokens, repair, sentences
 from poet.inference.explanation import Explanation
 from poet.settings import Guard, Language, Search
 from poet.text.aspects import Aspect, parse_aspects
-from poet.text.segmentation import language_of, tokenize_reversibly
-from poet.text.terms import canonical_key
+from poet.text.segmentation import language_of, tokenize, tokenize_reversibly
 from poet.utils.storage import Location, as_location
 from poet.vision.frames import Frames
 from poet.vision.video import Picture
@@ -129,7 +127,7 @@ class Captioner(ABC):
         finished = []
         for request, result in zip(requests, self.generate(requests), strict=True):
             if request.details and not result.captions:
-                result = self._last_resort(request._replace(clip=result.clip))
+                result = self._last_resort(request._replace(clip=result.clip), request.details.product_type)
             finished.append(self._assess(self._add_sure_details(result, request), request))
         return finished
 
@@ -221,10 +219,11 @@ class Captioner(ABC):
         wishes = request.wishes.with_shop_lists(self.shop_words)
         if not wishes.guard:
             return Constraints(wishes, to_text)
-        unlikely_details = request.details.unlikely_details if request.details else None
-        return Constraints(
-            wishes, to_text, self.claim_checker(request.aspects), self.full_stop(language), unlikely_details
-        )
+        guard = Constraints(wishes, to_text, self.claim_checker(request.aspects), self.full_stop(language))
+        if details := request.details:
+            name = tokenize(details.product_type, language)
+            return replace(guard, unlikely_details=details.unlikely_details, product_name=name)
+        return guard
 
     def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:
         """Make finished texts obey the request, for a model whose search cannot be steered.
@@ -247,10 +246,9 @@ class Captioner(ABC):
                 break
         return CaptionResult(list(captions), list(captions.values()), request.clip)
 
-    def _last_resort(self, request: CaptionRequest) -> CaptionResult:
+    def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
         """If nothing of a caption can stand, name the product. Failing that, one with doubts helps more than none."""
-        types = [aspect.value for aspect in request.aspects if canonical_key(aspect.key) == TYPE_KEY]
-        named = self.apply_guard(types[:1], request)
+        named = self.apply_guard([product_type], request)
         return named if named.captions else self.generate([request._replace(details=None)])[0]
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:

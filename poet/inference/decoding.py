@@ -105,20 +105,17 @@ class _Decoder:
                 guarded[index] = _first_mostly_intact(captions, self.guards[index])
             return guarded
 
-        unseen = [index for index in offenders if not self.inputs[index].details]
-        vetoes = {index: self._veto_new_words(index, drafts[index]) for index in unseen}
-        for index, rewordings in self._beam_search(unseen, self.search.beams, vetoes).items():
-            chosen = self._reword_or_cut(drafts[index], rewordings, cut=guarded[index])
-            guarded[index] = _repaired(chosen, self.guards[index])
-
-        vetoes = {
-            index: _veto_unseen_details(details, drafts[index], self.guards[index])
-            for index in offenders
-            if (details := self.inputs[index].details)
-        }
+        details = {index: checker for index in offenders if (checker := self.inputs[index].details)}
+        vetoes = {index: _veto_unseen_details(details[index], drafts[index], self.guards[index]) for index in details}
         for index, rewordings in self._beam_search(list(vetoes), WIDTH_FOR_DETAILS * self.search.beams, vetoes).items():
             if rewordings:  # which keep to the shop's own trigrams, so that even a costly one reads well
                 guarded[index] = _repaired(rewordings[0], self.guards[index])
+
+        # A model without a detector has only its draft and the aspects to go by.
+        vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders if index not in details}
+        for index, rewordings in self._beam_search(list(vetoes), self.search.beams, vetoes).items():
+            chosen = self._reword_or_cut(drafts[index], rewordings, cut=guarded[index])
+            guarded[index] = _repaired(chosen, self.guards[index])
         return guarded
 
     def _retrieve(self, indices: Sequence[int]) -> dict[int, list[Tokens]]:

@@ -28,6 +28,16 @@ def test_a_detail_has_one_name_however_it_is_written(name, wordings):
         assert name in names(wording)
 
 
+def test_a_letter_and_a_character_are_one_word():
+    (mention,) = find_mentions(["V", "领"], NOUNS)
+    assert mention == ("v 领", 0, 2, True)
+
+
+def test_shorts_are_a_noun_and_short_is_not():
+    tokens = tokenize("Short, wide dress", "en")
+    assert "short dress" in {mention.name for mention in find_mentions(tokens, {"shorts", "dress"})}
+
+
 @pytest.mark.parametrize("text", ["high waist, side pockets", "high waist and pockets", "High waist. Pockets"])
 def test_a_modifier_does_not_reach_into_the_next_phrase(text):
     assert "high waist" in names(text)

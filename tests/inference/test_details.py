@@ -74,6 +74,10 @@ def test_a_wrong_modifier_goes_and_the_products_name_stays(finish):
     assert finish("Short-sleeved top with a V-neck.").text == "Top with a V-neck. Long sleeves."
 
 
+def test_a_caption_keeps_the_products_name_when_its_opening_goes(finish):
+    assert finish("This top has short sleeves. V-neck.").text == "Top. V-neck. Long sleeves."
+
+
 def test_without_the_guard_a_wrong_detail_stays_and_is_doubted(finish):
     caption = finish("Top with a V-neck and short sleeves.", guard=False)
     assert caption.text == "Top with a V-neck and short sleeves."
