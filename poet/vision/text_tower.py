@@ -1,17 +1,22 @@
-"""Embeds phrases with the backbone's text tower, in the space of its frame vectors. SigLIP 2's reads 100 languages."""
+"""Embeds phrases with the backbone's text tower, in the space of its frame vectors."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from poet.errors import PoetError
 from poet.utils.files import read_json
 from poet.utils.hub import hub_snapshot
 from poet.vision.spec import ExtractorSpec, locate_backbone
 
 TOKENIZER_FILES = ["tokenizer.json", "tokenizer_config.json"]
+TOWER_CLASSES = {"siglip": "SiglipTextModel", "siglip2": "Siglip2TextModel"}  # by the type of the whole model
 BATCH_SIZE = 64
+
+log = logging.getLogger("poet")
 
 
 def embed_phrases(extractor: Path, phrases: Sequence[str]) -> NDArray[np.float32] | None:
@@ -20,26 +25,30 @@ def embed_phrases(extractor: Path, phrases: Sequence[str]) -> NDArray[np.float32
     if not spec.pools or not phrases:  # only the pooling head's output lies in the text's space
         return None
     backbone = locate_backbone(extractor)
-    if "text_config" not in read_json(backbone / "config.json"):
+    tower_class = TOWER_CLASSES.get(read_json(backbone / "config.json")["model_type"])
+    if tower_class is None:
         return None
     if spec.revision:
-        hub_snapshot(spec.backbone, spec.revision, TOKENIZER_FILES, TOKENIZER_FILES)
+        try:
+            hub_snapshot(spec.backbone, spec.revision, TOKENIZER_FILES, TOKENIZER_FILES)
+        except PoetError as error:  # a machine without a network may hold only the files that the features need
+            log.warning("Rare details are learned without the text tower, which lacks its tokenizer: %s", error)
     if not all((backbone / name).is_file() for name in TOKENIZER_FILES):
         return None
-    return _run_text_tower(backbone, phrases)
+    return _run_text_tower(tower_class, backbone, phrases)
 
 
-def _run_text_tower(backbone: Path, phrases: Sequence[str]) -> NDArray[np.float32]:
+def _run_text_tower(tower_class: str, backbone: Path, phrases: Sequence[str]) -> NDArray[np.float32]:
     import torch
-    from transformers import AutoTokenizer, SiglipTextModel, logging
+    import transformers
 
     from poet.utils.devices import autocast, select_device
 
-    logging.disable_progress_bar()
-    logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
     device = select_device()
-    tokenizer = AutoTokenizer.from_pretrained(backbone, trust_remote_code=False)
-    tower = SiglipTextModel.from_pretrained(backbone, use_safetensors=True).to(device).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(backbone, trust_remote_code=False)
+    tower = getattr(transformers, tower_class).from_pretrained(backbone, use_safetensors=True).to(device).eval()
 
     # It was trained on lower case, padded to its full length and without a mask.
     length = tower.config.max_position_embeddings

@@ -25,10 +25,11 @@ def extractor_of(backbone, folder):
     return folder / "extractor"
 
 
-def test_phrases_are_embedded_as_siglip_embeds_them(tiny_backbone, tmp_path):
+@pytest.mark.parametrize("kind", ["siglip", "siglip2"])
+def test_phrases_are_embedded_as_siglip_embeds_them(kind, tiny_backbone, tmp_path):
     from transformers import AutoModel
 
-    backbone = untrained_backbone("siglip", tiny_backbone, tmp_path / "backbone")
+    backbone = untrained_backbone(kind, tiny_backbone, tmp_path / "backbone")
     extractor = extractor_of(backbone, tmp_path)
     assert embed_phrases(extractor, ["Hood"]) is None  # it has no tokenizer yet
 
