@@ -90,7 +90,7 @@ def _shown_instead(
             if key_of(other) == key_of(name) and probability >= MIN_PROBABILITY_IF_SHOWN:
                 yield Tag(vocabulary.aspects[other], probability)
 
-    for detail in vocabulary.names_in(aspect.value):
+    for detail in sorted(vocabulary.names_in_aspect(aspect)):
         if preferred.get(detail, 1) <= MAX_PROBABILITY_IF_WRONG and detail in vocabulary.taggable:
             for rival in vocabulary.rivals[detail]:
                 if preferred.get(rival, 0) >= MIN_PROBABILITY_IF_SHOWN:

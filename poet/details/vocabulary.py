@@ -1,5 +1,6 @@
 """The details that a catalogue speaks of, and which of them exclude each other. It is learned from text alone."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ MAX_SHARE_WITH_TYPE = 0.05
 TYPE_KEY = "type"
 _FIRST_OPENERS = {"with", ".", "。"}  # what comes before the first item of a list
 _OPENERS = _FIRST_OPENERS | {"and", ",", "，", "、", "；"}
+_DENIAL = re.compile(r"(?:no|not|none|without)\b|不[带含]|没有|否$")
 _ARTICLES = {"a", "an"}
 
 Rows = Mapping[str, set[int]]  # for each name, the products that have it
@@ -94,6 +96,13 @@ class DetailVocabulary(Record):
 
     def names_in(self, text: str) -> set[str]:
         return {mention.name for mention in self._mentions_in(text)}
+
+    def names_in_aspect(self, aspect: Aspect) -> set[str]:
+        """Return the details that an aspect states. "sleeves:long" states long sleeves, and "no hood" no hood."""
+        if _DENIAL.match(normalise(aspect.value)):
+            return set()
+        with_key = self.names_in(f"{aspect.value} {aspect.key}") - self.names_in(aspect.key)
+        return self.names_in(aspect.value) | (with_key & self.rivals.keys())
 
     def opening_noun(self, tokens: Sequence[str]) -> str:
         """Return the head of a text's first phrase, which as a rule names the product."""

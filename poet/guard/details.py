@@ -41,13 +41,14 @@ class DetailChecker:
         self._is_foreign = self._vocabulary.foreign_to(aspects)
         self._risks: dict[str, float] = {}  # search asks at every word
 
+        self.listed = self._names_in(aspects)
         # Of several values under one key, such as all the colours on sale, the media shows only one.
         value_counts = Counter(canonical_key(aspect.key) for aspect in aspects if aspect.key)
-        self.listed = self._names_in(aspects)
+        self._vouched = self._names_in(aspect for aspect in aspects if value_counts[canonical_key(aspect.key)] <= 1)
+
         types = [aspect for aspect in aspects if canonical_key(aspect.key) == TYPE_KEY]
         self.product_type = types[0].value if types else ""
         self.type_names = set(map(head_of, self._names_in(types)))
-        self._vouched = self._names_in(aspect for aspect in aspects if value_counts[canonical_key(aspect.key)] <= 1)
 
     @cached_property
     def tagging(self) -> Tagging:
@@ -115,7 +116,7 @@ class DetailChecker:
     def _estimate_risk(self, name: str) -> float:
         if name in self._vouched:
             return 0
-        if self._is_foreign(name):
+        if self._is_foreign(name) or not self._vouched.isdisjoint(self._vocabulary.rivals.get(name, ())):
             return 1
 
         mentioned = self._detection.mentioned
@@ -148,7 +149,7 @@ class DetailChecker:
         return self._names_in(conflict.aspect for conflict in conflicts)
 
     def _names_in(self, aspects: Iterable[Aspect]) -> set[str]:
-        return {name for aspect in aspects for name in self._vocabulary.names_in(aspect.value)}
+        return {name for aspect in aspects for name in self._vocabulary.names_in_aspect(aspect)}
 
 
 def is_claim(mention: Mention, tokens: Sequence[str]) -> bool:

@@ -47,13 +47,15 @@ def _run_text_tower(tower_class: str, backbone: Path, phrases: Sequence[str]) ->
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     device = select_device()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(backbone, trust_remote_code=False)
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(backbone)
     tower = getattr(transformers, tower_class).from_pretrained(backbone, use_safetensors=True).to(device).eval()
 
     # It was trained on lower case, padded to its full length and without a mask.
     length = tower.config.max_position_embeddings
     texts = [phrase.lower() for phrase in phrases]
-    ids = tokenizer(texts, padding="max_length", max_length=length, truncation=True, return_tensors="pt").input_ids
+    ids = tokenizer(
+        texts, padding="max_length", max_length=length, padding_side="right", truncation=True, return_tensors="pt"
+    ).input_ids
     with torch.no_grad(), autocast(device):
         vectors = [tower(batch.to(device)).pooler_output.float().cpu() for batch in ids.split(BATCH_SIZE)]
     return torch.cat(vectors).numpy()

@@ -83,6 +83,7 @@ def test_tags_are_the_aspects_and_details_that_the_media_shows(garments):
     [
         ("Color:blue", {"Color:blue": "colour:Red"}),
         ("sleeves:short sleeves", {"sleeves:short sleeves": "Long sleeves"}),
+        ("neckline:V", {"neckline:V": "Round neckline"}),
         ("colour:Blue|colour:Red", {}),  # both are on sale
         ("colour:Red|sleeves:long-sleeved|size:M", {}),
         ("colour:Mauve", {}),  # which it has never seen

@@ -126,6 +126,15 @@ def test_the_sellers_own_word_stays_but_is_doubted_if_the_media_contradicts_it(f
     assert caption.doubts == (Doubt("short sleeves", CONTRADICTED),)
 
 
+def test_a_detail_that_the_seller_contradicts_is_not_stated_whatever_the_media_shows(finish):
+    assert finish("Top with a V-neck. Long sleeves.", aspects=f"{TOP}|sleeves:short").text == "Top with a V-neck."
+
+
+def test_a_denial_among_the_aspects_vouches_for_nothing(finish):
+    assert "Embroidery" in finish("Top with a V-neck. Embroidery.", aspects=f"{TOP}|decor:embroidery").text
+    assert "Embroidery" not in finish("Top with a V-neck. Embroidery.", aspects=f"{TOP}|decor:no embroidery").text
+
+
 def test_a_caption_of_which_nothing_can_stand_still_names_the_product(finish):
     assert finish("This has short sleeves.", other_thing(), "type:Skirt").text == "Skirt."
 
