@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from poet.catalog.items import Item
 from poet.details.detector import DetailProbes, Detector, encode_aspects, join_aspects
 from poet.details.mentions import head_of
+from poet.details.mining import Description, mine_vocabulary
 from poet.details.probes import NO, YES, Questions, fit_probes
 from poet.details.trigrams import trigrams
 from poet.details.views import Array, ProductSpace, unit
-from poet.details.vocabulary import Description, DetailVocabulary, key_of
+from poet.details.vocabulary import DetailVocabulary, key_of
 from poet.features.store import FeatureStore
 from poet.settings import Language
 from poet.text.segmentation import tokenize
@@ -35,7 +36,7 @@ def fit_detector(
     distinct = list({tuple(item.descriptions): item for item in items}.values())
     items = distinct[:: math.ceil(len(distinct) / MAX_PRODUCTS)]
     descriptions = [Description(_tokens(item, language), item.aspects) for item in items]
-    vocabulary = DetailVocabulary.fit(descriptions, language)
+    vocabulary = mine_vocabulary(descriptions, language)
 
     features = [store[item.id] for item in items]
     aspects = np.stack([encode_aspects(item.aspects, vocabulary) for item in items])

@@ -247,9 +247,10 @@ class Captioner(ABC):
         return CaptionResult(list(captions), list(captions.values()), request.clip)
 
     def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
-        """If nothing of a caption can stand, name the product. Failing that, one with doubts helps more than none."""
+        """If the detector left nothing of a caption, name the product, or else keep the caption for its doubts."""
+        (unchecked,) = self.generate([request._replace(details=None)])
         named = self.apply_guard([product_type], request)
-        return named if named.captions else self.generate([request._replace(details=None)])[0]
+        return named if unchecked.captions and named.captions else unchecked
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if not (request.details and request.wishes.guard):

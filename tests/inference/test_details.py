@@ -139,6 +139,12 @@ def test_a_caption_of_which_nothing_can_stand_still_names_the_product(finish):
     assert finish("This has short sleeves.", other_thing(), "type:Skirt").text == "Skirt."
 
 
+def test_the_products_name_does_not_stand_in_for_a_caption_that_the_wishes_rule_out(folder_of):
+    stubborn = Stubborn(folder_of("nearest"), LoadOptions())
+    stubborn.draft = "This has long sleeves."
+    assert describe(stubborn, LONG_V, TOP, max_length=6) == []
+
+
 def test_every_candidate_states_only_what_the_media_shows(captioner):
     for sleeves, other in (("long", "short"), ("short", "long")):
         features = view("top", sleeves, "V", "blue", "embroidery", seed=999)
