@@ -15,10 +15,19 @@ from hypothesis import settings
 
 from poet.datasets.sample import render_shop
 from poet.workspace.creation import TEMPLATES
-from tests.shop import train_model
-from tests.support import SHARED, environment
+from tests.shop import train_model, with_detector
+from tests.support import ROOT, SHARED, environment
 
-LONGEST_FILES = ["test_team", "test_flows", "test_pipeline", "test_sample"]
+LONGEST_FILES = [
+    "tests/flows/test_team.py",
+    "tests/stages/test_sample.py",
+    "tests/flows/test_flows.py",
+    "tests/stages/test_pipeline.py",
+    "tests/workspace/test_stored.py",
+    "tests/training/test_distributed.py",
+    "tests/web/test_api.py",
+    "tests/tracking/test_champion.py",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -26,8 +35,8 @@ settings.load_profile("seeded")
 
 def pytest_collection_modifyitems(items):
     """Run the longest files first, so that the two test processes end together."""
-    rank = {name: index for index, name in enumerate(LONGEST_FILES)}
-    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+    rank = {ROOT / name: index for index, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path, len(rank)))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -92,7 +101,13 @@ def small_shop(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shop_model(small_shop, tiny_backbone, tmp_path_factory):
+    """It has no detector, which on this backbone would take most of the looks out of its captions."""
     return train_model(small_shop, tiny_backbone, tmp_path_factory.mktemp("model"), "poet-plus", epochs=20)
+
+
+@pytest.fixture(scope="session")
+def checked_model(shop_model, tmp_path_factory):
+    return with_detector(shop_model, tmp_path_factory.mktemp("checked"))
 
 
 @pytest.fixture(scope="session")

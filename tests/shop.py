@@ -1,14 +1,16 @@
 """A small rendered shop on an untrained backbone: as a workspace, and as a trained model without any service."""
 
+import shutil
 from pathlib import Path
 
 import torch
 
 from poet.catalog.curation import curate
-from poet.catalog.items import save_items
-from poet.features.store import FeatureLayout, write_store
+from poet.catalog.items import load_items, save_items
+from poet.details.fitting import fit_detector
+from poet.features.store import FeatureLayout, FeatureStore, write_store
 from poet.guard.lexicon import Lexicon
-from poet.models.config import LEXICON_FILE
+from poet.models.config import DETECTOR_FOLDER, LEXICON_FILE
 from poet.models.registry import ModelSpec
 from poet.settings import Dataset, Filter, Model, Parts, Split, Text, Train, Variant, Vision
 from poet.text.tokenizer import Tokenizer
@@ -53,3 +55,11 @@ def train_model(shop, backbone, folder, name, epochs):
     save_trained(job, fit(job), folder / "model", folder / "e", synthetic=True)
     Lexicon.fit([(item.aspects, item.descriptions) for item in items]).save(folder / "model" / LEXICON_FILE)
     return folder / "model"
+
+
+def with_detector(model, folder):
+    """Return a copy of one of `train_model`'s models, with the detector that the details stage would give it."""
+    detector = fit_detector(load_items(model.parent / "items.jsonl"), FeatureStore(model.parent), "zh", lambda _: None)
+    copy = shutil.copytree(model, folder / "model")
+    detector.save(copy / DETECTOR_FOLDER)
+    return copy

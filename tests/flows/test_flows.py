@@ -157,7 +157,7 @@ def test_the_failed_cell_alone_reruns_in_the_pipeline_flow(root, up):
     assert up.finish(up.trigger("pipeline")).is_completed()
     log = up.log()[start:]
     assert re.findall(r"Running stage '(\w+@\S+)'", log) == ["train@BFVD-mine-0", "evaluate@BFVD-mine-0"]
-    for stage in ("curate@BFVD", "features@BFVD", "train@BFVD-poet-0", "publish"):
+    for stage in ("curate@BFVD", "features@BFVD", "details@BFVD", "train@BFVD-poet-0", "publish"):
         assert f"Task run '{stage}' - Finished in state Completed" in log
 
     client = MlflowClient(local_uri(Workspace(root)))

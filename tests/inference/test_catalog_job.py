@@ -234,17 +234,17 @@ def test_a_folder_works_alone_or_matched_to_a_sheet(folder, shop_model, caplog):
 
 
 @pytest.mark.slow
-def test_ray_writes_what_one_process_does(folder, small_shop, shop_model, monkeypatch):
+def test_ray_writes_what_one_process_does(folder, small_shop, checked_model, monkeypatch):
     rows = "".join(f"{i},{small_shop}/videos/{i % 90:05}.mp4,材质:{'真丝' if i % 7 else '亚麻'}\n" for i in range(300))
     (folder / "long.csv").write_text(f"id,media,aspects\n{rows}")
     never_here = (
         "from poet.inference import catalog_job; del catalog_job.run_here; from poet.cli.app import main; main()"
     )
-    run(folder, "python", "-c", never_here, "caption", "long.csv", "--out", "ray.csv", "--model", shop_model)
+    run(folder, "python", "-c", never_here, "caption", "long.csv", "--out", "ray.csv", "--model", checked_model)
 
     monkeypatch.setattr("poet.cluster.captioning.ROWS_WORTH_A_CLUSTER", 1000)
     monkeypatch.setattr(catalog_job, "ROWS_PER_TASK", 7)
-    poet("caption", "long.csv", "--out", "here.csv", "--model", shop_model)
+    poet("caption", "long.csv", "--out", "here.csv", "--model", checked_model)
     written = read(folder / "ray.csv")
     assert written == read(folder / "here.csv")
     assert len(written) == 300 and all(row["caption"] for row in written)
