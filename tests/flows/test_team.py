@@ -134,7 +134,7 @@ def test_the_first_refresh_reads_s3_and_keeps_its_caches_there(up):
     assert report.info.run_name == "report on shop" and own.data.metrics["shop/dropped pv"] == 1
 
 
-def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up):
+def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up, without_java):
     def state():
         return [
             file_digest(up.root / name)
@@ -153,7 +153,7 @@ def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up):
     assert state() == before and champion(up) == 1
 
     run(up.root, "dvc", "exp", "apply", re.search(r"dvc exp apply (\S+)", html.unescape(summary))[1])
-    output = run(up.root, "dvc", "repro")  # unsourced, and yet with the running S3 and the same MLflow
+    output = run(up.root, "dvc", "repro", **without_java)  # unsourced, yet with the running S3 and the same MLflow
     assert "train@shop-poet-0" not in stages_run(output) and "is the new champion" in output and champion(up) == 2
 
 

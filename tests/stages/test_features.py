@@ -77,6 +77,7 @@ def test_a_file_that_crashes_the_decoder_is_set_aside_and_the_rest_are_extracted
     (hooks / "sitecustomize.py").write_text(CRASH_ON_OPEN)
     monkeypatch.setenv("PYTHONPATH", str(hooks), prepend=os.pathsep)  # for Ray's workers, and not this process
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')  # so that the good items share the bad one's task
+    monkeypatch.setattr("poet.cluster.tasks.RETRIES", 1)  # each try starts a worker, which takes seconds
 
     extract(workspace, dress="red.jpg", fatal="crash.jpg")
 

@@ -12,7 +12,8 @@ from poet.tracking.location import local_uri
 from poet.utils.files import read_json
 from poet.workspace.layout import Workspace
 from tests.shop import small_workspace
-from tests.support import ROOT, run, set_params
+from tests.support import ROOT, poet, run, set_params
+from tests.tracking.support import reproduce
 
 
 @pytest.mark.parametrize(
@@ -30,16 +31,21 @@ def test_a_wrong_override_is_named(bare, entry, message):
 
 
 @pytest.mark.slow
-def test_another_family_and_overrides_go_through_the_pipeline(tmp_path, small_shop, tiny_backbone, without_java):
+def test_another_family_and_overrides_go_through_the_pipeline(
+    tmp_path, small_shop, tiny_backbone, without_java, monkeypatch, capsys
+):
     root = small_workspace(tmp_path / "w", tiny_backbone, "--catalog", small_shop / "catalog.csv")
     shutil.copy(ROOT / "tests/inference/template_family.py", root)
     models = {
         "template": {"base": "template_family.py:TEMPLATES", "ignore": ["尺码"]},
         "poet": {"train": {"epochs": 1, "lr": 0.0001}, "model": {"width": 8}},
     }
-    set_params(root, matrix={"models": list(models)}, models=models)
+    monkeypatch.chdir(root)
+    monkeypatch.setenv("PATH", without_java["PATH"])
+    run(root, "dvc", "repro", "features")
 
-    output = run(root, "dvc", "repro", **without_java)
+    reproduce(root, list(models), models=models)
+    output = capsys.readouterr().out
 
     assert read_json(root / "models/shop/poet/0/model.json")["sizes"]["width"] == 8
     assert len(read_json(root / "models/shop/poet/0/training.json")["history"]) == 1
@@ -51,6 +57,6 @@ def test_another_family_and_overrides_go_through_the_pipeline(tmp_path, small_sh
     assert "尺码" not in str(read_json(root / "models/shop/template/0/templates.json"))
     assert "(shop/template/0) is the first champion" in output
     assert "nearest" not in output  # the advice on the look-up is for when it wins
-    command = ["poet", "caption", small_shop / "videos/00000.mp4", "--aspects", "材质:真丝|风格:复古"]
-    assert "真丝面料光滑亲肤，拍照很有韵味。" in run(root, *command)
-    assert "真丝" not in run(root, *command, "--ban", "真丝")
+    command = ["caption", small_shop / "videos/00000.mp4", "--aspects", "材质:真丝|风格:复古"]
+    assert "真丝面料光滑亲肤，拍照很有韵味。" in run(root, "poet", *command)  # a process that knows no such family
+    assert "真丝" not in poet(*command, "--ban", "真丝")
