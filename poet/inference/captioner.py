@@ -247,10 +247,12 @@ class Captioner(ABC):
         return CaptionResult(list(captions), list(captions.values()), request.clip)
 
     def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
-        """If the detector left nothing of a caption, name the product, or else keep the caption for its doubts."""
+        """If the guard left nothing of a caption, name the product, or else keep the caption for its doubts."""
         (unchecked,) = self.generate([request._replace(details=None)])
+        if not unchecked.captions and (request.wishes.banned or request.wishes.max_length):
+            return unchecked  # so the user hears that the wishes leave nothing
         named = self.apply_guard([product_type], request)
-        return named if unchecked.captions and named.captions else unchecked
+        return named if named.captions else unchecked
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if not (request.details and request.wishes.guard):

@@ -31,7 +31,7 @@ class _Regression(NamedTuple):
     """What follows from the stored products. It is larger than they are, so it is not saved."""
 
     videos: Tensor  # [N, frame_dim], in float32
-    inverse: Tensor  # [N, N], of the kernel matrix with its ridge
+    cholesky: Tensor  # [N, N], the factor of the kernel matrix with its ridge
     ngrams: Tensor  # [G], the sorted codes of the n-grams
     holders: Tensor  # the descriptions that hold the first n-gram, then those that hold the second, and so on
     offsets: Tensor  # [G], where each n-gram's holders start
@@ -95,7 +95,10 @@ class NgramMemory(nn.Module):
 
     def _log_ratios(self, regression: _Regression, batch: Batch) -> Tensor:
         """Return, as [G, B], the log of each n-gram's probability for an item over its probability for any item."""
-        weights = regression.inverse @ self._kernel(regression.videos, _unit_mean_frame(batch), batch.aspects)
+        similarities = self._kernel(regression.videos, _unit_mean_frame(batch), batch.aspects)
+        # cholesky_solve would copy the factor, which takes ten times as long.
+        halfway = torch.linalg.solve_triangular(regression.cholesky, similarities, upper=False)
+        weights = torch.linalg.solve_triangular(regression.cholesky.mT, halfway, upper=True).contiguous()
         weights += (1 - weights.sum(0)) / len(weights)  # so an item that resembles none gets the priors
         probabilities = F.embedding_bag(regression.holders, weights, regression.offsets, mode="sum").clamp(0, 1)
         return ((probabilities + SMOOTHING) / (regression.priors[:, None] + SMOOTHING)).log()
@@ -116,10 +119,10 @@ class NgramMemory(nn.Module):
             videos = self.videos.float()
             kernel = self._kernel(videos, videos, self.aspects)
             kernel.diagonal().add_(RIDGE)
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
+            cholesky = torch.linalg.cholesky(kernel)
             ngrams, holders, counts = _index_ngrams(self.captions.long(), self.sizes.words)
             offsets = counts.cumsum(0) - counts
-            self._regression = _Regression(videos, inverse, ngrams, holders, offsets, priors=counts / len(videos))
+            self._regression = _Regression(videos, cholesky, ngrams, holders, offsets, priors=counts / len(videos))
         return self._regression
 
     def _known(self, words: Tensor) -> Tensor:
