@@ -134,6 +134,20 @@ def test_a_champion_without_a_detector_is_replaced_if_it_reads_other_features(tm
     assert champion(workspace.root).tags["cell"] == "shop/nearest/0"
 
 
+@pytest.mark.slow
+def test_a_champion_that_was_renewed_before_the_upgrade_gets_a_detector_after_it(tmp_path, monkeypatch):
+    root = unpack("a22b3c5", tmp_path).root
+    monkeypatch.chdir(root)
+    with monkeypatch.context() as older_pipeline:
+        older_pipeline.setattr("poet.stages.details.run", Mock())
+        reproduce(root, ["nearest"])
+    assert Captioner.load().detector is None
+
+    reproduce(root, ["nearest"])
+    assert champion(root).tags["cell"] == "shop/poet-plus/0"
+    assert Captioner.load().detector
+
+
 @pytest.mark.parametrize(("new", "deciding"), [(20, 20), (19, 24)])
 def test_near_duplicates_of_training_rows_do_not_choose_the_champion_if_enough_others_can(new, deciding):
     known = "A long dress in jersey with a round neck, short sleeves, side pockets and a flared hem."
