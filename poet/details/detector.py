@@ -46,7 +46,7 @@ class Detector:
     with_aspects: DetailProbes
     without_aspects: DetailProbes
     listed: Probes  # from the media alone: would the seller list this aspect?
-    trigrams: frozenset[int]
+    ngrams: frozenset[int]
 
     def detect(self, features: Features, aspects: Sequence[Aspect] = ()) -> Detection:
         """Return what a product's views, taken together, show. Their order makes no difference."""
@@ -88,7 +88,7 @@ class Detector:
             arrays[f"weights.{index}"] = probe.weights
             arrays[f"typical.{index}"] = probe.typical
         tensors = {name: np.array(array, np.float16, order="C") for name, array in arrays.items()}
-        tensors["trigrams"] = np.array(sorted(self.trigrams), np.uint32)
+        tensors["ngrams"] = np.array(sorted(self.ngrams), np.uint32)
         self.vocabulary.save(folder / VOCABULARY_FILE)
         save_file(tensors, folder / WEIGHTS_FILE)
         write_json(folder / INDEX_FILE, {"format": FORMAT, "probes": [probe.names for probe in probes.values()]})
@@ -97,7 +97,7 @@ class Detector:
     def load(cls, folder: Path) -> Self:
         index = check_format(read_json(folder / INDEX_FILE), FORMAT, folder)
         tensors = load_file(folder / WEIGHTS_FILE)
-        trigrams = frozenset(tensors.pop("trigrams").tolist())
+        ngrams = frozenset(tensors.pop("ngrams").tolist())
         arrays = {name: tensor.astype(np.float32) for name, tensor in tensors.items()}
         space = ProductSpace(**{field.name: arrays[field.name] for field in fields(ProductSpace)})
         probes = [
@@ -105,7 +105,7 @@ class Detector:
             for position, names in enumerate(index["probes"])
         ]
         vocabulary = DetailVocabulary.load(folder / VOCABULARY_FILE)
-        return cls(vocabulary, space, DetailProbes(*probes[:2]), DetailProbes(*probes[2:4]), probes[4], trigrams)
+        return cls(vocabulary, space, DetailProbes(*probes[:2]), DetailProbes(*probes[2:4]), probes[4], ngrams)
 
 
 def encode_aspects(aspects: Sequence[Aspect], vocabulary: DetailVocabulary) -> Array:

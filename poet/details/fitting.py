@@ -11,8 +11,8 @@ from poet.catalog.items import Item
 from poet.details.detector import DetailProbes, Detector, encode_aspects, join_aspects
 from poet.details.mentions import head_of
 from poet.details.mining import Description, mine_vocabulary
+from poet.details.ngrams import ngrams
 from poet.details.probes import NO, YES, Questions, fit_probes
-from poet.details.trigrams import trigrams
 from poet.details.views import Array, ProductSpace, unit
 from poet.details.vocabulary import DetailVocabulary, key_of
 from poet.features.store import FeatureStore
@@ -60,7 +60,7 @@ def fit_detector(
         with_aspects=fit_details(join_aspects(vectors, aspects)),
         without_aspects=fit_details(vectors),
         listed=fit_probes(vectors, list(_is_it_listed(aspects > 0, vocabulary)), {}),
-        trigrams=frozenset(trigram for description in descriptions for trigram in trigrams(description.tokens)),
+        ngrams=frozenset(ngram for description in descriptions for ngram in ngrams(description.tokens)),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from poet.details.mentions import Mention, head_of, may_grow, phrase_start, stem_of
-from poet.details.trigrams import last_trigram, trigrams
+from poet.details.ngrams import ORDER, last_ngram, ngrams
 from poet.guard.constraints import Constraints
 from poet.guard.details import DetailChecker, is_claim
 from poet.guard.repair import Tokens
@@ -19,13 +19,13 @@ NAME_WINDOW = 10  # a rewording must name its product within this many tokens
 class RewordingCheck:
     """Decides, a word at a time, whether a rewording keeps to its draft, the aspects and what the detector sees.
 
-    A search that is kept from its favourite words writes nonsense, so it must also keep to the shop's own trigrams.
+    A search that is kept from its favourite words writes nonsense, so it must also keep to the shop's own n-grams.
     """
 
     def __init__(self, details: DetailChecker, draft: Tokens) -> None:
         self._details = details
         self._vocabulary = details.detector.vocabulary
-        self._draft_trigrams = set(trigrams(draft))
+        self._draft_ngrams = set(ngrams(draft))
 
         mentions = self._vocabulary.mentions(draft)
         self._missed_aspects = details.listed - {mention.name for mention in mentions}
@@ -50,10 +50,10 @@ class RewordingCheck:
         return not self._repeats_detail(mentions, tokens[: len(tokens) - len(phrase)])
 
     def _reads_well(self, tokens: Tokens, finished: bool) -> bool:
-        trigram = last_trigram(tokens, finished)
-        if trigram in self._draft_trigrams or trigram in self._details.detector.trigrams:
+        ngram = last_ngram(tokens, finished)
+        if ngram in self._draft_ngrams or ngram in self._details.detector.ngrams:
             return True
-        return not finished and any(stem_of(token) in self._missed_aspects for token in tokens[-3:])
+        return not finished and any(stem_of(token) in self._missed_aspects for token in tokens[-ORDER:])
 
     def _lacks_name(self, tokens: Tokens, finished: bool) -> bool:
         is_due = len(tokens) == NAME_WINDOW or (finished and len(tokens) < NAME_WINDOW)

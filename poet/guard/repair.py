@@ -88,7 +88,10 @@ def _restore_name(repaired: Tokens, original: Tokens, constraints: Constraints) 
     if not name or not repaired:
         return repaired
     noun = name[-1].lower()
-    if noun not in map(str.lower, sentences(original)[0]) or noun in map(str.lower, repaired):
+    opening = [token.lower() for token in _english_phrases(sentences(original)[0])[0] if is_word(token)]
+    is_bare_name = bool(opening) and noun.isascii() and _NOT_IN_A_NAME.isdisjoint(opening)  # "Boxy jumper", for a top
+    lost_noun = opening[-1] if is_bare_name else noun
+    if lost_noun not in opening or not {noun, lost_noun}.isdisjoint(map(str.lower, repaired)):
         return repaired
     named = [*name, "，" if language_of(noun) == "zh" else ".", *repaired]
     return named if constraints.fits(named) and not constraints.forbids(named) else repaired

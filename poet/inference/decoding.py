@@ -108,7 +108,7 @@ class _Decoder:
         details = {index: checker for index in offenders if (checker := self.inputs[index].details)}
         vetoes = {index: _veto_unseen_details(details[index], drafts[index], self.guards[index]) for index in details}
         for index, rewordings in self._beam_search(list(vetoes), WIDTH_FOR_DETAILS * self.search.beams, vetoes).items():
-            if rewordings:  # which keep to the shop's own trigrams, so that even a costly one reads well
+            if rewordings:  # which keep to the shop's own n-grams, so that even a costly one reads well
                 guarded[index] = _repaired(rewordings[0], self.guards[index])
 
         # A model without a detector has only its draft and the aspects to go by.

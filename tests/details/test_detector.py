@@ -98,7 +98,7 @@ def test_a_saved_detector_sees_the_same_and_a_later_format_is_refused(garments, 
     garments.detector.save(tmp_path)
     loaded = Detector.load(tmp_path)
     assert loaded.detect(TOP).mentioned == pytest.approx(garments.detector.detect(TOP).mentioned, abs=0.01)
-    assert loaded.trigrams == garments.detector.trigrams
+    assert loaded.ngrams == garments.detector.ngrams
 
     write_json(tmp_path / INDEX_FILE, read_json(tmp_path / INDEX_FILE) | {"format": 99})
     with pytest.raises(PoetError, match="format"):

@@ -76,6 +76,8 @@ def test_a_wrong_modifier_goes_and_the_products_name_stays(finish):
 
 def test_a_caption_keeps_the_products_name_when_its_opening_goes(finish):
     assert finish("This top has short sleeves. V-neck.").text == "Top. V-neck. Long sleeves."
+    assert finish("Silk in a weave. V-neck.").text == "Top. V-neck. Long sleeves."
+    assert finish("It is silk. V-neck.").text == "V-neck. Long sleeves."  # which never named it
 
 
 def test_without_the_guard_a_wrong_detail_stays_and_is_doubted(finish):
