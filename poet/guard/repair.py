@@ -218,6 +218,8 @@ def _opens_clause(previous: str, word: str, following: str) -> bool:
 def _opens_phrase(previous: str, word: str, following: str) -> bool:
     if previous in (",", "-") or following == "-":
         return False
+    if (word, following) == ("in", "and"):  # "holds in and shapes"
+        return False
     if word in _LIST_SEPARATORS:
         # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
         return previous.endswith("s") or following in _ARTICLES or following in _RESUMING_OPENERS

@@ -126,6 +126,11 @@ class CaptionModel(nn.Module):
     def device(self) -> torch.device:
         return self.scaler.mean.device
 
+    @property
+    def sharpness(self) -> float:
+        """How many times further apart search's scores lie than the trained log-probabilities."""
+        return 1 / self.temperature
+
     def encode(self, batch: Batch) -> tuple[Any, State]:
         """Return the memory, and the first state with K = 1."""
         raise NotImplementedError

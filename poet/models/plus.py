@@ -33,6 +33,7 @@ THINNED_SHARE = 0.2  # of training items, which lose some aspects, as a seller m
 FRAME_ORDER_STD = 0.02
 PART_TYPE_STD = 0.5
 EVIDENCE_WEIGHT = 0.25  # of the n-gram memory's scores; with more, the guard finds fewer plausible rewordings
+MEMORY_SHARPNESS = 2  # those scores about double the gap between two wordings of the same facts
 
 
 class Encoded(NamedTuple):
@@ -167,6 +168,10 @@ class PoetPlus(CaptionModel):
         self.said_cost = Linear(width, 1)  # shifts the logit of an aspect word that has been said
         self.dropout = Dropout(sizes.dropout)
         self.ngram_memory = NgramMemory(sizes)
+
+    @property
+    def sharpness(self) -> float:
+        return super().sharpness * (1 if self.ngram_memory.is_empty else MEMORY_SHARPNESS)
 
     def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
         self.ngram_memory.store(examples)
