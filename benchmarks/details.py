@@ -7,13 +7,14 @@ import argparse
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
 
 from benchmarks import stability, unfamiliar
 from benchmarks.garment_details import stated_values
+from benchmarks.timing import median_seconds
 from poet.catalog.items import Item, read_items
 from poet.catalog.rows import gather_items
 from poet.catalog.source import open_source
@@ -24,7 +25,8 @@ from poet.evaluation.metrics import cider, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo
 from poet.features.store import FeatureStore
 from poet.guard.constraints import Wishes
-from poet.inference.captioner import ONE_CAPTION, THREE_CANDIDATES, Captioner
+from poet.inference.captioner import ONE_CAPTION, THREE_CANDIDATES, Captioner, LoadOptions
+from poet.inference.catalog_job import ROWS_PER_TASK
 from poet.inference.loading import load_captioner
 from poet.inference.scoring import describe_items
 from poet.settings import Dataset
@@ -32,6 +34,7 @@ from poet.utils.files import write_json_lines
 from poet.workspace.layout import Workspace
 
 SAMPLE_KINDS = ("colour", "neckline", "sleeves")
+TIMED_PRODUCTS = 32
 NAME_WIDTH = 24
 COLUMN_WIDTH = 15
 
@@ -69,6 +72,28 @@ def sample_figures(workspace: Workspace, split: str, cell: Cell, captioner: Capt
     ]
     written = [sum(bool(caption.text) for caption in captions) for captions in candidates]
     return {"products": len(items), "candidates": mean(written), "wrong_in_any": 100 * mean(is_wrong)}
+
+
+def cost_figures(workspace: Workspace, split: str, cell: Cell, captioner: Captioner) -> Figures:
+    """Return the milliseconds from a product's files to its caption, and the percentage that the detector adds."""
+    data = workspace.data(cell.dataset)
+    items = list(islice(read_items(data.items, split), TIMED_PRODUCTS))
+    without_detector = load_captioner(captioner.folder, LoadOptions(detector=captioner.folder / "none"))
+
+    def caption_all(model: Captioner, batch_size: int) -> None:
+        for start in range(0, len(items), batch_size):
+            batch = items[start : start + batch_size]
+            model.caption_batch(
+                [model.make_request(data.media(item.media), list(map(str, item.aspects))) for item in batch]
+            )
+
+    figures = {}
+    for name, batch_size in {"alone": 1, "batched": ROWS_PER_TASK}.items():
+        jobs = [partial(caption_all, model, batch_size) for model in (captioner, without_detector)]
+        seconds, baseline = median_seconds(*jobs)
+        figures[f"{name}_ms"] = 1000 * seconds / len(items)
+        figures[f"{name}_added"] = 100 * (seconds / baseline - 1)
+    return figures
 
 
 def sample_values(text: str) -> dict[str, set[str]]:
@@ -123,6 +148,7 @@ def _parse_arguments() -> argparse.Namespace:
 
     instead = parser.add_argument_group("other measures").add_mutually_exclusive_group()
     instead.add_argument("--sample", action="store_true", help="wrong looks in any of the sample's three candidates")
+    instead.add_argument("--cost", action="store_true", help="the time that the detector adds to a caption")
     instead.add_argument("--unfamiliar", type=Path, metavar="CATALOG", help="the share of its products that is marked")
     instead.add_argument(
         "--stability", type=Path, metavar="CATALOG", help="details that change with a later cut or reordered photos"
@@ -151,6 +177,8 @@ def main() -> None:
         with TemporaryDirectory() as folder:
             pairs = stability.reading_pairs(products, Path(folder))
             print_figures(workspace, cells, lambda _, captioner: stability.figures(captioner, pairs))
+    elif arguments.cost:
+        print_figures(workspace, cells, partial(cost_figures, workspace, arguments.split))
     else:
         figures = sample_figures if arguments.sample else garment_figures
         print_figures(workspace, cells, partial(figures, workspace, arguments.split))
