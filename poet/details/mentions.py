@@ -118,14 +118,16 @@ def _words(tokens: Sequence[str]) -> Iterator[Word]:
     start = 0
     while start < len(tokens):
         end = _end_of_word(tokens, start)
-        if end - start > 1 or _is_content(tokens[start]):
+        if end - start > 1:
             stems = [stem_of(token) for token in tokens[start:end] if token not in _JOINERS]
             yield Word(" ".join(stems), start, end, tokens[end - 1].lower())
+        elif _is_content(tokens[start]):
+            yield Word(stem_of(tokens[start]), start, end, tokens[start].lower())
         start = end
 
 
 def _end_of_word(tokens: Sequence[str], start: int) -> int:
-    if _LETTER_SHAPE.fullmatch(" ".join(tokens[start : start + 2])):
+    if len(tokens[start]) == 1 and _LETTER_SHAPE.fullmatch(" ".join(tokens[start : start + 2])):
         return start + 2
     end = start + 1
     while end + 1 < len(tokens) and tokens[end] in _JOINERS and is_word(tokens[end + 1]):

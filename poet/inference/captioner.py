@@ -248,11 +248,13 @@ class Captioner(ABC):
 
     def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
         """If the guard left nothing of a caption, name the product, or else keep the caption for its doubts."""
-        (unchecked,) = self.generate([request._replace(details=None)])
-        if not unchecked.captions and (request.wishes.banned or request.wishes.max_length):
-            return unchecked  # so the user hears that the wishes leave nothing
         named = self.apply_guard([product_type], request)
-        return named if named.captions else unchecked
+        has_wishes = bool(request.wishes.banned or request.wishes.max_length)
+        if named.captions and not has_wishes:
+            return named
+        (unchecked,) = self.generate([request._replace(details=None)])
+        # If the wishes alone leave nothing, the user should hear of it.
+        return named if named.captions and unchecked.captions else unchecked
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if not (request.details and request.wishes.guard):
