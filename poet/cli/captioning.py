@@ -123,7 +123,7 @@ def _caption_catalog(
     with open_source(as_location(catalog), dataset) as source, resolve_model(model, trust_code) as (folder, options):
         rows, failed, to_review = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
     reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
-    failures = f"; {failed:,} rows have an `error`" if failed else ""
+    failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
     print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")
     if failed == rows:
         raise typer.Exit(1)

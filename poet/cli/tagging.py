@@ -36,4 +36,6 @@ def tag(
     elif not tagging.tags:
         log.warning("The detector is sure of nothing in this media.")
     for aspect, shown in tagging.conflicts:
-        log.warning("The aspects say %s, but the media shows %s (%s).", aspect, shown.text, f"{shown.probability:.0%}")
+        log.warning("The aspects say %s, but the media shows %s.", aspect, shown.text)
+    if tagging.unchecked:
+        log.warning("Aspects that the detector cannot judge: %s", " | ".join(map(str, tagging.unchecked)))

@@ -11,6 +11,8 @@ class Reason(Enum):
     """Why a caption is doubted, in English and in Chinese. The gravest reason comes first."""
 
     UNFAMILIAR = ("no product like this in training", "训练数据里没有类似的商品")
+    CONFLICT = ("the photo contradicts the aspects", "图片与属性不符")
+    TOO_LITTLE = ("too little could be said with confidence", "能确定的内容太少")
     CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
     NOT_CLEAR = ("not clear in the photo", "图片里看不清")
     UNCHECKED = ("not checked against the photo", "没有对照图片核实")

@@ -34,11 +34,13 @@ class Tagging(NamedTuple):
     tags: list[Tag]
     conflicts: list[Conflict]
     is_familiar: bool  # if not, the model has learned no product like this one, and the tags are guesses
+    unchecked: list[Aspect]  # which the detector cannot judge
 
     def to_json(self) -> dict[str, Any]:
         return {
             "tags": [tag._asdict() for tag in self.tags],
             "conflicts": [{"aspect": str(aspect), "shown": shown._asdict()} for aspect, shown in self.conflicts],
+            "unchecked": list(map(str, self.unchecked)),
             "familiar": self.is_familiar,
         }
 
@@ -57,7 +59,13 @@ def tag_product(detector: Detector, detection: Detection, aspects: Sequence[Aspe
         if name in vocabulary.taggable and not is_foreign(name)
     ]
     tags = [*_likeliest_first(aspect_tags), *_likeliest_first(detail_tags)]
-    return Tagging(tags, find_conflicts(detector, detection, aspects), detection.is_familiar)
+    judged = vocabulary.taggable.intersection(detector.without_aspects.preferred.names)
+    unchecked = [
+        aspect
+        for aspect in aspects
+        if aspect_name(aspect) not in listed and vocabulary.names_in_aspect(aspect).isdisjoint(judged)
+    ]
+    return Tagging(tags, find_conflicts(detector, detection, aspects), detection.is_familiar, unchecked)
 
 
 def find_conflicts(detector: Detector, detection: Detection, aspects: Sequence[Aspect]) -> list[Conflict]:

@@ -20,7 +20,8 @@ PART_AXES = 192  # the parts' principal components that are kept
 MIN_DEVIATION = 0.1  # as a share of the mean deviation, so that a nearly constant dimension cannot explode
 ASPECT_WEIGHT = 0.3  # of the aspects' cosine, beside the pictures'
 VIEW_TEMPERATURE = 0.1  # a view whose similarity is lower by this much weighs 1/e as much
-AGREEMENT_TEMPERATURE = 0.2  # likewise, for its similarity to the other views
+AGREEMENT_TEMPERATURE = 0.2  # likewise, for its similarity to the other views, where none is familiar
+UNFAMILIAR_VIEWS_WEIGHT = 0.2  # at most, together, as a share of that of the familiar views
 NEGLIGIBLE_WEIGHT = 0.05  # as a share of the best view's
 UNFAMILIAR_SHARE = 0.02  # of training products, which are less like the others than the threshold
 
@@ -79,9 +80,14 @@ class ProductSpace:
         scores = np.minimum(familiarity, self.min_familiarity + VIEW_TEMPERATURE) + fits_aspects
         weights = np.exp((scores - scores.max()) / VIEW_TEMPERATURE)
         weights[weights < NEGLIGIBLE_WEIGHT] = 0
-        # Agreement decides where no view is familiar. It never rules a view out, as a video may change its scene.
-        agreement = (views @ views.sum(0) - 1) / (len(views) - 1)
-        weights *= np.exp((agreement - agreement.max()) / AGREEMENT_TEMPERATURE)
+
+        is_familiar = (familiarity >= self.min_familiarity) & (weights > 0)
+        if is_familiar.any():  # so that many blurred frames cannot outvote one sharp photo
+            allowance = UNFAMILIAR_VIEWS_WEIGHT * weights[is_familiar].sum()
+            weights[~is_familiar] *= allowance / max(allowance, weights[~is_familiar].sum())
+        else:
+            agreement = (views @ views.sum(0) - 1) / (len(views) - 1)
+            weights *= np.exp((agreement - agreement.max()) / AGREEMENT_TEMPERATURE)
         return weights / weights.sum()
 
     def embed(self, pooled: Array) -> Array:

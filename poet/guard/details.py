@@ -19,13 +19,15 @@ from poet.text.terms import canonical_key
 
 # A detail's risk is the chance that the shop's own description would name a rival in its place.
 MAX_RISK_TO_STATE = 0.35
-MAX_RISK_WITHOUT_DOUBT = 0.15
+MAX_RISK_WITHOUT_DOUBT = 0.17
 MIN_PREFERENCE_TO_STATE = 0.5  # over its rivals, however seldom sellers name any
 CONTRADICTED_RISK = 0.8
 UNCHECKED_RISK = 0.5
 # Sellers leave out much that is true, so a detail's chance of a mention is compared with that on products that have it.
 MIN_SHARE_OF_TYPICAL = 0.08
 MIN_TYPICAL = 0.25  # a pair of words that is harder to predict than this is a turn of phrase
+MIN_MENTION_OF_NAME = 0.3  # for the noun that names a product without a type
+MIN_SHARE_OF_EXPECTED_DETAILS = 0.3  # a caption with fewer is a stub
 MAX_WORDS_WITHIN_DOUBT = 2  # such as "in the", between two doubted words
 
 
@@ -85,32 +87,51 @@ class DetailChecker:
             return Reason.CONTRADICTED
         return Reason.NOT_CLEAR if self.risk(name) > MAX_RISK_WITHOUT_DOUBT else None
 
-    def assess(self, text: str) -> Caption:
-        """Return a finished caption with its confidence and doubts."""
+    def assess(self, text: str, may_be_brief: bool = False) -> Caption:
+        """Return a finished caption with its confidence and doubts. `may_be_brief` is for a limit on its length."""
         language = language_of(text)
         if not self.is_familiar:
             return Caption.doubted_whole(text, Reason.UNFAMILIAR, language)
 
         tokens = tokenize(text, self._vocabulary.language)
-        claims = [mention for mention in self._vocabulary.mentions(tokens) if is_claim(mention, tokens)]
+        mentions = self._vocabulary.mentions(tokens)
+        product_noun = self._vocabulary.opening_noun(tokens)
         risk_by_head: dict[str, float] = {}  # "long sleeves" and "puff sleeves" are seen or missed together
         doubted = []
-        for mention in claims:
-            risk, reason = self._judge(mention)
+        for mention in mentions:
+            if not is_claim(mention, tokens):
+                continue
+            risk, reason = self._judge(mention, product_noun)
             head = head_of(mention.name)
             risk_by_head[head] = max(risk, risk_by_head.get(head, 0))
             if reason:
                 doubted.append((mention, reason))
-        confidence = prod((1 - risk for risk in risk_by_head.values()), start=1.0)
-        return Caption(text, round(confidence, 2), tuple(_merge_into_doubts(doubted, tokens, text, language)))
 
-    def _judge(self, mention: Mention) -> tuple[float, Reason | None]:
+        doubts = list(_merge_into_doubts(doubted, tokens, text, language))
+        confidence = prod((1 - risk for risk in risk_by_head.values()), start=1.0)
+        if reason := self._reason_to_doubt_whole({mention.name for mention in mentions}, may_be_brief):
+            doubts.append(Doubt(text, reason.in_language(language)))
+            confidence *= 1 - UNCHECKED_RISK
+        return Caption(text, round(confidence, 2), tuple(doubts))
+
+    def _reason_to_doubt_whole(self, stated: set[str], may_be_brief: bool) -> Reason | None:
+        if self._disputed and self._disputed.isdisjoint(stated):
+            return Reason.CONFLICT
+        expected_details = sum(self._detection.mentioned.values())
+        if len(stated) < MIN_SHARE_OF_EXPECTED_DETAILS * expected_details and not may_be_brief:
+            return Reason.TOO_LITTLE
+        return None
+
+    def _judge(self, mention: Mention, product_noun: str) -> tuple[float, Reason | None]:
         name = mention.name
         if name in self._disputed:
             return CONTRADICTED_RISK, Reason.CONTRADICTED
         is_checked = name in self.listed or name in self._detection.mentioned or self.risk(name) > 0
         if mention.is_word and not is_checked:  # an unknown pair counts through its words
             return UNCHECKED_RISK, Reason.UNCHECKED
+        is_guessed_name = name == product_noun and not self.product_type and name not in self.listed
+        if is_guessed_name and self._detection.mentioned.get(name, 1) < MIN_MENTION_OF_NAME:
+            return UNCHECKED_RISK, Reason.NOT_CLEAR
         return self.risk(name), self.reason_to_doubt(name)
 
     def _estimate_risk(self, name: str) -> float:

@@ -222,7 +222,8 @@ def _opens_phrase(previous: str, word: str, following: str) -> bool:
         return False
     if word in _LIST_SEPARATORS:
         # "long, wide sleeves" and "cotton and silk blend" are one phrase each.
-        return previous.endswith("s") or following in _ARTICLES or following in _RESUMING_OPENERS
+        is_plural = previous.endswith("s") and not previous.endswith("less")
+        return is_plural or following in _ARTICLES or following in _RESUMING_OPENERS
     return word in _RESUMING_OPENERS
 
 

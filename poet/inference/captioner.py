@@ -269,6 +269,7 @@ class Captioner(ABC):
 
     def _assess(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if request.details:
-            return result._replace(checked=list(map(request.details.assess, result.captions)))
+            may_be_brief = request.wishes.max_length is not None
+            return result._replace(checked=[request.details.assess(text, may_be_brief) for text in result.captions])
         unchecked = [Caption.doubted_whole(text, Reason.UNCHECKED, language_of(text)) for text in result.captions]
         return result._replace(checked=unchecked)

@@ -55,6 +55,14 @@ def test_an_off_product_view_counts_for_nothing_and_a_back_view_counts(garments)
     assert min(weights[0], weights[2]) > 0.1
 
 
+def test_many_poor_views_do_not_outvote_a_good_one(garments):
+    blurred = (TOP + other_thing() / 3).astype(np.float16)
+    assert not garments.detector.detect(blurred).is_familiar
+    weights = garments.detector.view_weights(np.concatenate([TOP, *[blurred] * 20]), [])
+    assert weights[1] > 0
+    assert weights[0] > 0.8
+
+
 def test_among_unfamiliar_views_the_odd_one_counts_least(garments):
     views = np.concatenate([other_thing(0), other_thing(0), other_thing(0), other_thing(1)])
     weights = garments.detector.view_weights(views, [])
@@ -92,6 +100,11 @@ def test_tags_are_the_aspects_and_details_that_the_media_shows(garments):
 def test_an_aspect_that_the_media_contradicts_is_a_conflict(garments, aspects, conflicts):
     found = tagging(garments, TOP, aspects).conflicts
     assert {str(aspect): shown.text for aspect, shown in found} == conflicts
+
+
+def test_aspects_that_cannot_be_judged_are_named(garments):
+    unchecked = tagging(garments, TOP, "colour:Red|neckline:V|type:Boots|size:M").unchecked
+    assert list(map(str, unchecked)) == ["type:Boots", "size:M"]
 
 
 def test_a_saved_detector_sees_the_same_and_a_later_format_is_refused(garments, tmp_path):

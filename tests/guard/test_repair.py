@@ -67,6 +67,7 @@ def repaired(caption, **wishes):
         ("Our #1 top. Ribbed.", {"banned": ["#1"]}, "Ribbed."),
         ("Top with a V-neck. Ribbed.", {"banned": ["-"]}, "Top. Ribbed."),
         ("Sports bra in cup A. Ribbed.", {"banned": ["ribbed"]}, "Sports bra in cup A."),
+        ("Sleeveless, silk dress with a zip.", {}, "Dress with a zip."),
         ("Jeans with a panel that holds in and shapes the waist.", {"banned": ["shapes"]}, "Jeans."),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 
 from poet import Wishes
 from poet.details.caption import Doubt
+from poet.guard.details import DetailChecker
 from poet.inference.captioner import CaptionRequest, LoadOptions
 from poet.inference.loading import load_captioner
 from poet.inference.trained import TrainedCaptioner, _without_blanks
@@ -130,6 +131,24 @@ def test_the_sellers_own_word_stays_but_is_doubted_if_the_media_contradicts_it(f
 
 def test_a_detail_that_the_seller_contradicts_is_not_stated_whatever_the_media_shows(finish):
     assert finish("Top with a V-neck. Long sleeves.", aspects=f"{TOP}|sleeves:short").text == "Top with a V-neck."
+
+
+def test_a_conflict_is_doubted_even_if_the_caption_is_silent_on_it(finish):
+    caption = finish("Top with a V-neck and long sleeves.", aspects="type:Top|colour:Blue")
+    assert caption.doubts == (Doubt(caption.text, "the photo contradicts the aspects"),)
+
+
+def test_a_stub_needs_review_unless_brevity_was_asked_for(finish):
+    assert finish("Top.", guard=False).doubts == (Doubt("Top.", "too little could be said with confidence"),)
+    assert not finish("Top.", max_length=5).needs_review
+
+
+def test_without_a_type_a_guessed_name_is_doubted(garments):  # noqa: F811
+    checker = DetailChecker(garments.detector, LONG_V, [])
+    assert Doubt("Top", NOT_CLEAR) not in checker.assess("Top.").doubts
+    checker = DetailChecker(garments.detector, LONG_V, [])
+    checker._detection.mentioned["top"] = 0.2
+    assert Doubt("Top", NOT_CLEAR) in checker.assess("Top.").doubts
 
 
 def test_a_denial_among_the_aspects_vouches_for_nothing(finish):

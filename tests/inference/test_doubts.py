@@ -98,7 +98,7 @@ def test_only_the_doubted_words_are_marked(text, doubted, marked):
 
 def test_json_lines_have_the_doubts_of_each_candidate(captioner, tmp_path):
     printed = poet("caption", "c.csv", "--out", "out.jsonl", "--candidates", 2)
-    assert printed == "Wrote 3 captions to out.jsonl; 2 need review; 1 rows have an `error`\n"
+    assert printed == "Wrote 3 captions to out.jsonl; 2 need review; 1 row has an `error`\n"
     top, dress, gone, boots = read(tmp_path / "out.jsonl")
     assert [Caption.from_json(row) for row in (top, dress, boots)] == [SURE, DOUBTED, STRANGE]
     assert top["needs_review"] is False and top["doubts"] == []
