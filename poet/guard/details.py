@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from math import prod
+from math import fsum, prod
 
 from poet.details.caption import Caption, Doubt, Reason
 from poet.details.detector import Detector
@@ -75,6 +75,13 @@ class DetailChecker:
             and is_claim(mention, tokens)
             and (finished or not may_grow(mention, tokens))
         ]
+
+    def agreement(self, tokens: Sequence[str]) -> float:
+        """Return the F1 that a caption's details can expect against those of the shop's own description."""
+        stated = {mention.name for mention in self._vocabulary.mentions(tokens)}
+        mentioned = self._detection.mentioned
+        shared = fsum(mentioned.get(name, 0) for name in stated)
+        return 2 * shared / (len(stated) + sum(mentioned.values())) if shared else 0
 
     def undoubted(self, min_mention: float) -> set[str]:
         """Return the details without a doubt that the shop would mention with at least this probability."""

@@ -31,8 +31,10 @@ from poet.text.tokenizer import Tokenizer
 BEAMS_PER_CANDIDATE = 6
 NAME_WINDOW = 5  # a caption names its product within this many tokens
 CLAIM_WINDOW = 3  # a claim shows in this many last tokens, or else at the end of its sentence
-WIDTH_FOR_DETAILS = 2  # times the usual beams: many run into a dead end, where the next word is vetoed
-NEIGHBOURS = 10  # whose captions a retrieval model tries when the guard objects
+# Times the usual beams. Where the first search runs into dead ends alone, with every next word vetoed, the next tries.
+WIDTHS_FOR_DETAILS = (2, 8)
+NEIGHBOURS = 30  # whose captions a retrieval model tries when the guard objects
+CUT_EXPONENT = 0.3  # on the share of a caption that a repair leaves, since a cut one reads less well
 
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
 MAX_COST_FOR_GUARD = 0.3
@@ -99,17 +101,15 @@ class _Decoder:
         """Return the drafts, reworded or cut where the guard objects."""
         guarded = {index: _repaired(draft, self.guards[index]) for index, draft in drafts.items()}
         offenders = [index for index, draft in drafts.items() if self.guards[index].forbids(draft.tokens)]
+        details = {index: checker for index in offenders if (checker := self.inputs[index].details)}
 
         if retrieved := self._retrieve(offenders):  # a retrieval model cannot reword, but it has other neighbours
             for index, captions in retrieved.items():
-                guarded[index] = _first_mostly_intact(captions, self.guards[index])
+                guarded[index] = _choose_neighbour(captions, self.guards[index], details.get(index))
             return guarded
 
-        details = {index: checker for index in offenders if (checker := self.inputs[index].details)}
-        vetoes = {index: _veto_unseen_details(details[index], drafts[index], self.guards[index]) for index in details}
-        for index, rewordings in self._beam_search(list(vetoes), WIDTH_FOR_DETAILS * self.search.beams, vetoes).items():
-            if rewordings:  # which keep to the shop's own n-grams, so that even a costly one reads well
-                guarded[index] = _repaired(rewordings[0], self.guards[index])
+        for index, rewordings in self._reword_to_details(drafts, details).items():
+            guarded[index] = _closest_to_detection([*rewordings, drafts[index]], self.guards[index], details[index])
 
         # A model without a detector has only its draft and the aspects to go by.
         vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders if index not in details}
@@ -129,6 +129,17 @@ class _Decoder:
             index: list(map(self.tokenizer.tokens, captions))
             for index, captions in zip(indices, neighbours.tolist(), strict=True)
         }
+
+    def _reword_to_details(
+        self, drafts: Mapping[int, Hypothesis], details: Mapping[int, DetailChecker]
+    ) -> dict[int, list[Hypothesis]]:
+        """Return rewordings that state nothing unseen. They keep to the shop's n-grams, so a costly one reads well."""
+        vetoes = {index: _veto_unseen_details(details[index], drafts[index], self.guards[index]) for index in details}
+        rewordings: dict[int, list[Hypothesis]] = {}
+        for width in WIDTHS_FOR_DETAILS:
+            stuck = [index for index in vetoes if not rewordings.get(index)]
+            rewordings |= self._beam_search(stuck, width * self.search.beams, vetoes)
+        return rewordings
 
     def _veto_new_words(self, index: int, draft: Hypothesis) -> CaptionVeto:
         """Veto what the guard forbids, and fact words that are in neither the draft nor the aspects.
@@ -254,6 +265,24 @@ def _veto_unseen_details(details: DetailChecker, draft: Hypothesis, guard: Const
 
 def _repaired(hypothesis: Hypothesis, constraints: Constraints) -> Hypothesis:
     return Hypothesis(repair(hypothesis.tokens, constraints), hypothesis.score)
+
+
+def _closest_to_detection(pool: Sequence[Hypothesis], guard: Constraints, details: DetailChecker) -> Hypothesis:
+    """Return the caption that, once repaired, agrees best with the detector. The first wins a tie."""
+    repaired = [_repaired(hypothesis, guard) for hypothesis in pool]
+
+    def merit(index: int) -> tuple[float, bool]:
+        tokens = repaired[index].tokens
+        share_left = len(tokens) / max(1, len(pool[index].tokens))
+        return details.agreement(tokens) * share_left**CUT_EXPONENT, bool(tokens)
+
+    return repaired[max(range(len(pool)), key=merit)]
+
+
+def _choose_neighbour(captions: list[Tokens], guard: Constraints, details: DetailChecker | None) -> Hypothesis:
+    if details is None:
+        return _first_mostly_intact(captions, guard)
+    return _closest_to_detection([Hypothesis(tokens, score=0) for tokens in captions], guard, details)
 
 
 def _first_mostly_intact(captions: list[Tokens], guard: Constraints) -> Hypothesis:

@@ -9,11 +9,13 @@ import pytest
 from poet import Wishes
 from poet.details.caption import Doubt
 from poet.guard.details import DetailChecker
+from poet.inference import decoding
 from poet.inference.captioner import CaptionRequest, LoadOptions
 from poet.inference.loading import load_captioner
 from poet.inference.trained import TrainedCaptioner, _without_blanks
 from poet.models.config import DETECTOR_FOLDER
 from poet.text.aspects import parse_aspects
+from poet.text.segmentation import tokenize
 from poet.vision.frames import Frames
 from tests.garments import garments, other_thing, train_on_garments, view  # noqa: F401
 
@@ -58,6 +60,42 @@ def describe(captioner, features, aspects, **wishes):
     (result,) = captioner.caption_batch([CaptionRequest(features, parse_aspects(aspects), Wishes(**wishes))])
     assert result.captions == [caption.text for caption in result.checked]
     return result.checked
+
+
+@pytest.fixture
+def reword(folder_of, monkeypatch):
+    """Return a function from what search finds, by its number of beams, to the caption that a user gets."""
+    captioner = load_captioner(folder_of("poet-plus"))
+
+    def reword(found):
+        def search(_, indices, beams, vetoes=None):
+            texts = found.get(beams, []) if vetoes else ["Top with short sleeves and a round neckline. Cut wide."]
+            return {index: [decoding.Hypothesis(tokenize(text, "en"), 0) for text in texts] for index in indices}
+
+        monkeypatch.setattr(decoding._Decoder, "_beam_search", search)
+        return describe(captioner, LONG_V, TOP)[0].text
+
+    return reword
+
+
+def test_of_several_rewordings_the_one_with_most_of_what_is_seen_wins(reword):
+    fullest = "Top with a V-neck and long sleeves."
+    assert reword({10: ["Top with long sleeves.", fullest, "Top with a V-neck."]}) == fullest
+
+
+def test_a_search_that_finds_only_dead_ends_is_tried_again_wider(reword):
+    fullest = "Top with a V-neck and long sleeves."
+    assert reword({10: [], 40: [fullest]}) == fullest
+    assert reword({10: ["Top with long sleeves."], 40: [fullest]}) == "Top with long sleeves. V-neck."
+
+
+def test_the_look_up_takes_the_neighbour_with_most_of_what_is_seen(folder_of, monkeypatch):
+    captioner = load_captioner(folder_of("nearest"))
+    texts = ["Top with long sleeves and a round neckline.", "Top with a V-neck and long sleeves."]
+    neighbours = [tokenize(text, "en") for text in texts]
+    monkeypatch.setattr(decoding._Decoder, "draft", lambda _: {0: decoding.Hypothesis(neighbours[0], 0)})
+    monkeypatch.setattr(decoding._Decoder, "_retrieve", lambda *_: {0: neighbours})
+    assert describe(captioner, LONG_V, TOP)[0].text == texts[1]
 
 
 def test_a_right_caption_is_kept_and_needs_no_review(finish):
