@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 from poet.features.store import Features
@@ -34,6 +35,8 @@ CLAIM_WINDOW = 3  # a claim shows in this many last tokens, or else at the end o
 # Times the usual beams. Where the first search runs into dead ends alone, with every next word vetoed, the next tries.
 WIDTHS_FOR_DETAILS = (2, 8)
 NEIGHBOURS = 30  # whose captions a retrieval model tries when the guard objects
+CLOSE_NEIGHBOURS = 10  # those among them that it takes without the detector's word
+MIN_AGREEMENT = 0.3  # below this the detector knows too little of a product, and would give a phone a watch's title
 CUT_EXPONENT = 0.3  # on the share of a caption that a repair leaves, since a cut one reads less well
 
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
@@ -105,11 +108,15 @@ class _Decoder:
 
         if retrieved := self._retrieve(offenders):  # a retrieval model cannot reword, but it has other neighbours
             for index, captions in retrieved.items():
-                guarded[index] = _choose_neighbour(captions, self.guards[index], details.get(index))
+                pool = [Hypothesis(tokens, score=0) for tokens in captions]
+                closest = _closest_to_detection(pool, self.guards[index], details.get(index))
+                guarded[index] = closest or _first_mostly_intact(captions[:CLOSE_NEIGHBOURS], self.guards[index])
             return guarded
 
         for index, rewordings in self._reword_to_details(drafts, details).items():
-            guarded[index] = _closest_to_detection([*rewordings, drafts[index]], self.guards[index], details[index])
+            pool = [*rewordings, drafts[index]]
+            closest = _closest_to_detection(pool, self.guards[index], details[index])
+            guarded[index] = closest or _repaired(pool[0], self.guards[index])
 
         # A model without a detector has only its draft and the aspects to go by.
         vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders if index not in details}
@@ -267,22 +274,20 @@ def _repaired(hypothesis: Hypothesis, constraints: Constraints) -> Hypothesis:
     return Hypothesis(repair(hypothesis.tokens, constraints), hypothesis.score)
 
 
-def _closest_to_detection(pool: Sequence[Hypothesis], guard: Constraints, details: DetailChecker) -> Hypothesis:
-    """Return the caption that, once repaired, agrees best with the detector. The first wins a tie."""
-    repaired = [_repaired(hypothesis, guard) for hypothesis in pool]
-
-    def merit(index: int) -> tuple[float, bool]:
-        tokens = repaired[index].tokens
-        share_left = len(tokens) / max(1, len(pool[index].tokens))
-        return details.agreement(tokens) * share_left**CUT_EXPONENT, bool(tokens)
-
-    return repaired[max(range(len(pool)), key=merit)]
-
-
-def _choose_neighbour(captions: list[Tokens], guard: Constraints, details: DetailChecker | None) -> Hypothesis:
+def _closest_to_detection(
+    pool: Sequence[Hypothesis], guard: Constraints, details: DetailChecker | None
+) -> Hypothesis | None:
+    """Return the caption that, once repaired, agrees best with the detector, or None if none agrees well."""
     if details is None:
-        return _first_mostly_intact(captions, guard)
-    return _closest_to_detection([Hypothesis(tokens, score=0) for tokens in captions], guard, details)
+        return None
+    merits = []
+    for original in pool:
+        repaired = _repaired(original, guard)
+        agreement = details.agreement(repaired.tokens)
+        if agreement >= MIN_AGREEMENT:
+            share_left = len(repaired.tokens) / len(original.tokens)
+            merits.append((agreement * share_left**CUT_EXPONENT, repaired))
+    return max(merits, key=itemgetter(0))[1] if merits else None
 
 
 def _first_mostly_intact(captions: list[Tokens], guard: Constraints) -> Hypothesis:

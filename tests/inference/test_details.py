@@ -89,13 +89,20 @@ def test_a_search_that_finds_only_dead_ends_is_tried_again_wider(reword):
     assert reword({10: ["Top with long sleeves."], 40: [fullest]}) == "Top with long sleeves. V-neck."
 
 
-def test_the_look_up_takes_the_neighbour_with_most_of_what_is_seen(folder_of, monkeypatch):
-    captioner = load_captioner(folder_of("nearest"))
-    texts = ["Top with long sleeves and a round neckline.", "Top with a V-neck and long sleeves."]
-    neighbours = [tokenize(text, "en") for text in texts]
+@pytest.mark.parametrize(
+    ("nearest", "further", "expected"),
+    [
+        ("Top with long sleeves and a round neckline.", "Top with a V-neck and long sleeves.", "Top with a V-neck"),
+        ("Handy for the beach. Short sleeves.", "Top for tennis, golf, sailing, hiking, rowing and darts.", "Handy"),
+    ],
+)
+def test_the_look_up_takes_a_further_neighbour_only_if_it_has_much_of_what_is_seen(
+    nearest, further, expected, folder_of, monkeypatch
+):
+    neighbours = [tokenize(text, "en") for text in (nearest, further)]
     monkeypatch.setattr(decoding._Decoder, "draft", lambda _: {0: decoding.Hypothesis(neighbours[0], 0)})
     monkeypatch.setattr(decoding._Decoder, "_retrieve", lambda *_: {0: neighbours})
-    assert describe(captioner, LONG_V, TOP)[0].text == texts[1]
+    assert describe(load_captioner(folder_of("nearest")), LONG_V, TOP)[0].text.startswith(expected)
 
 
 def test_a_right_caption_is_kept_and_needs_no_review(finish):
