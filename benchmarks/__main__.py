@@ -28,6 +28,9 @@ BENCHMARKS = QUICK | {
     "matrix": "pipeline:matrix",
     "caption": "captioning:caption",
     "serve-load": "captioning:serve_load",
+    "gpu-epoch": "gpu_pipeline:epoch",
+    "gpu-backbone": "gpu_pipeline:backbone",
+    "gpu-captions": "gpu_pipeline:captions",
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
 }
@@ -55,7 +58,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--precision", choices=["auto", "bf16", "float32"], default="auto", help="ours only")
     parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch, for `peers`")
     parser.add_argument("--clips", type=Path, help="a folder of videos for `frames` and `extraction`")
-    parser.add_argument("--workspace", type=Path, help="one with a champion, for `caption` and `serve-load`")
+    parser.add_argument("--workspace", type=Path, help="a trained one, for `caption`, `serve-load` and `gpu-captions`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {"all", *BENCHMARKS}:
         parser.error(f"no benchmark is named {min(unknown)}")

@@ -9,7 +9,6 @@ import torch
 from benchmarks import model
 from benchmarks.oracle import as_batch, name_in_poet, twin_of
 from benchmarks.timing import Job, Row, median_seconds, row, seconds_per_call
-from poet.models.kernels import formulas
 
 BFVD_TRAINING_VIDEOS = 28_058
 BATCH_SIZES = (64, 128, 256, 512, 1024)
@@ -32,6 +31,7 @@ def _rate(job: Job, size: int) -> float:
     """Return videos per second, or 0 if the batch does not fit the GPU's memory."""
     try:
         job()
+        job()  # which captures a CUDA graph
         return size / median_seconds(job)[0]
     except torch.OutOfMemoryError:
         return 0
@@ -56,9 +56,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("there is no GPU here; `python -m benchmarks` times the CPU")
     check()
-    formulas.PAIRS_BEFORE_COMPILING = 0  # as in any long job
-    check()
-    print(torch.cuda.get_device_name(), "matches the oracle, eager and compiled", file=sys.stderr)
+    print(torch.cuda.get_device_name(), "matches the oracle", file=sys.stderr)
     train = rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"))
     search = rows("poet-beam", lambda size: model.search_jobs(size, "auto"))
     print(json.dumps([*train, *search], indent=1))

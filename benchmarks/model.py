@@ -74,10 +74,10 @@ def with_ceiling(result: Row, plain_job_for_one_video: Job, precision: str) -> R
     """Add our share of the ceiling: the rate at which the hardware could do just the plain model's matrix products."""
     with FlopCounterMode(display=False) as counter:
         plain_job_for_one_video()
-    return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / _peak_flops(precision)}
+    return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / peak_flops(precision)}
 
 
-def _peak_flops(precision: str) -> float:
+def peak_flops(precision: str) -> float:
     device = select_device()
     side = CEILING_MATRIX_SIDE[device.type]
     with autocast(device, precision):

@@ -2,10 +2,10 @@
 #   docker build --file infra/Dockerfile --tag poet .
 FROM python:3.11-slim-bookworm
 
-# git is for DVC, Java for METEOR, g++ for torch.compile on GPUs, and wget for KubeRay's probes.
+# git is for DVC, Java for METEOR, gcc for Triton on GPUs, and wget for KubeRay's probes.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends default-jre-headless g++ git wget \
+    && apt-get install --yes --no-install-recommends default-jre-headless gcc git libc6-dev wget \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/poet

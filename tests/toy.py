@@ -88,9 +88,9 @@ class Toy:
         return CaptionDataset(self.items, FeatureStore(self.folder), self.tokenizer, model.copies)
 
 
-def fit(job, checkpoints=None, listener=lambda event: None):
-    """Run a job on the CPU, and return its result."""
-    return job.run(torch.device("cpu"), checkpoints or NoCheckpoints(), listener)
+def fit(job, checkpoints=None, listener=lambda event: None, device="cpu"):
+    """Run a job, and return its result."""
+    return job.run(torch.device(device), checkpoints or NoCheckpoints(), listener)
 
 
 def untrained(job):

@@ -143,7 +143,7 @@ class Memory(NamedTuple):
     manager: ManagerMemory | None = None
 
 
-class Hierarchical(CaptionModel):
+class Hierarchical(CaptionModel, static=True):
     """The worker, an attentive LSTM, with its manager. `goal_noise`, `worker_turns` and `reinforce` steer training."""
 
     def __init__(

@@ -1,6 +1,7 @@
 """The `CaptionModel` interface: an encoder and a decoder step. Training and search are written once over it."""
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from poet.features.store import Features
 from poet.models.kernels.word_loss import word_loss
@@ -17,6 +19,9 @@ ITEMS_SAMPLED = 2000
 FRAMES_SAMPLED = 4
 # As a share of the mean deviation: a dimension that hardly varies in training must not explode when it does later.
 MIN_DEVIATION = 0.1
+# Each shape needs a CUDA graph of its own, so lengths are rounded up to multiples of these.
+ASPECT_BUCKET = 4
+WORD_BUCKET = 8
 
 State = tuple[Tensor, ...]
 
@@ -60,6 +65,17 @@ class Batch(NamedTuple):
     aspect_word_keys: Tensor  # [B, C], the id of the key that each of those words stands under
     aspect_word_aspects: Tensor  # [B, C], the id of the aspect that each is part of; PAD for an unknown one
     aspect_word_forms: Tensor  # [B, C, 8], the ids that say each word: 真丝 is also said by 真丝面料
+
+    def bucketed(self, frames: int) -> "Batch":
+        """Return the batch padded to this many frames and to round numbers of aspects, so that few shapes occur."""
+        multiples = (frames, frames, frames, ASPECT_BUCKET, *[WORD_BUCKET] * 4)
+        return Batch(*(pad_to_multiple(x, multiple) for x, multiple in zip(self, multiples, strict=True)))
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Return x [B, N, ...] with N rounded up, by zeros: PAD among ids, and false in a mask."""
+    missing = -x.size(1) % multiple
+    return F.pad(x, (*[0, 0] * (x.dim() - 2), 0, missing)) if missing else x
 
 
 class Focus(NamedTuple):
@@ -109,6 +125,9 @@ class CaptionModel(nn.Module):
 
     The decoder follows K captions for each of B items: state tensors are [B, K, ...].
     `memory` is whatever the steps need that does not change from word to word.
+
+    `class Mine(CaptionModel, static=True)` promises that the operations depend on the inputs' shapes alone, and that
+    no tensor's value is read in Python. A GPU can then replay them as CUDA graphs. A subclass must promise it anew.
     """
 
     copies = False  # whether it can write aspect words that the vocabulary lacks
@@ -116,6 +135,11 @@ class CaptionModel(nn.Module):
     temperature = 1.0  # divides the logits in search
     learns = True  # if not, it is shown the training split once, through `memorise`
     examples_kept = 0  # a model that learns is shown up to this many through `memorise`, after its training
+    _is_static = False
+
+    def __init_subclass__(cls, static: bool = False) -> None:
+        super().__init_subclass__()
+        cls._is_static = static
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -125,6 +149,11 @@ class CaptionModel(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.scaler.mean.device
+
+    @property
+    def uses_cuda_graphs(self) -> bool:
+        is_wanted = os.environ.get("POET_CUDA_GRAPHS") == "1"  # off by default, as no GPU has run them
+        return is_wanted and self._is_static and self.device.type == "cuda"
 
     @property
     def sharpness(self) -> float:

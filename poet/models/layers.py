@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from poet.models.interface import Batch, Sizes
-from poet.models.kernels.dispatch import Reader, attention_reader
+from poet.models.kernels.dispatch import Reader, attention_reader, gru_cell
 from poet.models.kernels.linear import Linear, StepLinear, linear
 from poet.text.special import PAD, UNK
 
@@ -155,11 +155,7 @@ class GRU(nn.GRUCell):
         from_state = StepLinear(self.weight_hh)
 
         def step(words: Tensor, context: Tensor, h: Tensor) -> Tensor:
-            x_gates, x_new = (words + from_context(context)).float().split(2 * width, -1)
-            h_gates, h_new = (from_state(h) + self.bias_hh).split(2 * width, -1)
-            reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
-            candidate = torch.tanh(torch.addcmul(x_new, reset, h_new))
-            return torch.lerp(candidate, h, keep)
+            return gru_cell((words + from_context(context)).float(), from_state(h) + self.bias_hh, h)
 
         return step
 
@@ -201,7 +197,8 @@ def lstm_stepper(weight: Tensor) -> LSTMStep:
 def read_through(step: LSTMStep, projected: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Run an LSTM's step over projected inputs [B, T, 4D], skipping padding. Returns what `LSTM.read` does."""
     h = c = torch.zeros(len(mask), 1, projected.size(-1) // 4, device=mask.device)
-    steps = zip(projected.split(1, 1), mask[..., None].split(1, 1), mask.all(0).tolist(), strict=True)
+    is_unpadded = mask.all(0).tolist() if mask.is_cpu else [False] * mask.size(1)  # a GPU is not asked, to save a wait
+    steps = zip(projected.split(1, 1), mask[..., None].split(1, 1), is_unpadded, strict=True)
     outputs = []
     for x, is_real, all_are_real in steps:
         next_h, next_c = step(x, None, h, c)

@@ -128,7 +128,7 @@ class Memory(NamedTuple):
     evidence: Evidence | None  # from similar training products
 
 
-class PoetPlus(CaptionModel):
+class PoetPlus(CaptionModel, static=True):
     """Poet's successor. The settings switch its pieces off, for the ablation.
 
     The decoder's state is the GRU's h, and which aspect words [B, K, C] have been said.
@@ -168,6 +168,10 @@ class PoetPlus(CaptionModel):
         self.said_cost = Linear(width, 1)  # shifts the logit of an aspect word that has been said
         self.dropout = Dropout(sizes.dropout)
         self.ngram_memory = NgramMemory(sizes)
+
+    @property
+    def uses_cuda_graphs(self) -> bool:
+        return super().uses_cuda_graphs and self.ngram_memory.is_empty  # how many n-grams it finds depends on the words
 
     @property
     def sharpness(self) -> float:

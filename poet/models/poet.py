@@ -118,7 +118,7 @@ class Memory(NamedTuple):
     copy: Mixer | None
 
 
-class Poet(CaptionModel):
+class Poet(CaptionModel, static=True):
     """A graph of parts and frames that reads filtered aspects, and a GRU that attends to its nodes."""
 
     def __init__(

@@ -8,13 +8,16 @@ log-probabilities [B, K, V] in place.
 import math
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
 from poet.models.interface import Batch, CaptionModel
+from poet.models.kernels.cuda_graphs import GraphCache, addresses
 from poet.models.kernels.linear import fixed_weights
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK
+from poet.utils.devices import compute_dtype
 
 Veto = Callable[[int, list[int]], bool]  # whether to reject a caption, given its item's index and its words so far
 
@@ -28,6 +31,8 @@ RECENT_REPEAT_PENALTY = 3.0  # in its place, for a use among the last RECENT_TOK
 RECENT_TOKENS = 8
 MISSING_WORD_PENALTY = 0.5  # in nats, for each word by which an ending falls short of MIN_LENGTH_SHARE
 MIN_LENGTH_SHARE = 0.8  # of the expected length; asking for all of it brings filler
+
+_graphs: WeakKeyDictionary[CaptionModel, GraphCache] = WeakKeyDictionary()
 
 
 def beam_search(
@@ -46,6 +51,29 @@ def ranked_beam_search(
 
     A beam that found no caption, as when the veto rejects them all, scores -inf.
     """
+    if veto or not model.uses_cuda_graphs:
+        return _search(model, batch, max_words, beams, length_penalty, veto)
+
+    def search_to_the_limit(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return _search(model, Batch(*inputs), max_words, beams, length_penalty, stops_early=False)
+
+    mode = (model.training, model.temperature, compute_dtype(model.device))
+    key = (max_words, beams, length_penalty, mode, addresses(model.parameters()))
+    graphs = _graphs.setdefault(model, GraphCache())
+    captions, scores = graphs.run(search_to_the_limit, batch.bucketed(model.sizes.frames), key)
+    longest = int((captions != PAD).sum(-1).max())
+    return captions[..., :longest], scores
+
+
+def _search(
+    model: CaptionModel,
+    batch: Batch,
+    max_words: int,
+    beams: int,
+    length_penalty: float,
+    veto: Veto | None = None,
+    stops_early: bool = True,
+) -> tuple[Tensor, Tensor]:
     memory, state = model.encode(batch)
     batch_size = len(batch.frames)
     device = batch.frames.device
@@ -77,7 +105,7 @@ def ranked_beam_search(
 
         words = torch.cat([words[items, parents], next_words[..., None]], -1)
         done = done[items, parents] | (next_words == EOS) | totals.isneginf()
-        if done.all():
+        if stops_early and done.all():
             break
         state = tuple(part[items, parents] for part in state)
 
@@ -94,9 +122,10 @@ def _next_word_scores(model: CaptionModel, memory: Any, output: Tensor, words: T
         logits = logits.float() / model.temperature
     scores = logits.log_softmax(-1, dtype=torch.float32)
 
-    is_first_word = words.size(-1) == 1
-    forbidden = [PAD, SOS, UNK, EOS] if is_first_word else [PAD, SOS, UNK]
-    scores[..., forbidden] = -torch.inf
+    scores[..., :EOS] = -torch.inf  # PAD and SOS
+    scores[..., UNK] = -torch.inf
+    if words.size(-1) == 1:
+        scores[..., EOS] = -torch.inf
     model.restrain(memory, words, scores)
     if must_end:
         scores[..., EOS + 1 :] = -torch.inf

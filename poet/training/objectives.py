@@ -56,6 +56,7 @@ class Objective:
     compute_loss: Callable[[TrainingBatch], tuple[Tensor, Ratio]]  # returns the summed loss, and a metric to log
     is_rl: bool = False  # reinforcement learning runs without dropout, whose noise would drown the reward's signal
     validation_metric: Metric | None = None  # replaces the captions' scores, so such an epoch is never the best
+    uses_cuda_graphs: bool = False  # only for a loss that reads a batch's inputs and captions alone
 
 
 def cross_entropy(model: CaptionModel, parameters: list[nn.Parameter], smoothing: float) -> Objective:
@@ -65,7 +66,7 @@ def cross_entropy(model: CaptionModel, parameters: list[nn.Parameter], smoothing
         loss = model.loss(batch.inputs, batch.captions, smoothing)
         return loss, (loss, batch.count_targets())
 
-    return Objective("loss", parameters, compute_loss)
+    return Objective("loss", parameters, compute_loss, uses_cuda_graphs=model.uses_cuda_graphs)
 
 
 def self_critical(model: CaptionModel, parameters: list[nn.Parameter], settings: "Train") -> Objective:

@@ -6,7 +6,8 @@ The GPU benchmark times this step, so what it imports must need only torch and N
 import torch
 from torch import Tensor
 
-from poet.models.interface import Batch, CaptionModel
+from poet.models.interface import WORD_BUCKET, Batch, CaptionModel, pad_to_multiple
+from poet.models.kernels.cuda_graphs import GraphCache, addresses
 from poet.models.layers import dropout
 from poet.training.distributed import ProcessGroup
 from poet.training.objectives import Objective, TrainingBatch
@@ -25,6 +26,7 @@ class Optimizer:
         self.feature_dropout = feature_dropout
         self.precision = precision
         self.group = group
+        self.graphs = GraphCache()
         matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
         vectors = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
         self.adamw = torch.optim.AdamW(
@@ -38,9 +40,11 @@ class Optimizer:
         """
         self.model.train(not objective.is_rl)
         self.model.requires_grad_(False)
-        self.model.zero_grad()
         for parameter in objective.parameters:
             parameter.requires_grad_()
+        for parameter in self.model.parameters():
+            if not parameter.requires_grad:
+                parameter.grad = None
 
     def step(self, objective: Objective, batch: TrainingBatch | None, lr: float, loss_divisor: float) -> Tensor:
         """Update the weights from this worker's shard of a batch, which is None if it is empty.
@@ -48,15 +52,13 @@ class Optimizer:
         Shards are summed and not averaged, so the update does not depend on how the batch was divided.
         Returns the numerator and the denominator of the objective's metric for the whole batch.
         """
-        self.adamw.zero_grad()
-        sums = torch.zeros(2, device=self.model.device)
-        if batch is not None:
-            if not objective.is_rl:
-                batch = batch._replace(inputs=drop_features(batch.inputs, self.feature_dropout))
-            with autocast(sums.device, self.precision):
-                loss, ratio = objective.compute_loss(batch)
-            (loss / loss_divisor).backward()
-            sums += torch.stack(ratio).detach()
+        self.adamw.zero_grad(set_to_none=not objective.uses_cuda_graphs)  # a graph writes where it was captured
+        if batch is None:
+            sums = torch.zeros(2, device=self.model.device)
+        elif objective.uses_cuda_graphs:
+            sums = self._backward_in_graph(objective, batch, loss_divisor)
+        else:
+            sums = self._backward(objective, batch, loss_divisor)
 
         gradients = [_gradient(parameter) for parameter in objective.parameters]
         self.group.all_reduce([sums, *gradients])
@@ -64,6 +66,24 @@ class Optimizer:
         for parameter_group in self.adamw.param_groups:
             parameter_group["lr"] = lr
         self.adamw.step()
+        return sums
+
+    def _backward(self, objective: Objective, batch: TrainingBatch, loss_divisor: float) -> Tensor:
+        """Add the batch's gradients to the parameters', and return the two sums of its metric."""
+        if not objective.is_rl:
+            batch = batch._replace(inputs=drop_features(batch.inputs, self.feature_dropout))
+        with autocast(self.model.device, self.precision):
+            loss, ratio = objective.compute_loss(batch)
+        (loss / loss_divisor).backward()
+        return torch.stack(ratio).detach().float()
+
+    def _backward_in_graph(self, objective: Objective, batch: TrainingBatch, loss_divisor: float) -> Tensor:
+        def backward(captions: Tensor, *inputs: Tensor) -> list[Tensor]:
+            return [self._backward(objective, TrainingBatch(Batch(*inputs), captions), loss_divisor)]
+
+        inputs = [pad_to_multiple(batch.captions, WORD_BUCKET), *batch.inputs.bucketed(self.model.sizes.frames)]
+        key = (objective.compute_loss, loss_divisor, addresses(map(_gradient, objective.parameters)))
+        (sums,) = self.graphs.run(backward, inputs, key)
         return sums
 
     def _clip(self, gradients: list[Tensor]) -> None:

@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from poet.inference.loading import load_captioner
+from poet.models import search
 from poet.models.generation import GREEDY, generate_captions, make_batch
+from poet.models.interface import pad_to_multiple
+from poet.models.kernels.linear import fixed_weights
 from poet.models.registry import MODELS
 from poet.models.search import beam_search
 from poet.settings import Search
@@ -53,6 +57,43 @@ def test_padding_and_batch_neighbours_change_nothing(toy, model):
     for i in range(len(ROWS)):  # among them are an item of one frame and one without aspects
         alone = model(*toy.examples(model).batch([i], model))[0]
         torch.testing.assert_close(together[i, : len(alone), : alone.size(1)], alone, atol=1e-4, rtol=1e-4)
+
+
+def test_padding_to_the_shapes_of_cuda_graphs_changes_no_loss(toy, model):
+    batch, captions = toy.examples(model).batch([2, 3, 5], model)
+    padded = batch.bucketed(model.sizes.frames)
+    assert all(longer.size(1) > given.size(1) for longer, given in zip(padded, batch, strict=True))
+    torch.testing.assert_close(model.loss(padded, pad_to_multiple(captions, 16)), model.loss(batch, captions))
+
+
+class HostReads(TorchDispatchMode):
+    """Collects the operators whose result or shape Python must wait for. A CUDA graph can hold none."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        is_indexing = operator in (torch.ops.aten.index.Tensor, torch.ops.aten.index_put_.default)
+        if is_indexing:
+            if any(index is not None and index.dtype == torch.bool for index in args[1]):
+                self.found.add(operator)
+        elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(operator.tags):
+            self.found.add(operator)
+        return operator(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("name", [name for name in NETWORKS if name != "nearest"])
+def test_training_and_search_read_no_value_on_the_host(name, toy):
+    model = untrained(toy.job(name))
+    batch, captions = whole_split(toy, model)
+    with HostReads() as reads:
+        model.loss(batch, captions, smoothing=0.1).backward()
+        with fixed_weights():
+            search._search(model.eval(), batch, max_words=5, beams=3, length_penalty=1, stops_early=False)
+        assert not reads.found
+        beam_search(model, batch, max_words=5)  # which asks whether all captions have ended
+        assert reads.found
 
 
 def test_stepwise_decoding_equals_teacher_forcing(toy, model):

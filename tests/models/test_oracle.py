@@ -33,8 +33,8 @@ def ragged_batch(sizes):
 
 @pytest.fixture(params=["fused", "formulas"])
 def kernels(request, monkeypatch):
-    if request.param == "formulas":  # what a GPU runs
-        monkeypatch.setattr(dispatch, "is_fused", lambda tensor: False)
+    if request.param == "formulas":  # what a GPU without Triton runs
+        monkeypatch.setattr(dispatch, "fused_kernels", lambda device: None)
 
 
 @pytest.mark.parametrize("name", SIZES)
@@ -78,23 +78,14 @@ def test_a_model_that_never_ends_stops_at_the_limit():
     assert found.shape == (3, 7) and (found[:, -1] == EOS).all() and (found[:, :-1] > UNK).all()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu():
-    plain = PlainPoet()
-    *inputs, words = random_batch(plain.sizes, 4)
-    on_cpu = twin_of(plain)(as_batch(*inputs), words)
-    on_gpu = twin_of(plain.cuda())(as_batch(*(x.cuda() for x in inputs)), words.cuda())
-    torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=1e-3, rtol=1e-3)
-
-
 def test_the_gpu_command_needs_only_torch():
-    """Runs its checks and timings on the CPU with the formulas that a GPU would use."""
+    """Runs its checks and timings on the CPU with the formulas, which need no Numba."""
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["pydantic", "ruamel", "numba", "av", "PIL", "jieba", "scipy", "psutil", "ray"]))
 from benchmarks import gpu, model, timing
 from poet.models.kernels import dispatch
-dispatch.is_fused = lambda _: False
+dispatch.fused_kernels = lambda device: None
 timing.SECONDS_PER_TURN = 0
 gpu.check(1)
 rows = gpu.rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"), (1,))

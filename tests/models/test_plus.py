@@ -10,7 +10,7 @@ from poet.settings import Search, Text
 from poet.text.aspects import parse_aspects
 from poet.text.special import SOS
 from poet.text.tokenizer import Tokenizer
-from tests.toy import ROWS, NoCheckpoints, Toy, trained, untrained
+from tests.toy import ROWS, Toy, trained, untrained
 
 
 def top_aspects_of_a_red_and_a_blue_dress(name, folder):
@@ -81,13 +81,3 @@ def test_the_order_of_the_aspects_makes_no_difference(tmp_path):
     both_orders = [toy.tokenizer.encode_aspects(aspects) for aspects in (listed, listed[::-1])]
     first, second = model(make_batch([toy.features[1]] * 2, both_orders, model), torch.tensor([[SOS, 5, 6]] * 2))
     torch.testing.assert_close(first, second, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_poet_plus_writes_on_a_gpu_what_it_does_on_a_cpu(tmp_path):
-    toy = Toy(tmp_path, ROWS)
-    job = toy.job("poet-plus", epochs=60, patience=60)
-    model = untrained(job)
-    model.load_state_dict(job.run(torch.device("cuda"), NoCheckpoints(), lambda event: None).best_weights)
-    for device in ("cuda", "cpu"):
-        assert generate_captions(model.to(device), toy.tokenizer, toy.features, toy.aspects, Search()) == toy.texts

@@ -37,7 +37,7 @@ class MeanPoolMemory(NamedTuple):
     lstm: LSTMStep
 
 
-class MeanPoolLSTM(CaptionModel):
+class MeanPoolLSTM(CaptionModel, static=True):
     """AA-MPLSTM (after Venugopalan et al., NAACL 2015): every step reads the mean frame and the mean aspect."""
 
     def __init__(self, sizes: Sizes) -> None:
@@ -74,7 +74,7 @@ class Memory(NamedTuple):
     copy: Mixer | None
 
 
-class Seq2Seq(CaptionModel):
+class Seq2Seq(CaptionModel, static=True):
     """AA-Seq2Seq (after S2VT, Venugopalan et al., ICCV 2015), and with settings AA-SALSTM and PointerNet.
 
     Two stacked LSTMs both encode and decode. The lower reads frames and then nothing; the upper reads the lower,
@@ -175,7 +175,7 @@ class Seq2Seq(CaptionModel):
         return Focus(frames=weights[..., None])
 
 
-class HierarchicalSeq2Seq(Seq2Seq):
+class HierarchicalSeq2Seq(Seq2Seq, static=True):
     """AA-HRNE (after Pan et al., CVPR 2016): AA-Seq2Seq over chunks, each summed up by an LSTM of its own level."""
 
     def __init__(self, sizes: Sizes, *, chunk: PositiveInt | Literal["auto"] = "auto", remind: bool = True) -> None:
@@ -198,7 +198,7 @@ class HierarchicalSeq2Seq(Seq2Seq):
         return codes.view(len(x), -1, lstm.width), mask[:, ::length]
 
 
-class RecNet(Seq2Seq):
+class RecNet(Seq2Seq, static=True):
     """AA-RecNet (after Wang et al., CVPR 2018): AA-SALSTM, and an LSTM that rebuilds the inputs from its states.
 
     This is the global reconstructor: its mean output is matched to the mean frame and the mean aspect.

@@ -78,7 +78,7 @@ def _add_positions(x: Tensor, start: int, count: int) -> Tensor:
     return x + torch.cat([angles.sin(), angles.cos()], -1)
 
 
-class UnifiedTransformer(CaptionModel):
+class UnifiedTransformer(CaptionModel, static=True):
     """Two encoders and a decoder. The state is each decoder block's cache of keys and values."""
 
     def __init__(self, sizes: Sizes, *, layers: PositiveInt = 2, heads: PositiveInt = 8) -> None:

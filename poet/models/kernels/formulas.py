@@ -1,52 +1,9 @@
-"""What the kernels compute, in plain torch. GPUs run these, compiled when a job is long enough."""
-
-import logging
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+"""What the kernels compute, in plain torch. They are the tests' reference, and run on a GPU that Triton cannot use."""
 
 import torch
 from torch import Tensor
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-# An eager call writes out every pair, and a compiled one does not. Compiling waits for this many pair elements,
-# an estimate of what a GPU gets through in the minute that it takes. So a small job never pays for it.
-PAIRS_BEFORE_COMPILING = 2e12
-
-
-def compiled_once_busy(count_pairs: Callable[..., int]) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Return a decorator that compiles a formula once `count_pairs` of its calls add up to enough to pay for it."""
-
-    def decorate(formula: Callable[P, R]) -> Callable[P, R]:
-        current = formula
-        pairs_seen = 0
-        has_tried_compiling = False
-
-        @wraps(formula)
-        def run(*args: P.args, **kwargs: P.kwargs) -> R:
-            nonlocal current, pairs_seen, has_tried_compiling
-            if has_tried_compiling:
-                return current(*args, **kwargs)
-
-            pairs_seen += count_pairs(*args)
-            if pairs_seen >= PAIRS_BEFORE_COMPILING:
-                current = torch.compile(formula, dynamic=True)
-                has_tried_compiling = True
-                try:
-                    return current(*args, **kwargs)
-                except Exception as error:  # no Triton, no C compiler or an old GPU; a real fault recurs below
-                    logging.getLogger("poet").warning("%s stays uncompiled: %.200s", formula.__name__, error)
-                    current = formula
-            return current(*args, **kwargs)
-
-        return run
-
-    return decorate
-
-
-@compiled_once_busy(lambda queries, keys, *_: keys.numel() * queries.size(1))
 def attend(queries: Tensor, keys: Tensor, values: Tensor, w: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     """Return contexts [B, Q, D] and weights softmax(w . tanh(key + query)) [B, Q, K], or zeros if all is masked."""
     scores = (torch.tanh(keys[:, None] + queries[:, :, None]) * w).sum(-1)
@@ -67,7 +24,6 @@ def _strongest_in_groups(v: Tensor, as_root: Tensor, as_neighbour: Tensor, prese
     return messages.masked_fill(~others.any(-1, keepdim=True), -torch.inf)
 
 
-@compiled_once_busy(lambda v, *_: v.numel() * (v.size(1) + v.size(2)))
 def neighbour_max(v: Tensor, as_root: Tensor, as_neighbour: Tensor, frame_mask: Tensor) -> Tensor:
     """Return the element-wise maximum of the messages from each node's neighbours (eq. 5), for nodes [B, F, N, D].
 
@@ -79,3 +35,12 @@ def neighbour_max(v: Tensor, as_root: Tensor, as_neighbour: Tensor, frame_mask: 
     within_frame = _strongest_in_groups(*inputs)
     strongest = torch.maximum(within_frame, across_frames)
     return strongest.masked_fill(strongest.isneginf() | ~present[..., None], 0).to(v.dtype)
+
+
+def gru_cell(from_input: Tensor, from_state: Tensor, h: Tensor) -> Tensor:
+    """Return a GRU's next state [B, K, D], given the products of its input and of its state [B, K, 3D]."""
+    x_gates, x_new = from_input.split(2 * h.size(-1), -1)
+    h_gates, h_new = from_state.split(2 * h.size(-1), -1)
+    reset, keep = torch.sigmoid(x_gates + h_gates).chunk(2, -1)
+    candidate = torch.tanh(torch.addcmul(x_new, reset, h_new))
+    return torch.lerp(candidate, h, keep)

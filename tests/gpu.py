@@ -1,0 +1,6 @@
+"""The mark of tests that need a GPU."""
+
+import pytest
+import torch
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
