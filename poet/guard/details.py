@@ -83,6 +83,10 @@ class DetailChecker:
         shared = fsum(mentioned.get(name, 0) for name in stated)
         return 2 * shared / (len(stated) + sum(mentioned.values())) if shared else 0
 
+    def count_listed(self, tokens: Sequence[str]) -> int:
+        """Return how many of the details that the aspects list a caption states."""
+        return len(self.listed & {mention.name for mention in self._vocabulary.mentions(tokens)})
+
     def undoubted(self, min_mention: float) -> set[str]:
         """Return the details without a doubt that the shop would mention with at least this probability."""
         likely = (name for name, probability in self._detection.mentioned.items() if probability >= min_mention)

@@ -116,7 +116,7 @@ class _Decoder:
         for index, rewordings in self._reword_to_details(drafts, details).items():
             pool = [*rewordings, drafts[index]]
             closest = _closest_to_detection(pool, self.guards[index], details[index])
-            guarded[index] = closest or _repaired(pool[0], self.guards[index])
+            guarded[index] = closest or _closest_to_aspects(pool, self.guards[index], details[index])
 
         # A model without a detector has only its draft and the aspects to go by.
         vetoes = {index: self._veto_new_words(index, drafts[index]) for index in offenders if index not in details}
@@ -288,6 +288,12 @@ def _closest_to_detection(
             share_left = len(repaired.tokens) / len(original.tokens)
             merits.append((agreement * share_left**CUT_EXPONENT, repaired))
     return max(merits, key=itemgetter(0))[1] if merits else None
+
+
+def _closest_to_aspects(pool: Sequence[Hypothesis], guard: Constraints, details: DetailChecker) -> Hypothesis:
+    """Return the caption that, once repaired, states the most of what the seller lists. The first wins a tie."""
+    repaired = [_repaired(hypothesis, guard) for hypothesis in pool]
+    return max(repaired, key=lambda hypothesis: details.count_listed(hypothesis.tokens))
 
 
 def _first_mostly_intact(captions: list[Tokens], guard: Constraints) -> Hypothesis:

@@ -83,6 +83,11 @@ def test_of_several_rewordings_the_one_with_most_of_what_is_seen_wins(reword):
     assert reword({10: ["Top with long sleeves.", fullest, "Top with a V-neck."]}) == fullest
 
 
+def test_where_no_rewording_has_much_of_what_is_seen_the_one_with_most_aspects_wins(reword, monkeypatch):
+    monkeypatch.setattr(DetailChecker, "agreement", lambda *_: 0.1)
+    assert reword({10: ["Top with long sleeves.", "Red top with long sleeves."]}).startswith("Red top")
+
+
 def test_a_search_that_finds_only_dead_ends_is_tried_again_wider(reword):
     fullest = "Top with a V-neck and long sleeves."
     assert reword({10: [], 40: [fullest]}) == fullest
