@@ -37,6 +37,7 @@ WIDTHS_FOR_DETAILS = (2, 8)
 NEIGHBOURS = 30  # whose captions a retrieval model tries when the guard objects
 CLOSE_NEIGHBOURS = 10  # those among them that it takes without the detector's word
 MIN_AGREEMENT = 0.3  # below this the detector knows too little of a product, and would give a phone a watch's title
+MIN_AGREEMENT_TO_REPAIR = 0.25  # a repair is slow, and seldom raises the agreement by much
 CUT_EXPONENT = 0.3  # on the share of a caption that a repair leaves, since a cut one reads less well
 
 # In nats for each word. A rewording that costs more is nonsense, and leaving out the clause is better.
@@ -282,6 +283,8 @@ def _closest_to_detection(
         return None
     merits = []
     for original in pool:
+        if details.agreement(original.tokens) < MIN_AGREEMENT_TO_REPAIR:
+            continue
         repaired = _repaired(original, guard)
         agreement = details.agreement(repaired.tokens)
         if agreement >= MIN_AGREEMENT:
