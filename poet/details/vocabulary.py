@@ -69,6 +69,11 @@ class DetailVocabulary(Record):
         return [phrase for phrase in self._parsed_phrases if phrase.names <= names]
 
     @cached_property
+    def types(self) -> set[str]:
+        """The values of the catalogue's type aspect, in normalised form."""
+        return {name.partition(":")[2] for name in self.aspects if key_of(name) == TYPE_KEY}
+
+    @cached_property
     def taggable(self) -> set[str]:
         """The details that mean something by themselves: "V-neck" and "hood" do, but "long" and "back" do not."""
         whole_phrases = {

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -99,6 +99,7 @@ class Constraints:
     full_stop: str = ""  # the mark that captions must end with, if any
     unlikely_details: DetailCheck | None = None
     product_name: Sequence[str] = ()  # its tokens, which stand in for an opening that has to go
+    known_types: Collection[str] = ()  # without that name, the one of these that the opening had stands in
     checks_words: bool = True  # for banned and unlawful ones
 
     def guard_only(self) -> Self:

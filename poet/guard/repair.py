@@ -84,11 +84,11 @@ def _repair_prose(tokens: Tokens, constraints: Constraints) -> Tokens:
 
 def _restore_name(repaired: Tokens, original: Tokens, constraints: Constraints) -> Tokens:
     """If the product's name went with the caption's opening, put it back by itself."""
-    name = list(constraints.product_name)
+    opening = [token.lower() for token in _english_phrases(sentences(original)[0])[0] if is_word(token)]
+    name = list(constraints.product_name) or [word for word in opening if word in constraints.known_types][:1]
     if not name or not repaired:
         return repaired
     noun = name[-1].lower()
-    opening = [token.lower() for token in _english_phrases(sentences(original)[0])[0] if is_word(token)]
     is_bare_name = bool(opening) and noun.isascii() and _NOT_IN_A_NAME.isdisjoint(opening)  # "Boxy jumper", for a top
     lost_noun = opening[-1] if is_bare_name else noun
     if lost_noun not in opening or not {noun, lost_noun}.isdisjoint(map(str.lower, repaired)):

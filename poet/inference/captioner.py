@@ -222,7 +222,8 @@ class Captioner(ABC):
         guard = Constraints(wishes, to_text, self.claim_checker(request.aspects), self.full_stop(language))
         if details := request.details:
             name = tokenize(details.product_type, language)
-            return replace(guard, unlikely_details=details.unlikely_details, product_name=name)
+            types = details.detector.vocabulary.types
+            return replace(guard, unlikely_details=details.unlikely_details, product_name=name, known_types=types)
         return guard
 
     def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:

@@ -131,6 +131,11 @@ def test_a_caption_keeps_the_products_name_when_its_opening_goes(finish):
     assert finish("It is silk. V-neck.").text == "V-neck. Long sleeves."  # which never named it
 
 
+def test_without_a_type_a_caption_keeps_the_name_that_its_opening_gave(finish):
+    assert finish("This top has short sleeves. V-neck.", aspects="").text == "Top. V-neck. Long sleeves."
+    assert finish("This skirt has short sleeves. V-neck.", aspects="").text == "V-neck. Long sleeves."
+
+
 def test_without_the_guard_a_wrong_detail_stays_and_is_doubted(finish):
     caption = finish("Top with a V-neck and short sleeves.", guard=False)
     assert caption.text == "Top with a V-neck and short sleeves."
