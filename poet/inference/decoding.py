@@ -220,7 +220,7 @@ class _Decoder:
         return veto
 
     def _is_plausible(self, rewording: Hypothesis, original: Hypothesis, max_cost: float) -> bool:
-        return rewording.score > original.score - max_cost * self.model.sharpness
+        return rewording.score > original.score - max_cost * self.model.search_score_scale
 
     def _beam_search(
         self, indices: Sequence[int], beams: int, vetoes: Mapping[int, CaptionVeto] | None = None

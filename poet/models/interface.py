@@ -156,7 +156,7 @@ class CaptionModel(nn.Module):
         return is_wanted and self._is_static and self.device.type == "cuda"
 
     @property
-    def sharpness(self) -> float:
+    def search_score_scale(self) -> float:
         """How many times further apart search's scores lie than the trained log-probabilities."""
         return 1 / self.temperature
 

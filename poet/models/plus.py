@@ -174,8 +174,8 @@ class PoetPlus(CaptionModel, static=True):
         return super().uses_cuda_graphs and self.ngram_memory.is_empty  # how many n-grams it finds depends on the words
 
     @property
-    def sharpness(self) -> float:
-        return super().sharpness * (1 if self.ngram_memory.is_empty else MEMORY_SHARPNESS)
+    def search_score_scale(self) -> float:
+        return super().search_score_scale * (1 if self.ngram_memory.is_empty else MEMORY_SHARPNESS)
 
     def memorise(self, examples: Iterable[tuple[Batch, Tensor]]) -> None:
         self.ngram_memory.store(examples)
