@@ -52,6 +52,11 @@ def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     return total / mask.sum(1).clamp(min=1)[:, None, None]
 
 
+def unit_mean_frame(batch: Batch) -> Tensor:
+    """Return each item's mean frame [B, frame_dim] at unit length, by which products are compared."""
+    return F.normalize(masked_mean(batch.frames, batch.frame_mask)[:, 0], dim=-1)
+
+
 class AdditiveAttention(nn.Module):
     """Attention that scores by w . tanh(W [value, query] + b), as in eq. 12 and 15."""
 

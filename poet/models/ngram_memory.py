@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from poet.models.interface import Batch, Sizes
-from poet.models.layers import masked_mean
+from poet.models.layers import unit_mean_frame
 from poet.text.special import EOS, PAD, SOS, UNK
 
 CAPACITY = 4096  # descriptions; the time to fit the regression grows with the cube of their number
@@ -63,7 +63,7 @@ class NgramMemory(nn.Module):
         aspects: list[Tensor] = []
         captions: list[Tensor] = []
         for batch, words in examples:
-            videos.append(_unit_mean_frame(batch))
+            videos.append(unit_mean_frame(batch))
             aspects += batch.aspects.unbind()
             captions += self._known(words).unbind()
         self.videos = torch.cat(videos).half()
@@ -95,7 +95,7 @@ class NgramMemory(nn.Module):
 
     def _log_ratios(self, regression: _Regression, batch: Batch) -> Tensor:
         """Return, as [G, B], the log of each n-gram's probability for an item over its probability for any item."""
-        similarities = self._kernel(regression.videos, _unit_mean_frame(batch), batch.aspects)
+        similarities = self._kernel(regression.videos, unit_mean_frame(batch), batch.aspects)
         # cholesky_solve would copy the factor, which takes ten times as long.
         halfway = torch.linalg.solve_triangular(regression.cholesky, similarities, upper=False)
         weights = torch.linalg.solve_triangular(regression.cholesky.mT, halfway, upper=True).contiguous()
@@ -134,10 +134,6 @@ class NgramMemory(nn.Module):
             loaded = stored.setdefault(prefix + name, torch.empty(0))
             setattr(self, name, torch.empty_like(loaded, device=buffer.device))
         self._regression = None
-
-
-def _unit_mean_frame(batch: Batch) -> Tensor:
-    return F.normalize(masked_mean(batch.frames, batch.frame_mask)[:, 0], dim=-1)
 
 
 def _unit_weights(aspects: Tensor) -> Tensor:

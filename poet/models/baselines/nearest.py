@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from poet.models.interface import Batch, CaptionModel, Sizes, State
-from poet.models.layers import masked_mean
+from poet.models.layers import unit_mean_frame
 from poet.text.special import EOS, PAD, UNK
 
 IMPOSSIBLE_LOGIT = -1e4
@@ -35,7 +35,7 @@ class Nearest(CaptionModel):
         aspects: list[Tensor] = []
         captions: list[Tensor] = []
         for batch, words in examples:
-            videos.append(_unit_mean_frame(batch))
+            videos.append(unit_mean_frame(batch))
             aspects += batch.aspects.unbind()
             captions += [row[(row > UNK) | (row == EOS)] for row in words]
         self.videos = torch.cat(videos)
@@ -57,7 +57,7 @@ class Nearest(CaptionModel):
             aspect_cosines = F.embedding_bag(
                 self.aspects, queries.T.contiguous(), mode="sum", per_sample_weights=stored
             )
-            return _unit_mean_frame(batch) @ self.videos.T + aspect_cosines.T
+            return unit_mean_frame(batch) @ self.videos.T + aspect_cosines.T
 
     def encode(self, batch: Batch) -> tuple[Tensor, State]:
         nearest = self._similarity(batch).argmax(1)
@@ -74,10 +74,6 @@ class Nearest(CaptionModel):
     def predict(self, memory: Tensor, outputs: Tensor) -> Tensor:
         logits = torch.full((*outputs.shape, self.sizes.words), IMPOSSIBLE_LOGIT, device=outputs.device)
         return logits.scatter_(-1, outputs[..., None], 0)
-
-
-def _unit_mean_frame(batch: Batch) -> Tensor:
-    return F.normalize(masked_mean(batch.frames, batch.frame_mask)[:, 0], dim=-1)
 
 
 def _resize_buffers(model: Nearest, stored: dict[str, Tensor], prefix: str, *_: Any) -> None:
