@@ -5,12 +5,14 @@ Every command imports this file, so it imports nothing that is slow to load.
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from poet.settings import Language
 from poet.utils.files import Record, read_json_lines
 
 MAX_MALFORMED_PERCENT = 50
+# On a hundred rows a smaller lead in CIDEr is noise, and the look-up's text is at least the shop's own grammar.
+LOOK_UP_HEAD_START = 1.2
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,26 @@ class EvaluationRecord(Record):
     guarded_val: dict[str, float] = field(default_factory=dict)  # of the captions that users get; not in format 1
 
 
-class Ranking(NamedTuple):
-    """A model's place in the contest for champion. Greater is better, field by field."""
+@dataclass(frozen=True)
+class Ranking:
+    """A model's place in the contest for champion."""
 
     is_sound: bool  # no more than half of its captions are malformed
     score: float
-    learns: bool  # a look-up loses a tie
+    learns: bool  # if not, it is a look-up
+    metric: str = "CIDEr"
 
     @classmethod
     def of(cls, guarded_scores: dict[str, float], metric: str, learns: bool) -> "Ranking":
         """Rank a model on one metric of its guarded validation scores."""
         is_sound = guarded_scores["malformed"] <= MAX_MALFORMED_PERCENT
-        return cls(is_sound, guarded_scores[metric], learns)
+        return cls(is_sound, guarded_scores[metric], learns, metric)
+
+    @property
+    def key(self) -> tuple[bool, float, bool]:
+        """Greater for the better model. A look-up has a head start in CIDEr, and loses a tie."""
+        has_head_start = not self.learns and self.metric == "CIDEr"
+        return self.is_sound, self.score * (LOOK_UP_HEAD_START if has_head_start else 1), self.learns
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class ChampionSelection:
         self.workspace = workspace
         self.cells = cells
         self.scratch = scratch
-        self.best = max(cells, key=lambda done: done.ranking)
+        self.best = max(cells, key=lambda done: done.ranking.key)
         self.data = workspace.data(self.best.cell.dataset)
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions, the shop's word lists and a detector, and goes stale with any.
@@ -93,7 +93,7 @@ class ChampionSelection:
         trained_scores = [done.ranking.score for done in self.cells if done.ranking.learns]
         if trained_scores and is_look_up:
             yield (
-                f"no trained model beats `{self.best.cell.model}`, which writes nothing new: validation "
+                f"no trained model clearly beats `{self.best.cell.model}`, which writes nothing new: validation "
                 f"{self.best.evaluation.selection_metric} {max(trained_scores):.1f} against {best.score:.1f}"
             )
         yield outlook(read_json(self.data.funnel)["items"]["train"])
@@ -114,7 +114,7 @@ class ChampionSelection:
         except PoetError as error:
             return f"{self._keep(incumbent)}, as {name} cannot be compared with it: {error}"
         scores = f"validation {metric} {new.score:.2f} against {old.score:.2f} for version {incumbent.version}"
-        if new >= old:
+        if new.key >= old.key:
             self.registry.promote(challenger)
             return f"{name} is the new champion: {scores}"
         return f"{name} is registered but not champion: {scores}; {self._keep(incumbent)}"
@@ -200,8 +200,9 @@ class ChampionSelection:
         """Return a metric and both rankings by it. Stored scores serve if the code and the rows are the same."""
         has_same_rows = incumbent.tags.get("validation_rows") == challenger.tags["validation_rows"]
         if has_same_rows and not self._is_stale(incumbent):
-            stored = Ranking(True, float(incumbent.tags["val_score"]), learns=incumbent.tags["learns"] == "true")
-            return self.best.evaluation.selection_metric, [self.best.ranking, stored]
+            metric = self.best.ranking.metric
+            stored = Ranking(True, float(incumbent.tags["val_score"]), incumbent.tags["learns"] == "true", metric)
+            return metric, [self.best.ranking, stored]
         best = load_captioner(self.workspace.outputs(self.best.cell).model, self._options_of_best())
         return self._rescore([best, self._load(incumbent)])
 

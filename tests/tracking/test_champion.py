@@ -37,6 +37,14 @@ def test_the_challenger_takes_the_alias_unless_it_scores_lower(score, wins, monk
     assert ("is the new champion" in verdict) == wins
 
 
+@pytest.mark.parametrize(
+    ("metric", "score", "wins"), [("CIDEr", 45, False), ("CIDEr", 50, True), ("ROUGE_L", 41, True)]
+)
+def test_a_trained_model_needs_a_clear_lead_in_cider_over_the_look_up(metric, score, wins):
+    look_up = Ranking(True, 41, learns=False, metric=metric)
+    assert (Ranking(True, score, learns=True, metric=metric).key > look_up.key) == wins
+
+
 @pytest.mark.slow
 def test_a_malformed_model_is_never_champion_and_the_look_up_loses_only_a_tie(root, capsys):
     reproduce(root, ["poet"], train=UNTRAINED)
