@@ -33,7 +33,7 @@ pictures: run  ## Redraw the manual's pictures from the sample. Needs chromium a
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,serve,postgres]'
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev,serve,openai,postgres]'
 	touch $@
 
 $(BIN)/weed: | $(INSTALLED)

@@ -65,6 +65,7 @@ class Wishes:
     max_length: int | None = None  # in characters
     guard: bool = True  # against unsupported claims, unlawful wording, repeats and broken endings
     allowed: Sequence[str] = ()  # despite the list of unlawful wording
+    style: str = ""  # a note for the models that take instructions
 
     def __post_init__(self) -> None:
         if not 1 <= self.candidates <= MAX_CANDIDATES:

@@ -9,7 +9,7 @@ from PIL import Image
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE, CaptionRequest
 from poet.inference.loading import inspect_model, is_hub_name
-from poet.inference.pretrained import Prompt
+from poet.models.vision_language import Prompt
 from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
 from poet.vision.backbone import Backbone
@@ -37,8 +37,8 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
 @pytest.mark.parametrize("has_bf16", [False, True])
 def test_a_qwen_model_writes_about_what_it_sees(kind, has_bf16, tmp_path, monkeypatch):
-    monkeypatch.setattr("poet.inference.pretrained.has_bf16", lambda _: has_bf16)
-    monkeypatch.setattr("poet.inference.pretrained.MAX_NEW_TOKENS", 12)
+    monkeypatch.setattr("poet.models.vision_language.has_bf16", lambda _: has_bf16)
+    monkeypatch.setattr("poet.models.vision_language.MAX_NEW_TOKENS", 12)
     Image.new("RGB", (90, 60), "red").save(tmp_path / "red.png")
     Image.new("RGB", (90, 60), "blue").save(tmp_path / "blue.png")
     qwen = Captioner.load(untrained_qwen(kind, tmp_path / "qwen"), "cpu")
@@ -49,7 +49,7 @@ def test_a_qwen_model_writes_about_what_it_sees(kind, has_bf16, tmp_path, monkey
 
 
 def test_explain_shows_its_frames_and_says_that_it_has_no_attention(small_shop, tmp_path, monkeypatch):
-    monkeypatch.setattr("poet.inference.pretrained.MAX_NEW_TOKENS", 12)
+    monkeypatch.setattr("poet.models.vision_language.MAX_NEW_TOKENS", 12)
     model = untrained_qwen("qwen2_vl", tmp_path / "qwen")
     video = small_shop / "videos/00000.mp4"
     printed = poet("explain", video, "--out", tmp_path / "why.html", "--model", model, "--no-guard")

@@ -1,0 +1,102 @@
+"""A vision-language model in the hub's layout: it takes pictures and text, and writes text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from poet.errors import PoetError
+from poet.utils.devices import has_bf16
+from poet.vision.backbone import fast_attention
+from poet.vision.video import Picture
+
+MAX_NEW_TOKENS = 128
+SAMPLING_TEMPERATURE = 0.7
+
+
+class Prompt(NamedTuple):
+    pictures: Sequence[Picture]
+    text: str
+
+
+class VisionLanguageModel:
+    """A model in the hub's layout that takes pictures and text, and writes text."""
+
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype | None = None) -> None:
+        from transformers import AutoModelForImageTextToText, logging
+
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        dtype = dtype or (torch.bfloat16 if has_bf16(device) else torch.float32)
+        try:
+            network: Any = AutoModelForImageTextToText.from_pretrained(
+                folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=fast_attention()
+            )
+            self.processor = _load_processor(folder, network.config)
+        except ImportError:
+            raise PoetError("this model needs an extra; in a clone of Poet, run: pip install '.[pretrained]'") from None
+        except (OSError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise PoetError(f"{folder} is not a vision-language model: {reason}") from None
+        if not getattr(self.processor, "chat_template", None):
+            raise PoetError(f"{folder} has no chat template, so it takes no request; use an instruction-tuned model")
+        self.network = network.to(device).eval()
+
+    def generate(self, prompts: Sequence[Prompt], **decoding: Any) -> list[str]:
+        """Return the model's replies. They are greedy, unless `decoding` has other arguments for transformers."""
+        inputs = self.inputs(prompts)
+        decoding = {"max_new_tokens": MAX_NEW_TOKENS, "do_sample": False} | decoding
+        ids = self.network.generate(**inputs, **decoding)
+        texts = self.processor.batch_decode(ids[:, inputs.input_ids.size(1) :], skip_special_tokens=True)
+        return [" ".join(text.split()) for text in texts]
+
+    def sample(self, prompt: Prompt, count: int) -> list[str]:
+        """Return this many sampled replies, the same ones each time."""
+        if not count:
+            return []
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return self.generate([prompt], do_sample=True, temperature=SAMPLING_TEMPERATURE, num_return_sequences=count)
+
+    def inputs(self, prompts: Sequence[Prompt]) -> Any:
+        """Return the prompts as one padded batch on the model's device."""
+        encoded = self.processor(
+            text=list(map(self.chat_text, prompts)),
+            images=[list(prompt.pictures) for prompt in prompts],
+            input_data_format="channels_last",
+            padding=True,
+            padding_side="left",
+            return_tensors="pt",
+        )
+        return encoded.to(self.network.device, self.network.dtype)
+
+    def chat_text(self, prompt: Prompt) -> str:
+        """Return a prompt in the model's chat template."""
+        text = prompt.text
+        for token in self.processor.tokenizer.get_added_vocab():  # an aspect may well say <image>
+            text = text.replace(token, " ")
+        pictures = [{"type": "image"} for _ in prompt.pictures]
+        turn = {"role": "user", "content": [*pictures, {"type": "text", "text": text}]}
+        # A model that reasons first would spend all its tokens on that.
+        return self.processor.apply_chat_template([turn], add_generation_prompt=True, enable_thinking=False)
+
+
+def _load_processor(folder: Path, config: Any) -> Any:
+    from transformers import PROCESSOR_MAPPING, AutoProcessor, Idefics3Processor
+
+    if config.model_type.startswith("qwen"):
+        return _without_video(PROCESSOR_MAPPING[type(config)]).from_pretrained(folder, trust_remote_code=False)
+    if config.model_type not in ("smolvlm", "idefics3"):
+        return AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    # SmolVLM's own processor is this one plus a video reader that needs torchvision.
+    processor: Any = Idefics3Processor.from_pretrained(folder)
+    processor.image_processor.do_image_splitting = False  # or it enlarges each picture to as many as 17 tiles
+    processor.image_processor.size = processor.image_processor.max_image_size
+    return processor
+
+
+def _without_video(processor_class: Any) -> Any:
+    """Return the class without its video processor, which needs torchvision. Frames are passed as pictures."""
+    attributes = [name for name in processor_class.get_attributes() if name != "video_processor"]
+    return type(processor_class.__name__, (processor_class,), {"get_attributes": classmethod(lambda _: attributes)})
