@@ -18,6 +18,7 @@ TRAINING_FILE = "training.json"
 TRAINED_ON_FILE = "trained_on.json"
 EXTRACTOR_FOLDER = "extractor"
 DETECTOR_FOLDER = "detector"
+NETWORK_FOLDER = "network"  # a fine-tuned model, in the hub's layout
 EXPORT_NAME = "captioner"  # the folder within a registered version's artefacts
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from poet.errors import PoetError
-from poet.settings import Model, Train, Variant, describe_errors
+from poet.settings import Language, Model, Train, Variant, describe_errors
 from poet.utils.files import digest
 
 
@@ -24,6 +24,7 @@ class ModelFamily:
 
     trainer: str | type  # a poet.training.job.ModelTrainer, which trains and saves
     captioner: str | type  # a poet.inference.trained.TrainedCaptioner, which loads and captions
+    train: dict[str, Any] = field(default_factory=dict)  # its own values for the section `train`, which an entry overrides
 
     def trainer_class(self) -> Any:
         return _import_class(self.trainer)
@@ -37,6 +38,12 @@ CAPTION_MODELS = ModelFamily(
     captioner="poet.inference.caption_model:CaptionModelCaptioner",
 )
 HIERARCHICAL = replace(CAPTION_MODELS, trainer="poet.training.hierarchical:HierarchicalTrainer")
+ADAPTED = ModelFamily("poet.training.examples:ExampleTrainer", "poet.inference.adapted:AdaptedCaptioner")
+_FINE_TUNING = {"epochs": 2, "batch_size": 4, "lr": 0.001, "checkpoint_steps": 50}
+WRITERS = ModelFamily("poet.training.writer:WriterTrainer", "poet.inference.writer:WriterCaptioner", _FINE_TUNING)
+VLMS = ModelFamily("poet.training.vlm:VlmTrainer", "poet.inference.vlm:VlmCaptioner", _FINE_TUNING)
+
+DEFAULT_WRITERS: dict[Language, str] = {"en": "HuggingFaceTB/SmolLM2-135M-Instruct", "zh": "Qwen/Qwen3-0.6B"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ MODELS = {
     "poet-plus": Entry(
         "poet.models.plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"
     ),
+    "poet-writer": Entry(None, "A language model from the hub, fine-tuned to write as the shop does", family=WRITERS),
+    "vlm": Entry(None, "A vision-language model from the hub, fine-tuned on the shop's pictures", family=VLMS),
+    "adapted": Entry(None, "No learning: similar items' descriptions, made to fit the product", family=ADAPTED),
     "poet-pointer": Entry(_POET, "Poet that also copies aspect words", {"pointer": True}),
     "poet-pointer-no-kl": Entry(
         _POET, "Poet that copies in place of knowledge leveraging", {"pointer": True, "knowledge": False}

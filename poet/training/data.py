@@ -88,15 +88,9 @@ class CaptionDataset:
         return pad_rows(rows).bool()
 
     def shuffled(self, batch_size: int, seed: int, epoch: int, once_per_item: bool = False) -> list[NDArray[np.int64]]:
-        """Return an epoch's batches of caption indices. Lengths in a batch are alike, so few steps go to padding."""
-        rng = np.random.default_rng([seed, epoch])
-        order = rng.permutation(self.first_captions if once_per_item else len(self))
-        pool_size = BATCHES_SORTED_TOGETHER * batch_size
-        batches = []
-        for pool in np.split(order, range(pool_size, len(order), pool_size)):
-            by_length = pool[np.argsort(self.lengths[pool], kind="stable")]
-            batches += np.split(by_length, range(batch_size, len(pool), batch_size))
-        return [batches[index] for index in rng.permutation(len(batches))]
+        """Return an epoch's batches of caption indices."""
+        indices = self.first_captions if once_per_item else np.arange(len(self))
+        return shuffled_batches(indices, self.lengths, batch_size, seed, epoch)
 
     def _item(self, index: int) -> _EncodedItem:
         return _EncodedItem(*self._items[index])
@@ -120,6 +114,20 @@ class CaptionDataset:
             elif is_end and labels:
                 labels[-1] = 1
         return labels
+
+
+def shuffled_batches(
+    indices: NDArray[np.int64], lengths: NDArray[np.int64], batch_size: int, seed: int, epoch: int
+) -> list[NDArray[np.int64]]:
+    """Deal the indices into an epoch's batches. Lengths in a batch are alike, so few steps go to padding."""
+    rng = np.random.default_rng([seed, epoch])
+    order = rng.permutation(indices)
+    pool_size = BATCHES_SORTED_TOGETHER * batch_size
+    batches = []
+    for pool in np.split(order, range(pool_size, len(order), pool_size)):
+        by_length = pool[np.argsort(lengths[pool], kind="stable")]
+        batches += np.split(by_length, range(batch_size, len(pool), batch_size))
+    return [batches[index] for index in rng.permutation(len(batches))]
 
 
 class CiderReward:

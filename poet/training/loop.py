@@ -2,21 +2,21 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 
 from poet.errors import PoetError
-from poet.models.interface import CaptionModel
 from poet.settings import Train
 from poet.training.checkpoint import Checkpoint, CheckpointStore
-from poet.training.data import BatchLoader
 from poet.training.distributed import ProcessGroup
 from poet.training.events import EpochDone, Listener, StepsDone
 from poet.training.objectives import Objective
 from poet.training.optimizer import Optimizer
-from poet.training.validation import Validator, selection_key
+from poet.training.validation import selection_key
 
 WARM_UP_SHARE = 0.05
 
@@ -40,12 +40,32 @@ def learning_rate(peak: float, step: int, planned: int) -> float:
     return peak * warm_up * (1 + math.cos(math.pi * step / planned)) / 2
 
 
+class Loader(Protocol):
+    """The training split, in batches for one model."""
+
+    @property
+    def model(self) -> Any:
+        """A module with a `device`."""
+
+    @property
+    def dataset(self) -> Any:
+        """It has each example's `lengths`, and deals an epoch's batches of indices by `shuffled`."""
+
+    def load(self, indices: Sequence[int]) -> Any:
+        """Return the batch that the objectives take."""
+
+
+class Validation(Protocol):
+    def validate(self, objective: Objective) -> dict[str, float]:
+        """Return an epoch's metrics, with "val/loss" among them."""
+
+
 @dataclass
 class TrainingLoop:
     """Runs stages of training with validation, early stopping and checkpoints."""
 
-    loader: BatchLoader
-    validator: Validator
+    loader: Loader
+    validator: Validation
     settings: Train
     seed: int
     checkpoints: CheckpointStore
@@ -54,7 +74,7 @@ class TrainingLoop:
     _epoch_start: float = field(default_factory=time.perf_counter)
 
     @property
-    def model(self) -> CaptionModel:
+    def model(self) -> Any:
         return self.loader.model
 
     def fit(self, stages: list[TrainingStage]) -> Checkpoint:

@@ -8,6 +8,16 @@ from pathlib import Path
 from poet.errors import PoetError
 from poet.utils.environment import silence_telemetry
 
+WRITER_NEEDS = ["config.json", "model*.safetensors", "tokenizer*"]
+WRITER_WANTS = [*WRITER_NEEDS, "*.json", "*.txt", "*.jinja"]  # no code and no pickles
+
+
+def find_writer(name: str, revision: str = "main") -> Path:
+    """Return the folder that `name` is, or else the hub's files of a model that writes. Raises PoetError."""
+    if Path(name).is_dir():
+        return Path(name).resolve()
+    return hub_snapshot(name, revision, WRITER_WANTS, WRITER_NEEDS)
+
 
 def hub_snapshot(name: str, revision: str, wanted: Sequence[str], needed: Sequence[str]) -> Path:
     """Return the cache folder, named after its commit, with the model's files that match the `wanted` patterns.

@@ -1,0 +1,83 @@
+"""The base of the captioners that consult what the shop wrote about the products most like a new one."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+
+from scipy.special import softmax
+
+from poet.features.store import Features
+from poet.guard.constraints import Wishes
+from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
+from poet.inference.consensus import Consensus, NgramRarity, Reference
+from poet.inference.trained import TrainedCaptioner
+from poet.models.adaptation import Adapted, Slots, describe_plainly
+from poet.models.examples import ExampleIndex
+from poet.text.segmentation import scoring_tokens, tokenize
+
+NEIGHBOURS = 20
+SHARPNESS = 0.45  # the index's logits are fitted to pick one neighbour, and a consensus wants several
+AGREEMENT_WEIGHT = 0.2  # of a draft's agreement with the detector, beside its consensus with the neighbours
+
+
+@dataclass(frozen=True)
+class Product:
+    """A request, with the descriptions of its neighbours put into its own terms."""
+
+    request: CaptionRequest
+    features: Features
+    neighbours: list[Adapted]  # the nearest first
+    comparable: list[Adapted]  # those so alike that their descriptions may hold for this product too
+    consensus: Consensus
+
+
+class NeighbourCaptioner(TrainedCaptioner):
+    """A subclass writes several drafts. Of what the guard leaves, the one most like the shop's own would be wins."""
+
+    def __init__(self, folder: Path, options: LoadOptions) -> None:
+        super().__init__(folder, options)
+        self.language = self.tokenizer.language
+        self.index = ExampleIndex.load(folder)
+        self.slots = Slots(self.index.examples)
+        self._rarity = NgramRarity(self.index.description_words, self.language)
+
+    @abstractmethod
+    def draft(self, products: Sequence[Product]) -> list[list[str]]:
+        """Return some drafts for each product. The first wins a tie."""
+
+    def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
+        products = list(map(self._look_up, requests, self.extract_features(requests)))
+        return list(map(self._choose, self.draft(products), products))
+
+    def guarded(self, draft: str, request: CaptionRequest) -> str:
+        """Return what the guard and the wishes leave of one draft."""
+        return self.apply_guard([draft], request).best
+
+    def _look_up(self, request: CaptionRequest, features: Features) -> Product:
+        examples = self.index.nearest(features, request.aspects, NEIGHBOURS)
+        neighbours = [self.slots.adapt(example, request.aspects) for example in examples]
+        chances = softmax([SHARPNESS * example.similarity for example in examples]).tolist()
+        references = list(map(Reference, [adapted.text for adapted in neighbours], chances))
+        is_comparable = [self.index.is_comparable(example, request.aspects) for example in examples]
+        comparable = list(compress(neighbours, is_comparable))
+        return Product(request, features, neighbours, comparable, Consensus(references, self._rarity))
+
+    def _choose(self, drafts: Sequence[str], product: Product) -> CaptionResult:
+        """The ranking ignores the length limit, so that a shorter caption is a part of the longer one."""
+        request = product.request
+        unlimited = request._replace(wishes=replace(request.wishes, max_length=None))
+        guarded = filter(None, dict.fromkeys(self.guarded(draft, unlimited) for draft in drafts))
+        ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
+        ranked = ranked or [self.plain_description(request)]
+        return self.apply_guard(ranked, request)._replace(clip=product.features)
+
+    def _merit(self, text: str, product: Product) -> float:
+        details = product.request.details
+        agreement = details.agreement(tokenize(text, self.language)) if details else 0
+        return product.consensus(text) + AGREEMENT_WEIGHT * agreement
+
+    def plain_description(self, request: CaptionRequest) -> str:
+        """Return the aspects themselves, for when no draft can stand."""
+        return describe_plainly(request.aspects, self.language, is_title=not self.lexicon.full_stop)

@@ -1,0 +1,189 @@
+"""Fine-tunes a model from the hub to reply to each product's prompt with its description.
+
+Only low-rank adapters (LoRA) learn, which spares the gradients and the optimiser's state of all other weights.
+They are merged into the weights when the model is saved, so captioning needs neither peft nor the hub.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from poet.errors import PoetError
+from poet.models.config import NETWORK_FOLDER
+from poet.training.checkpoint import CheckpointStore
+from poet.training.data import in_batches, shuffled_batches
+from poet.training.distributed import ProcessGroup
+from poet.training.events import Listener, Started
+from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
+from poet.training.loop import TrainingLoop, TrainingStage
+from poet.training.objectives import Objective, Ratio
+from poet.utils.devices import autocast, describe_device, has_bf16
+from poet.utils.hub import find_writer
+
+NEEDS_PEFT = "fine-tuning is an extra; in a clone of Poet, run: pip install '.[writer]'"
+VISION_TOWER = r".*(vision_model|vision_tower|visual\.blocks)\..*"
+
+
+class HubModel(Protocol):
+    """A `LanguageModel` or a `VisionLanguageModel`."""
+
+    network: Any
+
+    def training_inputs(self, prompts: Sequence[Any], replies: Sequence[str]) -> tuple[Any, list[int]]: ...
+
+    def save(self, folder: Path) -> None: ...
+
+
+class Pair(NamedTuple):
+    """One example to learn from."""
+
+    prompt: Any
+    reply: str
+    prompt_length: int = 0  # in characters; a batch holds examples of like length
+
+
+class ReplyBatch(NamedTuple):
+    inputs: Any  # the network's keyword arguments
+    reply_lengths: list[int]
+
+
+class FineTuner(ModelTrainer):
+    """A subclass says how to load its model, and what it reads of each product."""
+
+    def __init__(self, job: TrainingJob, pretrained: str, revision: str, rank: int) -> None:
+        super().__init__(job)
+        self.pretrained = pretrained
+        self.revision = revision
+        self.rank = rank
+
+    @abstractmethod
+    def load_model(self, folder: Path, device: torch.device, dtype: torch.dtype) -> HubModel:
+        """Load the model in a folder of the hub's layout."""
+
+    @abstractmethod
+    def pairs(self, split: str) -> list[Pair]:
+        """Return an example for each description of "train" or "val"."""
+
+    def make_prompts(self, pairs: Sequence[Pair]) -> list[Any]:
+        """Return a batch's prompts. A subclass can leave until now what is too large to keep, such as frames."""
+        return [pair.prompt for pair in pairs]
+
+    @cached_property
+    def base_folder(self) -> Path:
+        try:
+            return find_writer(self.pretrained, self.revision)
+        except PoetError as error:
+            raise PoetError(f"models.{self.job.spec.name}.pretrained: {error}") from None
+
+    def check(self) -> list[str]:
+        if not find_spec("peft"):
+            raise PoetError(f"models.{self.job.spec.name}: {NEEDS_PEFT}")
+        _ = self.base_folder
+        return super().check()
+
+    def fit(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> TrainingResult:
+        settings = self.job.settings.model_copy(update={"feature_dropout": 0})  # the model reads no features
+        uses_bf16 = settings.precision == "bf16" or (settings.precision == "auto" and has_bf16(device))
+        model = self.load_model(self.base_folder, device, torch.bfloat16 if uses_bf16 else torch.float32)
+        torch.manual_seed(self.job.seed)  # every worker starts from the same weights
+        adapters = Adapters(model.network, self.rank)
+
+        group = ProcessGroup()
+        listener(Started(describe_device(device), group.size))
+        train = _PairLoader(self, model, adapters, _PairDataset(self.pairs("train")))
+        val = _PairLoader(self, model, adapters, _PairDataset(self.pairs("val")))
+        validator = _LossValidator(val, settings.batch_size, settings.precision, group)
+        objective = Objective("loss", list(adapters.parameters()), adapters.reply_loss)
+        loop = TrainingLoop(train, validator, settings, self.job.seed, checkpoints, listener, group)
+        state = loop.fit([TrainingStage([objective], settings.epochs, settings.lr)])
+        parameters = model.network.num_parameters() - sum(map(torch.numel, adapters.parameters()))
+        return TrainingResult(state.best_weights, state.history, state.best_epoch, "val/loss", parameters)
+
+    def save(self, result: TrainingResult, folder: Path) -> None:
+        model = self.load_model(self.base_folder, torch.device("cpu"), torch.float32)
+        adapters = Adapters(model.network, self.rank)
+        adapters.load_state_dict(result.best_weights)
+        model.network = adapters.merge()
+        model.save(folder / NETWORK_FOLDER)
+
+
+class Adapters(nn.Module):
+    """Adds LoRA to a network. Its own parameters are the adapters alone, so a checkpoint takes a few megabytes."""
+
+    def __init__(self, network: Any, rank: int) -> None:
+        from peft import LoraConfig, get_peft_model
+
+        super().__init__()
+        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=VISION_TOWER)
+        adapted = get_peft_model(network, config)
+        self.weights = nn.ParameterList(weight for weight in adapted.parameters() if weight.requires_grad)
+        self.run = adapted.get_base_model().__call__  # methods, as a module would count among the parameters
+        self.merge = adapted.merge_and_unload
+
+    @property
+    def device(self) -> torch.device:
+        return self.weights[0].device
+
+    def reply_loss(self, batch: Any) -> tuple[Tensor, Ratio]:
+        """Return the cross-entropy of the replies, summed, and again with their number of tokens."""
+        longest = max(batch.reply_lengths)
+        logits = self.run(**batch.inputs, use_cache=False, logits_to_keep=longest + 1).logits[:, -longest - 1 : -1]
+        targets = batch.inputs["input_ids"][:, -longest:]
+        lengths = targets.new_tensor(batch.reply_lengths)
+        is_reply = torch.arange(longest, device=self.device) >= longest - lengths[:, None]
+        loss = F.cross_entropy(logits[is_reply].float(), targets[is_reply], reduction="sum")
+        return loss, (loss, lengths.sum())
+
+
+class _PairDataset:
+    def __init__(self, pairs: list[Pair]) -> None:
+        self.pairs = pairs
+        self.lengths = np.array([len(pair.reply) for pair in pairs])
+        self.total_lengths = self.lengths + [pair.prompt_length for pair in pairs]
+
+    def shuffled(self, batch_size: int, seed: int, epoch: int, once_per_item: bool = False) -> list[NDArray[np.int64]]:
+        return shuffled_batches(np.arange(len(self.pairs)), self.total_lengths, batch_size, seed, epoch)
+
+
+@dataclass
+class _PairLoader:
+    trainer: FineTuner
+    hub_model: HubModel
+    model: Adapters
+    dataset: _PairDataset
+
+    def load(self, indices: Sequence[int]) -> ReplyBatch:
+        pairs = [self.dataset.pairs[index] for index in indices]
+        replies = [pair.reply for pair in pairs]
+        return ReplyBatch(*self.hub_model.training_inputs(self.trainer.make_prompts(pairs), replies))
+
+
+@dataclass
+class _LossValidator:
+    """Chooses the epoch by its loss, since writing every validation caption would take as long as the epoch."""
+
+    loader: _PairLoader
+    batch_size: int
+    precision: str
+    group: ProcessGroup
+
+    @torch.no_grad()
+    def validate(self, objective: Objective) -> dict[str, float]:
+        by_length = np.argsort(self.loader.dataset.total_lengths, kind="stable").tolist()
+        sums = torch.zeros(2, device=self.loader.model.device)
+        with autocast(sums.device, self.precision):
+            for indices in in_batches(self.group.shard(by_length), self.batch_size):
+                _, ratio = self.loader.model.reply_loss(self.loader.load(indices))
+                sums += torch.stack(ratio)
+        self.group.all_reduce([sums])
+        return {"val/loss": (sums[0] / sums[1]).item()}
