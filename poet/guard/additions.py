@@ -6,8 +6,9 @@ from poet.details.mentions import Mention, head_of, may_grow, phrase_start, stem
 from poet.details.ngrams import ORDER, last_ngram, ngrams
 from poet.guard.constraints import Constraints
 from poet.guard.details import DetailChecker, is_claim
-from poet.guard.repair import Tokens
+from poet.guard.repair import Tokens, is_in_bullet
 from poet.settings import Language
+from poet.text.layout import BULLET
 from poet.text.segmentation import SENTENCE_ENDS
 
 # Each is a probability that the shop's own description would mention the detail.
@@ -97,10 +98,13 @@ def missing_details(details: DetailChecker, caption: Tokens, constraints: Constr
 
 
 def _as_ending(phrases: Sequence[Tokens], caption: Tokens, language: Language) -> Tokens:
-    """Join phrases so that they can follow the caption: as a sentence, or as more clauses if it has no full stop."""
+    """Join phrases so that they can follow the caption: as a bullet, a sentence or more clauses, by how it ends."""
     comma = "，" if language == "zh" else ","
     last_joiner = "，" if language == "zh" else "and"
     tokens = list(phrases[0])
     for position, phrase in enumerate(phrases[1:], start=2):
         tokens += [last_joiner if position == len(phrases) else comma, *phrase]
-    return [*tokens, caption[-1]] if caption[-1] in SENTENCE_ENDS else [comma, *tokens]
+    stop = caption[-1:] if caption[-1] in SENTENCE_ENDS else []
+    if is_in_bullet(caption):
+        return [BULLET, *tokens, *stop]
+    return [*tokens, *stop] if stop else [comma, *tokens]

@@ -11,6 +11,7 @@ from typing import Self
 from poet.errors import PoetError
 from poet.settings import Guard
 from poet.text.aspects import fold
+from poet.text.layout import as_sentences, ends_with_bullet
 from poet.text.segmentation import has_chinese
 from poet.text.terms import HAN, compile_prefixes, compile_terms, normalise, read_word_list
 
@@ -81,6 +82,7 @@ class Wishes:
 
     def unwanted(self, caption: str, finished: bool = True) -> list[str]:
         """Return the banned words in a caption, and with the guard on, its unlawful ones."""
+        caption = as_sentences(caption)
         words = _compile_bans(_as_tuple(self.banned)).findall(normalise(caption))
         if self.guard:
             words += _advertising_law(_as_tuple(self.allowed)).find(caption, finished)
@@ -164,22 +166,22 @@ class AdvertisingLaw:
 def is_malformed(caption: str, has_full_stops: bool) -> bool:
     """Return whether a caption is empty, repeats itself, breaks off, or has broken brackets.
 
-    If the shop's descriptions have full stops, a caption without one is malformed too.
+    If the shop's descriptions have full stops, a caption without one is malformed too, unless it ends with a bullet.
     """
     if not caption or has_repeats(caption) or ends_mid_phrase(caption) or has_broken_brackets(caption):
         return True
-    return has_full_stops and not fold(caption).endswith(_FULL_STOPS)
+    return has_full_stops and not ends_with_bullet(caption) and not fold(caption).endswith(_FULL_STOPS)
 
 
 def has_repeats(caption: str) -> bool:
     """Return whether a caption stutters, or has a finished clause or a longer run of words twice."""
-    text = fold(caption)
+    text = fold(as_sentences(caption))
     return _repeats_clause(text) or _repeats_run(text) or bool(_STUTTER.search(text))
 
 
 def ends_mid_phrase(caption: str) -> bool:
     """Return whether one of the caption's sentences ends on a word or mark that asks for more."""
-    return bool(_BROKEN_SENTENCE_END.search(unicodedata.normalize("NFKC", caption)))
+    return bool(_BROKEN_SENTENCE_END.search(unicodedata.normalize("NFKC", as_sentences(caption))))
 
 
 def has_dangling_end(text: str) -> bool:

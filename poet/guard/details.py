@@ -14,7 +14,7 @@ from poet.features.store import Features
 from poet.guard.facts import fact_words
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import is_word, language_of, tokenize
+from poet.text.segmentation import is_word, language_of, token_spans, tokenize
 from poet.text.terms import canonical_key
 
 # A detail's risk is the chance that the shop's own description would name a rival in its place.
@@ -202,22 +202,11 @@ def _merge_into_doubts(
         else:
             runs.append((mention.start, mention.end, {reason}))
 
-    offsets = _offsets(tokens, text)
+    spans = token_spans(tokens, text)
     for start, end, reasons in runs:
         gravest = next(reason for reason in Reason if reason in reasons)
-        yield Doubt(text[offsets[start] : offsets[end - 1] + len(tokens[end - 1])], gravest.in_language(language))
+        yield Doubt(text[spans[start][0] : spans[end - 1][1]], gravest.in_language(language))
 
 
 def _are_close(between: Sequence[str]) -> bool:
     return len(between) <= MAX_WORDS_WITHIN_DOUBT and all(map(is_word, between)) and not fact_words(between)
-
-
-def _offsets(tokens: Sequence[str], text: str) -> list[int]:
-    """Return where each token starts in its text."""
-    offsets = []
-    position = 0
-    for token in tokens:
-        position = max(position, text.find(token, position))
-        offsets.append(position)
-        position += len(token)
-    return offsets

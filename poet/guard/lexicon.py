@@ -21,6 +21,7 @@ from poet.guard.claims import (
 )
 from poet.guard.constraints import ClaimCheck
 from poet.text.aspects import Aspect
+from poet.text.layout import as_sentences, ends_with_bullet
 from poet.text.segmentation import SENTENCE_ENDS
 from poet.text.terms import canonical_key, compile_terms, normalise, read_word_list
 from poet.utils.files import Record
@@ -147,7 +148,7 @@ class ClaimChecker:
 
     def __call__(self, caption: str, finished: bool = True) -> list[str]:
         """Return the unsupported claims, sorted. An unfinished caption's last words get the benefit of the doubt."""
-        text = _THOUSANDS_COMMA.sub("", normalise(caption))
+        text = _THOUSANDS_COMMA.sub("", normalise(as_sentences(caption)))
         text = _ASIDE.sub(" ", text)
         text = self._own_brands.sub(" ", text)
         if not finished:
@@ -329,8 +330,9 @@ def _count_mentions(names: re.Pattern[str], products: Sequence[Product]) -> tupl
 
 
 def _usual_full_stop(products: Sequence[Product]) -> str:
-    """Return the commonest closing mark, or "" unless nearly all descriptions have one."""
-    last_characters = [text[-1] for _, descriptions in products for text in descriptions]
+    """Return the commonest closing mark, or "" unless nearly all descriptions have one. A bullet needs none."""
+    texts = (text for _, descriptions in products for text in descriptions)
+    last_characters = [text[-1] for text in texts if not ends_with_bullet(text)]
     marks = Counter(character for character in last_characters if character in SENTENCE_ENDS)
     unmarked = len(last_characters) - marks.total()
     if unmarked >= (1 - MIN_AGREEMENT) * len(last_characters):
@@ -370,4 +372,4 @@ def _values_text(aspects: Sequence[Aspect]) -> str:
 
 
 def _descriptions_text(descriptions: Sequence[str]) -> str:
-    return normalise(" | ".join(descriptions))
+    return normalise(" | ".join(map(as_sentences, descriptions)))

@@ -1,21 +1,24 @@
 """Makes a caption obey its constraints by leaving out whole phrases, which leaves no fragment and adds no fact.
 
 Prose is rebuilt phrase by phrase, and keeps each phrase that breaks no constraint. A title loses single keywords.
+Each paragraph and each bullet keeps its own line.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, takewhile
 
 from poet.guard.constraints import Constraints, has_dangling_end
 from poet.guard.facts import is_denial
-from poet.text.segmentation import SENTENCE_ENDS, is_word, language_of
+from poet.text.layout import BULLET, LINE_BREAKS, PARAGRAPH
+from poet.text.segmentation import SENTENCE_BREAKS, SENTENCE_ENDS, is_word, language_of
 
 Tokens = list[str]
 
 # Marks.
-_PROSE_MARKS = SENTENCE_ENDS | {"，", "；", ","}  # a caption without any is a title
+_PROSE_MARKS = SENTENCE_BREAKS | {"，", "；", ","}  # a caption without any is a title
 _CLAUSE_MARKS = {"，", "；", ",", ";"}
+_COLONS = (":", "：")
 _JOINERS = {"-", "/", "*", "+", "#", "×", "|"}
 _CLOSING_BRACKET_OF = {"(": ")", "（": "）", "【": "】", "“": "”"}
 _OPENING_PARENTHESES = ("(", "（")
@@ -57,36 +60,115 @@ def repair(tokens: Sequence[str], constraints: Constraints) -> Tokens:
 
     The result is empty if nothing can stand.
     """
-    tokens = list(tokens)
-    if tokens and constraints.full_stop and tokens[-1] not in SENTENCE_ENDS:
-        tokens = _close_sentence(tokens, [constraints.full_stop], constraints)
-    if not tokens or (not constraints.forbids(tokens) and constraints.fits(tokens)):
+    tokens = _join_lines(_lines(list(tokens)))
+    if tokens and constraints.full_stop and tokens[-1] not in SENTENCE_ENDS and not is_in_bullet(tokens):
+        *earlier, last = _lines(tokens)
+        tokens = _join_lines([*earlier, _close_sentence(last, [constraints.full_stop], constraints)])
+    if not tokens or _can_stand(tokens, constraints):
         return tokens
     if _PROSE_MARKS.isdisjoint(tokens):
         return _repair_title(tokens, constraints)
-    return _restore_name(_repair_prose(tokens, constraints), tokens, constraints)
+    repaired = _repair_prose(tokens, constraints)
+    return _join_lines(_lines(_restore_name(repaired, tokens, constraints)))
 
 
 def sentences(tokens: Tokens) -> list[Tokens]:
-    """Split tokens into sentences, each with its closing mark."""
-    starts = [index + 1 for index, token in enumerate(tokens) if token in SENTENCE_ENDS]
-    return _split_at(tokens, starts)
+    """Split tokens into sentences, each with its closing mark. The first of a line starts with the line's break."""
+    after_marks = {index + 1 for index, token in enumerate(tokens) if token in SENTENCE_ENDS}
+    return _split_at(tokens, sorted(after_marks.union(_line_starts(tokens))))
+
+
+def filter_sentences(tokens: Tokens, is_kept: Callable[[Tokens], bool]) -> Tokens:
+    """Return the sentences that pass a test, each on the line that it was on."""
+    kept_lines = []
+    for opening, body in map(_split_opening, _lines(tokens)):
+        kept_lines.append(opening + [token for sentence in sentences(body) if is_kept(sentence) for token in sentence])
+    return _join_lines(_without_idle_headings(kept_lines))
+
+
+def is_in_bullet(tokens: Sequence[str]) -> bool:
+    """Return whether the last line is a bullet."""
+    return next((token == BULLET for token in reversed(tokens) if token in LINE_BREAKS), False)
+
+
+def _can_stand(tokens: Tokens, constraints: Constraints) -> bool:
+    return constraints.fits(tokens) and not _is_forbidden(tokens, constraints)
+
+
+def _is_forbidden(tokens: Tokens, constraints: Constraints) -> bool:
+    """Some faults show only once a sentence has ended. Left in, they would be blamed on the next line."""
+    return constraints.forbids(tokens if tokens[-1] in SENTENCE_ENDS else [*tokens, PARAGRAPH])
+
+
+def _line_starts(tokens: Tokens) -> list[int]:
+    return [index for index, token in enumerate(tokens) if token in LINE_BREAKS]
+
+
+def _lines(tokens: Tokens) -> list[Tokens]:
+    return _split_at(tokens, _line_starts(tokens))
+
+
+def _split_opening(line: Tokens) -> tuple[Tokens, Tokens]:
+    """Return a line's break, which a first paragraph lacks, and the rest."""
+    return (line[:1], line[1:]) if line[0] in LINE_BREAKS else ([], line)
+
+
+def _join_lines(lines: Sequence[Tokens]) -> Tokens:
+    """Join the lines that are not empty."""
+    tokens = [token for line in lines if not LINE_BREAKS.issuperset(line) for token in line]
+    return tokens[1:] if tokens[:1] == [PARAGRAPH] else tokens
+
+
+def _without_idle_headings(lines: Sequence[Tokens]) -> list[Tokens]:
+    """Leave out the empty lines, and a heading such as "Features:" if nothing is left of what it announced."""
+    kept = []
+    for index, line in enumerate(lines):
+        following = lines[index + 1 :]
+        announced = list(takewhile(is_in_bullet, following)) or following[:1]
+        if _has_content(line) or (_is_heading(line) and any(map(_has_content, announced))):
+            kept.append(line)
+    return kept
+
+
+def _is_heading(line: Tokens) -> bool:
+    return bool(line) and line[-1] in _COLONS
+
+
+def _has_content(line: Tokens) -> bool:
+    return not LINE_BREAKS.issuperset(line) and not _is_heading(line)
 
 
 def _repair_prose(tokens: Tokens, constraints: Constraints) -> Tokens:
     caption: Tokens = []
-    for sentence in sentences(_drop_forbidden_parentheses(tokens, constraints)):
-        caption, is_full = _append_sentence(caption, sentence, constraints)
+    repaired_lines = []
+    for line in _lines(tokens):
+        longer, is_full = _append_line(caption, _drop_forbidden_parentheses(line, constraints), constraints)
+        repaired_lines.append(longer[len(caption) :])
         if is_full:
             break
-    return caption
+        if not LINE_BREAKS.issuperset(repaired_lines[-1]):
+            caption = longer
+    return [token for line in _without_idle_headings(repaired_lines) for token in line]
+
+
+def _append_line(caption: Tokens, line: Tokens, constraints: Constraints) -> tuple[Tokens, bool]:
+    """Return the caption with the line's break and as much of it as can stand, and whether the limit was reached."""
+    if not line or _can_stand(caption + line, constraints):
+        return caption + line, False
+    opening, body = _split_opening(line)
+    caption = caption + opening
+    for sentence in sentences(body):
+        caption, is_full = _append_sentence(caption, sentence, constraints)
+        if is_full:
+            return caption, True
+    return caption, False
 
 
 def _restore_name(repaired: Tokens, original: Tokens, constraints: Constraints) -> Tokens:
     """If the product's name went with the caption's opening, put it back by itself."""
     opening = [token.lower() for token in _english_phrases(sentences(original)[0])[0] if is_word(token)]
     name = list(constraints.product_name) or [word for word in opening if word in constraints.known_types][:1]
-    if not name or not repaired:
+    if not name or not repaired or original[0] == BULLET:
         return repaired
     noun = name[-1].lower()
     is_bare_name = bool(opening) and noun.isascii() and _NOT_IN_A_NAME.isdisjoint(opening)  # "Boxy jumper", for a top
@@ -94,7 +176,7 @@ def _restore_name(repaired: Tokens, original: Tokens, constraints: Constraints) 
     if lost_noun not in opening or not {noun, lost_noun}.isdisjoint(map(str.lower, repaired)):
         return repaired
     named = [*name, "，" if language_of(noun) == "zh" else ".", *repaired]
-    return named if constraints.fits(named) and not constraints.forbids(named) else repaired
+    return named if _can_stand(named, constraints) else repaired
 
 
 def _drop_forbidden_parentheses(tokens: Tokens, constraints: Constraints) -> Tokens:
@@ -136,7 +218,7 @@ def _append_sentence(caption: Tokens, sentence: Tokens, constraints: Constraints
                 continue
 
         longer = caption_with(kept + phrase)
-        if constraints.forbids(longer):
+        if longer and _is_forbidden(longer, constraints):
             if not is_chinese:
                 resuming_openers = set() if is_first else _RESUMING_OPENERS.get(_opener(phrase), set())
         elif constraints.fits(longer):

@@ -18,10 +18,11 @@ from poet.guard.constraints import ClaimCheck, Constraints, Detokenize, Wishes
 from poet.guard.details import DetailChecker
 from poet.guard.facts import Facts
 from poet.guard.lexicon import Lexicon
-from poet.guard.repair import Tokens, repair, sentences
+from poet.guard.repair import Tokens, filter_sentences, repair
 from poet.inference.explanation import Explanation
 from poet.settings import Guard, Language, Search
 from poet.text.aspects import Aspect, parse_aspects
+from poet.text.layout import tidy_lines
 from poet.text.segmentation import language_of, tokenize, tokenize_reversibly
 from poet.utils.storage import Location, as_location
 from poet.vision.frames import Frames
@@ -231,16 +232,17 @@ class Captioner(ABC):
 
         The drafts come best first, and no more are used than the request wants.
         Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
+        Paragraphs and bullets keep their lines.
         """
         captions: dict[str, Tokens] = {}
         first_facts: Facts | None = None
-        for draft in drafts:
+        for draft in map(tidy_lines, drafts):
             language = language_of(draft)
             tokens, to_text = tokenize_reversibly(draft, language)
             if first_facts is None:
                 first_facts = Facts(tokens, request.aspects, language)
             else:
-                tokens = [token for sentence in sentences(tokens) if first_facts.cover(sentence) for token in sentence]
+                tokens = filter_sentences(tokens, first_facts.cover)
             if repaired := repair(tokens, self.constraints(request, to_text, language)):
                 captions.setdefault(to_text(repaired), repaired)
             if len(captions) == request.wishes.candidates:

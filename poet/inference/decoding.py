@@ -25,7 +25,7 @@ from poet.models.interface import Batch, CaptionModel
 from poet.models.search import ranked_beam_search
 from poet.settings import Search
 from poet.text.aspects import Aspect
-from poet.text.segmentation import SENTENCE_ENDS
+from poet.text.segmentation import SENTENCE_BREAKS
 from poet.text.special import EOS, PAD
 from poet.text.tokenizer import Tokenizer
 
@@ -265,7 +265,7 @@ def _veto_unseen_details(details: DetailChecker, draft: Hypothesis, guard: Const
     def veto(tokens: Tokens, finished: bool) -> bool:
         if not is_allowed(tokens, finished):
             return True
-        is_due = finished or tokens[-1] in SENTENCE_ENDS or is_suspect(tuple(tokens[-CLAIM_WINDOW:]))
+        is_due = finished or tokens[-1] in SENTENCE_BREAKS or is_suspect(tuple(tokens[-CLAIM_WINDOW:]))
         return is_due and guard.forbids(tokens, finished)
 
     return veto

@@ -15,6 +15,7 @@ from html.entities import html5
 from typing import Any, NamedTuple
 
 from poet.errors import PoetError
+from poet.text.layout import BULLET_MARK
 
 # In these letter cases only: `lining:none` and the brand NAN are values.
 NULLS = frozenset(("None", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "undefined", "\\N"))
@@ -58,6 +59,8 @@ _TAG = re.compile(
     )""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE | re.ASCII,
 )
+# A line's end in HTML source, unless a blank line or a typed bullet follows.
+_SOURCE_WRAP = re.compile(r"(?<!\s)[^\S\n]*\n[^\S\n]*+(?![\n•]|[-*] |-[A-Z])")
 _UNPARSABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # control codes, and halves of emoji
 
 
@@ -110,9 +113,10 @@ def is_null(value: Any) -> bool:
     return value is None or value != value  # only NaN differs from itself
 
 
-def plain_text(text: str) -> str:
+def plain_text(text: str, as_shown: bool = False) -> str:
     """Return the text without HTML tags and entities, and with a line for each block. Any other `<` or `&` stays.
 
+    `as_shown` gives the lines that a browser shows: a list has bullets, and source that was wrapped is joined again.
     Raises PoetError if a table is too large to lay out.
     """
     if "&" in text:  # before tags, since some exports escape those too
@@ -123,10 +127,12 @@ def plain_text(text: str) -> str:
     from inscriptis import get_text
     from inscriptis.model.table import TableOutputLimitError
 
+    if as_shown:
+        text = _SOURCE_WRAP.sub(" ", text)
     pieces = _TAG.split(_UNPARSABLE.sub(" ", text))  # text and tags by turns
     pieces[::2] = (html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
     try:
-        return get_text("".join(pieces), _parser_config()).strip()
+        return get_text("".join(pieces), _parser_config(BULLET_MARK if as_shown else "")).strip()
     except TableOutputLimitError:
         raise PoetError("an HTML table is too large to read") from None
 
@@ -138,14 +144,17 @@ def _unescape(entity: re.Match[str]) -> str:
 
 
 @cache
-def _parser_config() -> Any:
-    """Return a layout without bullets, and without spaces around inline elements, which would split Chinese words."""
+def _parser_config(bullet: str) -> Any:
+    """Return a layout with one kind of bullet, and no spaces around inline elements, which split Chinese words."""
     from inscriptis.css_profiles import CSS_PROFILES
     from inscriptis.model.config import ParserConfig
     from inscriptis.model.tag import CustomHtmlTagHandlerMapping
 
-    no_bullets = CustomHtmlTagHandlerMapping({"li": lambda state, attributes: None}, {})
-    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=no_bullets)
+    def open_list_item(state: Any, attributes: Any) -> None:
+        state.tags[-1].list_bullet = bullet
+
+    handlers = CustomHtmlTagHandlerMapping({"li": open_list_item}, {})
+    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=handlers)
 
 
 def _split_entries(text: str) -> Any:

@@ -6,17 +6,20 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
 from poet.settings import Language
+from poet.text.layout import BULLET, BULLET_MARK, LINE_BREAKS, PARAGRAPH, without_layout
 from poet.text.special import UNKNOWN
 
 SENTENCE_ENDS = frozenset("。！？.!?")
 CLAUSE_ENDS = frozenset("，；、,;")
-PHRASE_MARKS = SENTENCE_ENDS | CLAUSE_ENDS
+SENTENCE_BREAKS = SENTENCE_ENDS | LINE_BREAKS  # a new sentence follows each
+_PUNCTUATION = SENTENCE_ENDS | CLAUSE_ENDS
+PHRASE_MARKS = _PUNCTUATION | LINE_BREAKS
 
 _STOP_WORDS_FILE = Path(__file__).with_name("stop_words.txt")
 
@@ -46,7 +49,7 @@ _LATIN_NAME = re.compile(
 )
 
 _NO_SPACE_BEFORE = frozenset(".,;:!?%)]®™°-/")
-_NO_SPACE_AFTER = frozenset("([$€£-/")
+_NO_SPACE_AFTER = frozenset("([$€£-/") | LINE_BREAKS
 
 _ENGLISH_PHRASE_OPENERS = frozenset(
     """a an the and or but then while as that which who is are was were has have in on at with without to from for by
@@ -101,8 +104,24 @@ def jieba() -> Any:
 
 
 def tokenize(text: str, language: Language) -> list[str]:
-    """Return the text's words and punctuation, in their own letter case."""
-    return _segment(text, _chinese_tokens if language == "zh" else _ENGLISH_TOKEN.findall)
+    """Return the text's words and punctuation in their own letter case, with a token for each line break."""
+    split = _chinese_tokens if language == "zh" else _ENGLISH_TOKEN.findall
+    tokens: list[str] = []
+    for line in text.split("\n"):
+        if words := _segment(line.removeprefix(BULLET_MARK), split):
+            tokens += [BULLET if line.startswith(BULLET_MARK) else PARAGRAPH, *words]
+    return tokens[1:] if tokens[:1] == [PARAGRAPH] else tokens
+
+
+def token_spans(tokens: Sequence[str], text: str) -> list[tuple[int, int]]:
+    """Return where each token starts and ends in its text. Of a line break, only a bullet's mark counts."""
+    spans = []
+    end = 0
+    for token in map(str.strip, tokens):
+        start = max(end, text.find(token, end))
+        end = start + len(token)
+        spans.append((start, end))
+    return spans
 
 
 def scoring_tokens(text: str, language: Language | Literal["none"]) -> list[str]:
@@ -111,7 +130,7 @@ def scoring_tokens(text: str, language: Language | Literal["none"]) -> list[str]
     With the language "none", the text is only split at spaces.
     """
     if language == "none":
-        return text.split()
+        return without_layout(text).split()
     if language == "en":
         return re.findall(r"[a-z0-9]+", text.replace(UNKNOWN, " ").lower())
     return [token.lower() for token in _segment(text, jieba().lcut) if token != UNKNOWN and is_word(token)]
@@ -146,8 +165,32 @@ def detokenize(tokens: Sequence[str], language: Language, spellings: Mapping[str
 def tokenize_reversibly(text: str, language: Language) -> tuple[list[str], Callable[[Sequence[str]], str]]:
     """Return a text's tokens, and a function that joins any of them with the text's own spacing and letter case."""
     tokens = tokenize(text, language)
-    spellings = learn_spellings([text], language, {token.lower(): token for token in tokens})
-    return tokens, partial(detokenize, language=language, spellings=spellings)
+    # By the tokens before it, too: one is not enough for the colons of "Flex: 1:1".
+    written: dict[tuple[str, ...], str] = {}
+    for trigram, spelling in zip(_trigrams(tokens), _as_written(tokens, text), strict=True):
+        if trigram[1]:
+            written.setdefault(trigram, spelling)
+            written.setdefault(trigram[1:], spelling)
+
+    def to_text(some_tokens: Sequence[str]) -> str:
+        return "".join(
+            written.get(trigram) or written.get(trigram[1:]) or _default_spelling(*trigram[1:], language)
+            for trigram in _trigrams(some_tokens)
+        )
+
+    return tokens, to_text
+
+
+def _trigrams(tokens: Sequence[str]) -> Iterator[tuple[str, str, str]]:
+    return zip(["", "", *tokens], ["", *tokens], tokens, strict=False)
+
+
+def _as_written(tokens: Sequence[str], text: str) -> Iterator[str]:
+    """Yield each token of a text, after a space if the text has one there."""
+    text = unicodedata.normalize("NFC", text)
+    for (previous, token), (start, _) in zip(pairwise([PARAGRAPH, *tokens]), token_spans(tokens, text), strict=True):
+        is_spaced = LINE_BREAKS.isdisjoint((previous, token)) and text[start - 1].isspace()
+        yield f" {token}" if is_spaced else token
 
 
 def learn_spellings(texts: Iterable[str], language: Language, words: Mapping[str, str]) -> dict[str, str]:
@@ -157,15 +200,12 @@ def learn_spellings(texts: Iterable[str], language: Language, words: Mapping[str
     """
     counts = defaultdict[tuple[str, str], Counter[str]](Counter)
     for text in texts:
-        rest = unicodedata.normalize("NFC", text)
-        previous = ""
-        for token in tokenize(rest, language):
-            gap, _, rest = rest.partition(token)
-            word = token.lower()
-            if previous in words and word in words and previous not in PHRASE_MARKS:
-                spelling = f" {token}" if gap else token
-                counts[words[previous], words[word]][spelling] += 1
-            previous = word
+        tokens = tokenize(text, language)
+        for (previous, token), spelling in zip(pairwise(["", *tokens]), _as_written(tokens, text), strict=True):
+            first = words.get(previous.lower())
+            second = words.get(token.lower())
+            if first and second and first not in _PUNCTUATION:
+                counts[first, second][spelling] += 1
 
     spellings = {}
     for (previous, token), seen in counts.items():
@@ -182,9 +222,11 @@ def _spelling_key(previous: str, token: str) -> str:
 @lru_cache(2**14)
 def _default_spelling(previous: str, token: str, language: Language) -> str:
     """Return the token, with a capital if it opens an English sentence, and after a space if it takes one."""
+    if token in LINE_BREAKS:
+        return token if previous else token.lstrip()
     if language == "zh":
         return f" {token}" if is_latin(previous[-1:]) and is_latin(token[0]) else token
-    opens_sentence = not previous or previous in SENTENCE_ENDS
+    opens_sentence = not previous or previous in SENTENCE_BREAKS
     if opens_sentence and token.islower():
         token = token[0].upper() + token[1:]
     takes_space = previous and token not in _NO_SPACE_BEFORE and previous not in _NO_SPACE_AFTER
@@ -192,12 +234,12 @@ def _default_spelling(previous: str, token: str, language: Language) -> str:
 
 
 def truncate_at_sentence(tokens: list[str], limit: int) -> list[str]:
-    """Return at most `limit` tokens, ending where a sentence does, or failing that where a clause does."""
+    """Return at most `limit` tokens, ending where a sentence or a line does, or failing that where a clause does."""
     if len(tokens) <= limit:
         return tokens
     backwards = range(limit - 1, 0, -1)
     for index in backwards:
-        if tokens[index] in SENTENCE_ENDS:
+        if tokens[index + 1] in LINE_BREAKS or tokens[index] in SENTENCE_ENDS:
             return tokens[: index + 1]
     for index in backwards:
         if tokens[index] in CLAUSE_ENDS:
@@ -214,9 +256,9 @@ def phrase_ends(text: str, language: Language, labels: Sequence[int] = ()) -> li
     if not tokens:
         return []
     if pieces := labelled_pieces(text, language, labels):
-        piece_offsets = accumulate(map(len, pieces))
+        piece_offsets = accumulate(len(piece.strip()) for piece in pieces)
         end_offsets = {offset for offset, label in zip(piece_offsets, labels, strict=True) if label}
-        return [offset in end_offsets for offset in accumulate(map(len, tokens))]
+        return [offset in end_offsets for offset in accumulate(len(token.strip()) for token in tokens)]
     inner = [_ends_phrase(token, following, language) for token, following in pairwise(tokens)]
     return [*inner, True]
 

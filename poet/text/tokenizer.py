@@ -12,6 +12,7 @@ from poet.errors import PoetError
 from poet.settings import Language, Text
 from poet.text.aspects import Aspect, fold, parse_aspects
 from poet.text.segmentation import (
+    SENTENCE_BREAKS,
     SENTENCE_ENDS,
     detokenize,
     is_word,
@@ -258,7 +259,8 @@ def _commonest_spellings(captions: Iterable[list[str]], language: Language) -> d
     counts: Counter[str] = Counter()
     for tokens in captions:
         for previous, token in pairwise([".", *tokens]):
-            has_opening_capital = language == "en" and previous in SENTENCE_ENDS and len(token) > 1 and token.istitle()
+            opens_sentence = language == "en" and previous in SENTENCE_BREAKS
+            has_opening_capital = opens_sentence and len(token) > 1 and token.istitle()
             counts[token.lower() if has_opening_capital else token] += 1
     commonest_last = sorted(counts, key=lambda token: (counts[token], token))
     return {token.lower(): token for token in commonest_last}

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poet.guard.constraints import Constraints, Wishes
+from poet.guard.constraints import Constraints, Wishes, is_malformed
 from poet.guard.lexicon import Lexicon
 from poet.guard.repair import repair
 from poet.settings import Text
 from poet.text.aspects import parse_aspects
-from poet.text.segmentation import detokenize, language_of, tokenize
+from poet.text.segmentation import detokenize, language_of, tokenize, tokenize_reversibly
 from poet.text.tokenizer import Tokenizer
 
 
@@ -96,3 +96,35 @@ def test_repair_keeps_every_sentence_that_obeys(sentences):
     kept = repaired(" ".join(f"{sentence}." for sentence in sentences), banned=["silk"], guard=False)
     assert "in silk" not in kept
     assert all(f"{sentence}." in kept for sentence in sentences if sentence != "Zip in silk")
+
+
+@pytest.mark.parametrize(
+    ("caption", "wishes", "expected"),
+    [
+        ("Warm top.\n- Silk lining\n- Zip pocket", {}, "Warm top.\n- Zip pocket"),
+        ("- Silk lining\n- Zip pocket\nWarm.", {}, "- Zip pocket\nWarm."),
+        ("- Hood with a silk trim\n- Zip pocket", {}, "- Hood\n- Zip pocket"),
+        ("- Hood\n- Silk trim. Very soft\n- Zip", {}, "- Hood\n- Very soft\n- Zip"),
+        ("Pure silk\nWarm top.", {}, "Warm top."),
+        ("Top.\nFabric:\n- Silk\nDetails:\n- Wool\n- Zip", {}, "Top.\nDetails:\n- Zip"),
+        ("Top.\nFabric:\nPure silk.\nZip.", {}, "Top.\nZip."),
+        ("- Zip pocket\n- Zip pocket\n- Hood\n- Zip pocket", {}, "- Zip pocket\n- Hood"),
+        ("- Pockets and\n- Hood", {}, "- Pockets\n- Hood"),
+        ("- Very soft\n- Top pocket", {"banned": ["soft top"]}, "- Very soft\n- Top pocket"),
+        ("- Soft and pure\n- Cotton", {}, "- Soft and pure\n- Cotton"),
+        ("Top.\n- Hood\n- Zip pocket", {"max_length": 20}, "Top.\n- Hood"),
+        ("Top.\nDetails:\n- Zip pocket", {"max_length": 20}, "Top."),
+        ("圆领设计。\n- 真丝面料；\n- 短袖；\n- 宽松", {}, "圆领设计。\n- 短袖；\n- 宽松"),
+    ],
+)
+def test_each_line_is_repaired_by_itself(caption, wishes, expected):
+    assert repaired(caption, **wishes) == expected
+
+
+@pytest.mark.parametrize(
+    ("caption", "expected"), [("Top\n- Hood\n- Zip", "Top\n- Hood\n- Zip"), ("- Hood\nWarm top", "- Hood\nWarm top.")]
+)
+def test_only_a_last_paragraph_gets_a_full_stop(caption, expected):
+    tokens, to_text = tokenize_reversibly(caption, "en")
+    assert to_text(repair(tokens, Constraints(Wishes(), to_text, full_stop="."))) == expected
+    assert not is_malformed(expected, has_full_stops=True)

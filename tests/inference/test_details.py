@@ -162,6 +162,18 @@ def test_a_sure_selling_point_is_added_unless_a_wish_forbids_it(finish):
     assert finish(draft, embroidered, max_length=len(draft) + 5).text == draft
 
 
+def test_a_list_keeps_its_lines_and_gains_a_sure_detail_as_a_bullet(finish):
+    draft = "A top.\n\n* Short sleeves\n* V-neck"
+    assert finish(draft).text == "A top.\n- V-neck\n- Long sleeves"
+    assert finish("- Top\n- Short sleeves\n- V-neck", guard=False).doubts == (Doubt("Short sleeves", CONTRADICTED),)
+
+
+def test_a_later_draft_loses_a_new_fact_and_keeps_its_lines(folder_of):
+    drafts = ["A top.\n- Hood\n- Zip", "- Zip\n- Pockets. Hood\nA top."]
+    result = load_captioner(folder_of("nearest")).apply_guard(drafts, CaptionRequest(LONG_V, [], Wishes(candidates=2)))
+    assert result.captions == [drafts[0], "- Zip\n- Hood\nA top."]
+
+
 def test_a_selling_point_that_the_media_lacks_is_left_out(finish):
     assert finish("Top with a V-neck and long sleeves. Embroidery.").text == "Top with a V-neck and long sleeves."
 
