@@ -16,6 +16,7 @@ from poet.text.segmentation import has_chinese
 from poet.text.terms import HAN, compile_prefixes, compile_terms, normalise, read_word_list
 
 MAX_CANDIDATES = 10
+MAX_KEYWORDS = 20
 
 # A run of this length may not come twice in a caption.
 REPEATED_WORDS = 4
@@ -67,18 +68,34 @@ class Wishes:
     guard: bool = True  # against unsupported claims, unlawful wording, repeats and broken endings
     allowed: Sequence[str] = ()  # despite the list of unlawful wording
     style: str = ""  # a note for the models that take instructions
+    required: Sequence[str] = ()  # keywords that a caption must hold
 
     def __post_init__(self) -> None:
         if not 1 <= self.candidates <= MAX_CANDIDATES:
             raise PoetError(f"candidates must be from 1 to {MAX_CANDIDATES}")
         if self.max_length is not None and self.max_length < 1:
             raise PoetError("max_length must be at least 1")
+        if self.required and len(self.keywords) > MAX_KEYWORDS:
+            raise PoetError(f"at most {MAX_KEYWORDS} keywords can be required")
 
     def with_shop_lists(self, shop: Guard) -> Self:
         """Return these wishes with the shop's standing lists of banned and allowed words added."""
         banned = [*shop.banned, *_as_tuple(self.banned)]
         allowed = [*shop.allowed, *_as_tuple(self.allowed)]
         return replace(self, banned=banned, allowed=allowed)
+
+    @property
+    def keywords(self) -> list[str]:
+        """The required keywords one by one, each as the user first spelled it."""
+        spellings: dict[str, str] = {}
+        for keyword in _split_entries(_as_tuple(self.required)):
+            spellings.setdefault(normalise(keyword), keyword)
+        return list(spellings.values())
+
+    def missing(self, caption: str) -> list[str]:
+        """Return the required keywords that a caption lacks. They match as banned words do."""
+        text = normalise(as_sentences(caption))
+        return [keyword for keyword in self.keywords if not compile_terms([normalise(keyword)]).search(text)]
 
     def unwanted(self, caption: str, finished: bool = True) -> list[str]:
         """Return the banned words in a caption, and with the guard on, its unlawful ones."""
@@ -224,6 +241,10 @@ def _as_tuple(entries: Sequence[str]) -> tuple[str, ...]:
 
 
 def _split_words(entries: tuple[str, ...]) -> list[str]:
-    """Return the entries' words in normalised form. An entry may list several, joined by commas, bars or lines."""
-    words = [normalise(word) for entry in entries for word in _WORD_SEPARATOR.split(entry)]
+    return list(map(normalise, _split_entries(entries)))
+
+
+def _split_entries(entries: tuple[str, ...]) -> list[str]:
+    """Return the entries' words and phrases. An entry may list several, joined by commas, bars or lines."""
+    words = [" ".join(word.split()) for entry in entries for word in _WORD_SEPARATOR.split(entry)]
     return [word for word in words if word]

@@ -16,7 +16,7 @@ from poet.text.segmentation import SENTENCE_BREAKS, SENTENCE_ENDS, is_word, lang
 Tokens = list[str]
 
 # Marks.
-_PROSE_MARKS = SENTENCE_BREAKS | {"，", "；", ","}  # a caption without any is a title
+_PROSE_MARKS = SENTENCE_BREAKS | {"，", "；", ","}
 _CLAUSE_MARKS = {"，", "；", ",", ";"}
 _COLONS = (":", "：")
 _JOINERS = {"-", "/", "*", "+", "#", "×", "|"}
@@ -66,7 +66,7 @@ def repair(tokens: Sequence[str], constraints: Constraints) -> Tokens:
         tokens = _join_lines([*earlier, _close_sentence(last, [constraints.full_stop], constraints)])
     if not tokens or _can_stand(tokens, constraints):
         return tokens
-    if _PROSE_MARKS.isdisjoint(tokens):
+    if is_title(tokens):
         return _repair_title(tokens, constraints)
     repaired = _repair_prose(tokens, constraints)
     return _join_lines(_lines(_restore_name(repaired, tokens, constraints)))
@@ -84,6 +84,11 @@ def filter_sentences(tokens: Tokens, is_kept: Callable[[Tokens], bool]) -> Token
     for opening, body in map(_split_opening, _lines(tokens)):
         kept_lines.append(opening + [token for sentence in sentences(body) if is_kept(sentence) for token in sentence])
     return _join_lines(_without_idle_headings(kept_lines))
+
+
+def is_title(tokens: Sequence[str]) -> bool:
+    """Return whether a caption is a run of keywords, without the marks of prose."""
+    return _PROSE_MARKS.isdisjoint(tokens)
 
 
 def is_in_bullet(tokens: Sequence[str]) -> bool:

@@ -17,6 +17,7 @@ from poet.guard.additions import missing_details
 from poet.guard.constraints import ClaimCheck, Constraints, Detokenize, Wishes
 from poet.guard.details import DetailChecker
 from poet.guard.facts import Facts
+from poet.guard.keywords import add_keywords, keyword_doubts
 from poet.guard.lexicon import Lexicon
 from poet.guard.repair import Tokens, filter_sentences, repair
 from poet.inference.explanation import Explanation
@@ -37,6 +38,7 @@ PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; co
 NO_DETECTOR = "this model has no detector of details; to train one, run `poet upgrade` and `dvc repro` in a workspace"
 ONE_CAPTION = Wishes()
 THREE_CANDIDATES = Wishes(candidates=3)
+CANDIDATES_FOR_KEYWORDS = 3
 
 log = logging.getLogger("poet")
 
@@ -93,6 +95,8 @@ class Captioner(ABC):
     A kind of captioner implements `read_media` and `generate`. The other methods are built on those two.
     """
 
+    reads_pictures = False  # whether stored features will not do for it
+
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         from poet.utils.devices import select_device  # a catalogue job's driver imports this file, and needs no torch
 
@@ -129,7 +133,9 @@ class Captioner(ABC):
         for request, result in zip(requests, self.generate(requests), strict=True):
             if request.details and not result.captions:
                 result = self._last_resort(request._replace(clip=result.clip), request.details.product_type)
-            finished.append(self._assess(self._add_sure_details(result, request), request))
+            result = self._add_keywords(self._prefer_keywords(result, request), request)
+            result = self._assess(self._add_sure_details(result, request), request)
+            finished.append(self._name_missing_keywords(result, request))
         return finished
 
     def detect_details(self, requests: Sequence[CaptionRequest]) -> list[CaptionRequest]:
@@ -173,12 +179,13 @@ class Captioner(ABC):
         max_length: int | None = None,
         guard: bool = True,
         allowed: Sequence[str] = (),
+        required: Sequence[str] = (),
     ) -> str:
         """Return one product's best caption, or raise PoetError.
 
         `media` is a video, a photo or a list of them. `aspects` is written as in a catalogue.
         """
-        wishes = Wishes(banned=banned, max_length=max_length, guard=guard, allowed=allowed)
+        wishes = Wishes(banned=banned, max_length=max_length, guard=guard, allowed=allowed, required=required)
         return self.candidates(media, aspects, wishes)[0]
 
     def candidates(self, media: Media, aspects: Any = None, wishes: Wishes = THREE_CANDIDATES) -> list[str]:
@@ -230,13 +237,13 @@ class Captioner(ABC):
     def apply_guard(self, drafts: Sequence[str], request: CaptionRequest) -> CaptionResult:
         """Make finished texts obey the request, for a model whose search cannot be steered.
 
-        The drafts come best first, and no more are used than the request wants.
+        The drafts come best first, and no more are used than the request wants. Those with its keywords go first.
         Phrases that break a constraint are left out. So is whatever a later draft states and the first does not.
         Paragraphs and bullets keep their lines.
         """
         captions: dict[str, Tokens] = {}
         first_facts: Facts | None = None
-        for draft in map(tidy_lines, drafts):
+        for draft in sorted(map(tidy_lines, drafts), key=lambda text: len(request.wishes.missing(text))):
             language = language_of(draft)
             tokens, to_text = tokenize_reversibly(draft, language)
             if first_facts is None:
@@ -258,6 +265,44 @@ class Captioner(ABC):
         (unchecked,) = self.generate([request._replace(details=None)])
         # If the wishes alone leave nothing, the user should hear of it.
         return named if named.captions and unchecked.captions else unchecked
+
+    def _prefer_keywords(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
+        """Put first the candidates that hold the required keywords in the model's own words."""
+        wishes = request.wishes
+        if not (result.captions and wishes.missing(result.best)):
+            return result
+        candidates = dict(zip(result.captions, result.tokens, strict=True))
+        # Another candidate may add an aspect and nothing else, so no other keyword is worth a second search.
+        unlisted = wishes.missing(" | ".join(aspect.value for aspect in request.aspects))
+        if wishes.candidates < CANDIDATES_FOR_KEYWORDS and set(wishes.missing(result.best)).difference(unlisted):
+            wider = replace(wishes, candidates=CANDIDATES_FOR_KEYWORDS)
+            (more,) = self.generate([request._replace(clip=result.clip, wishes=wider)])
+            candidates |= zip(more.captions, more.tokens, strict=True)
+        best = sorted(candidates, key=lambda text: len(wishes.missing(text)))[: wishes.candidates]
+        return result._replace(captions=best, tokens=[candidates[text] for text in best])
+
+    def _add_keywords(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
+        if not request.wishes.required:
+            return result
+        captions: dict[str, Tokens] = {}
+        for text, tokens in zip(result.captions, result.tokens, strict=True):
+            longer = add_keywords(text, self._constraints_on(text, request))
+            captions.setdefault(longer, tokens if longer == text else tokenize(longer, language_of(text)))
+        return result._replace(captions=list(captions), tokens=list(captions.values()))
+
+    def _name_missing_keywords(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
+        if not request.wishes.required:
+            return result
+        checked = []
+        for caption in result.checked:
+            doubts = keyword_doubts(caption.text, self._constraints_on(caption.text, request))
+            checked.append(replace(caption, doubts=(*doubts, *caption.doubts)))
+        return result._replace(checked=checked)
+
+    def _constraints_on(self, text: str, request: CaptionRequest) -> Constraints:
+        language = language_of(text)
+        _, to_text = tokenize_reversibly(text, language)
+        return self.constraints(request, to_text, language)
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
         if not (request.details and request.wishes.guard):

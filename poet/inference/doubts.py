@@ -4,15 +4,17 @@ import re
 from itertools import groupby
 
 from poet.catalog.writers import TextRun
-from poet.details.caption import Caption
+from poet.details.caption import Caption, Reason
 from poet.settings import Language
+
+_ABOUT_MISSING_WORDS = Reason.KEYWORD_BANNED.value + Reason.KEYWORD_UNSUPPORTED.value + Reason.KEYWORD_TOO_LONG.value
 
 
 def mark_doubts(caption: Caption) -> list[TextRun]:
-    """Cut a caption into runs of doubted words and of others. A doubt about the whole caption marks nothing."""
+    """Cut a caption into runs of doubted words and of others. Only a doubt about some of its words marks any."""
     doubted: set[int] = set()
     for doubt in caption.doubts:
-        if doubt.text != caption.text:
+        if doubt.text != caption.text and doubt.reason not in _ABOUT_MISSING_WORDS:
             for match in _occurrences(doubt.text, caption.text):
                 doubted.update(range(*match.span()))
     runs = groupby(range(len(caption.text)), key=doubted.__contains__)

@@ -8,7 +8,7 @@ from poet.inference.captioner import CaptionRequest, CaptionResult
 
 
 class DoubtedPhrase(BaseModel):
-    text: str = Field(description="Exactly as the caption has it; the whole caption if all of it is doubted")
+    text: str = Field(description="Exactly as the caption has it; or the whole caption; or a keyword that it lacks")
     reason: str = Field(description="In the caption's language")
 
 

@@ -174,6 +174,34 @@ def test_a_later_draft_loses_a_new_fact_and_keeps_its_lines(folder_of):
     assert result.captions == [drafts[0], "- Zip\n- Hood\nA top."]
 
 
+def test_a_required_keyword_goes_in_or_is_named_with_the_reason(finish):
+    draft = "Top with a V-neck and long sleeves."
+    caption = finish(draft, required=["v-neck, Acme", "silk|sale"], banned=["sale"])
+    assert caption.text == f"{draft} Acme."
+    assert caption.doubts[:2] == (
+        Doubt("silk", "required, but the guard does not allow it"),
+        Doubt("sale", "required, but banned or unlawful"),
+    )
+    assert not finish(draft, required="Long Sleeves").needs_review
+
+
+def test_a_candidate_with_the_keyword_is_preferred_to_adding_it(folder_of):
+    class Varied(TrainedCaptioner):
+        def generate(self, requests):
+            drafts = ["Top with a V-neck and long sleeves.", "Jersey top with a V-neck and long sleeves."]
+            return [self.apply_guard(drafts[: request.wishes.candidates], request) for request in requests]
+
+    (caption,) = describe(
+        Varied(folder_of("nearest"), LoadOptions()), LONG_V, f"{TOP}|fabric:jersey", required="jersey"
+    )
+    assert caption.text == "Jersey top with a V-neck and long sleeves."
+
+
+def test_every_candidate_of_a_network_or_the_look_up_holds_a_keyword(captioner):
+    captions = describe(captioner, LONG_V, TOP, required=["Acme"], candidates=2, max_length=40)
+    assert captions and all("Acme" in caption.text and len(caption.text) <= 40 for caption in captions)
+
+
 def test_a_selling_point_that_the_media_lacks_is_left_out(finish):
     assert finish("Top with a V-neck and long sleeves. Embroidery.").text == "Top with a V-neck and long sleeves."
 
