@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from poet.errors import PoetError
 from poet.evaluation.meteor import has_java, meteor_counts, meteor_score
-from poet.evaluation.ngrams import MAX_ORDER, Overlap, overlap, rouge_l
+from poet.evaluation.ngrams import MAX_ORDER, DocumentFrequencies, Overlap, overlap, rouge_l
 from poet.settings import Language
 from poet.text.segmentation import scoring_tokens
 
@@ -29,6 +29,7 @@ DENOMINATOR_EPSILON = 1e-9
 
 Floats = NDArray[np.float64]
 TokenIds = list[int]
+Vocabulary = defaultdict[str, int]
 
 
 class Corpus(NamedTuple):
@@ -135,14 +136,18 @@ def cider(corpus: Corpus) -> float:
     return 100 * float(overlap(captions, references).final_cider().mean())
 
 
-def ranking_metric(items: int) -> str:
-    """Return the metric that ranks models on this many items. Their losses cannot, because vocabularies differ."""
-    return "CIDEr" if items >= MIN_ITEMS_FOR_CIDER else "ROUGE_L"
+def cider_by_item(corpus: Corpus, background: Corpus | None = None) -> Floats:
+    """Return each item's CIDEr. With a background, n-grams are weighed by their rarity among its references."""
+    vocabulary: Vocabulary = defaultdict(count().__next__)
+    captions, references = _to_ids(corpus, vocabulary)
+    frequencies = DocumentFrequencies.from_references(_to_ids(background, vocabulary)[1]) if background else None
+    return 100 * overlap(captions, references, frequencies).final_cider()
 
 
-def _to_ids(corpus: Corpus) -> tuple[list[TokenIds], list[list[TokenIds]]]:
+def _to_ids(corpus: Corpus, vocabulary: Vocabulary | None = None) -> tuple[list[TokenIds], list[list[TokenIds]]]:
     """Return the captions and the references, with tokens numbered as they first appear."""
-    vocabulary: defaultdict[str, int] = defaultdict(count().__next__)
+    if vocabulary is None:
+        vocabulary = defaultdict(count().__next__)
     id_of = vocabulary.__getitem__
 
     def encode(line: str) -> TokenIds:

@@ -5,14 +5,13 @@ Every command imports this file, so it imports nothing that is slow to load.
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 from poet.settings import Language
-from poet.utils.files import Record, read_json_lines
+from poet.utils.files import Record, check_format, read_json, read_json_lines
 
-MAX_MALFORMED_PERCENT = 50
-# On a hundred rows a smaller lead in CIDEr is noise, and the look-up's text is at least the shop's own grammar.
-LOOK_UP_HEAD_START = 1.2
+# The safest first. A look-up's grammar is the shop's own, and an adapted one describes this product and not another.
+ModelKind = Literal["adapted look-up", "look-up", "writer"]
 
 
 @dataclass(frozen=True)
@@ -43,19 +42,28 @@ class DatasetInfo(Record):
 class TrainingRecord(Record):
     """How a cell was trained."""
 
+    format: ClassVar[int] = 2
+
     identity: str  # a hash of the settings, data and code
     params: dict[str, Any]
     selected_on: str  # the metric that chose the best epoch, or "nothing"
     best_epoch: int
-    history: list[dict[str, float]]  # each epoch's metrics; a look-up has none
+    history: list[dict[str, float]]  # each epoch's metrics, if it has epochs
     parameters: int  # the model's size
+    kind: ModelKind = "writer"
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        stored = check_format(read_json(path), cls.format, path)
+        stored.setdefault("kind", "writer" if stored["history"] else "look-up")  # as format 1 told them apart
+        return cls(**stored)
 
 
 @dataclass(frozen=True)
 class EvaluationRecord(Record):
     """How a cell scored. `val` and `test` are without the guard, but for the names in `test` that start guarded/."""
 
-    format: ClassVar[int] = 2
+    format: ClassVar[int] = 3
 
     identity: str  # of the training
     search: dict[str, Any]
@@ -66,28 +74,7 @@ class EvaluationRecord(Record):
     not_computed: dict[str, str]  # the reason, by metric
     captions_per_second: float
     guarded_val: dict[str, float] = field(default_factory=dict)  # of the captions that users get; not in format 1
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """A model's place in the contest for champion."""
-
-    is_sound: bool  # no more than half of its captions are malformed
-    score: float
-    learns: bool  # if not, it is a look-up
-    metric: str = "CIDEr"
-
-    @classmethod
-    def of(cls, guarded_scores: dict[str, float], metric: str, learns: bool) -> "Ranking":
-        """Rank a model on one metric of its guarded validation scores."""
-        is_sound = guarded_scores["malformed"] <= MAX_MALFORMED_PERCENT
-        return cls(is_sound, guarded_scores[metric], learns, metric)
-
-    @property
-    def key(self) -> tuple[bool, float, bool]:
-        """Greater for the better model. A look-up has a head start in CIDEr, and loses a tie."""
-        has_head_start = not self.learns and self.metric == "CIDEr"
-        return self.is_sound, self.score * (LOOK_UP_HEAD_START if has_head_start else 1), self.learns
+    guarded_val_rows: list[float] = field(default_factory=list)  # their CIDEr, row by row; since format 3
 
 
 @dataclass(frozen=True)
@@ -97,12 +84,6 @@ class FinishedCell:
     cell: Cell
     training: TrainingRecord
     evaluation: EvaluationRecord
-
-    @property
-    def ranking(self) -> Ranking:
-        """The cell's place in the contest for champion. A record in format 1 is ranked on its unguarded scores."""
-        scores = self.evaluation.guarded_val or {**self.evaluation.val, "malformed": 0}
-        return Ranking.of(scores, self.evaluation.selection_metric, learns=bool(self.training.history))
 
     def costs(self) -> dict[str, float]:
         """Return the model's size, its training time and its speed, each as cost/NAME."""

@@ -42,7 +42,7 @@ def _concatenate(chunks: Sequence[Mapping[str, Floats]]) -> dict[str, Floats]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value with its 95% interval."""
+    """A value with its interval, which is at 95% unless another level was asked for."""
 
     value: float
     low: float
@@ -97,6 +97,21 @@ class BootstrapMean:
         denominator = sum(variance**2 / degrees for variance, degrees in self.seed_variances)
         degrees_of_freedom = total**2 / denominator if denominator else np.inf
         return total**0.5, degrees_of_freedom
+
+
+def paired_difference(first: Sequence[float], second: Sequence[float], confidence: float) -> Estimate:
+    """Return the mean difference between two models' scores on the same items, with Student's interval.
+
+    A bootstrap would give too narrow an interval on ten items. On one item there is no bound.
+    """
+    from scipy import stats
+
+    differences = np.subtract(first, second)
+    mean = float(differences.mean())
+    margin = np.inf
+    if len(differences) > 1:
+        margin = float(stats.t.ppf((1 + confidence) / 2, len(differences) - 1) * stats.sem(differences))
+    return Estimate(mean, mean - margin, mean + margin)
 
 
 def holm(p_values: Mapping[str, float]) -> dict[str, float]:

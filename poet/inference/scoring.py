@@ -1,22 +1,49 @@
 """Captions for a data set's items, and the validation scores that choose a champion."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
+from statistics import fmean
+from typing import NamedTuple
 
 from poet.catalog.items import Item
 from poet.details.caption import Caption, Reason
 from poet.evaluation.content import novel_rows
-from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, score, tokenize_corpus
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider_by_item, score, tokenize_corpus
+from poet.features.store import FeatureStore
 from poet.guard.constraints import Wishes, is_malformed
 from poet.inference.captioner import ONE_CAPTION, Captioner, CaptionRequest, Clip
 from poet.settings import Language
+from poet.utils.batches import batched
+from poet.utils.storage import Location
 
 BATCH_SIZE = 64
-ITEMS_TO_TELL_MALFORMED = 64
+ITEMS_TO_TELL_MALFORMED = 20
+MAX_BACKGROUND_ITEMS = 2_000
 UNGUARDED = Wishes(guard=False)
 NO_CAPTION = Caption.doubted_whole("", Reason.UNCHECKED, "en")  # so that it never counts as accepted
 
 ClipReader = Callable[[Item], Clip]
+
+
+class Validation(NamedTuple):
+    """How a model does on the validation items."""
+
+    scores: dict[str, float]  # of the guarded captions
+    rows: list[float]  # the CIDEr of each
+    unguarded: list[str]  # the captions without the guard
+
+
+def clip_reader(
+    captioner: Captioner, store: FeatureStore | None, locate: Callable[[Iterable[str]], Sequence[Location]]
+) -> ClipReader:
+    """Return a reader of an item's stored features, or of its files if there is no store or the model needs them."""
+
+    def read_clip(item: Item) -> Clip:
+        if store is not None and not captioner.reads_pictures:
+            return store[item.id]
+        return captioner.read_media(locate(item.media)) if item.media else []
+
+    return read_clip
 
 
 def caption_items(
@@ -31,7 +58,7 @@ def describe_items(
 ) -> list[Sequence[Caption]]:
     """Return each item's candidates with their doubts, the best first, or `NO_CAPTION` alone where none is left."""
     candidates = []
-    for batch in _batches(items):
+    for batch in batched(items, BATCH_SIZE):
         results = captioner.caption_batch([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
         candidates += [result.checked or [NO_CAPTION] for result in results]
     return candidates
@@ -51,38 +78,44 @@ def deciding_rows(val: list[Item], train: Sequence[Item], language: Language) ->
     return novel if len(novel) >= MIN_ITEMS_FOR_CIDER else val
 
 
-def guarded_scores(
+def validate(
     captioner: Captioner, val: Sequence[Item], train: Sequence[Item], read_clip: ClipReader, language: Language
-) -> dict[str, float]:
-    """Score the captions that a user gets by default, on validation items.
+) -> Validation:
+    """Caption the validation items once without the guard and once with it, and score what a user would get.
 
     `malformed` is the percentage of captions that are malformed before the guard, or empty after it. A few validation
-    items can hide that by luck, and it takes no reference to tell, so some training items are then tried too.
+    items can hide that by luck, and it takes no reference to tell, so training items make up the number.
     """
-    captions, malformed = _guarded_captions(captioner, val, read_clip, language)
-    if len(val) < ITEMS_TO_TELL_MALFORMED:
-        _, malformed_in_training = _guarded_captions(captioner, train[:ITEMS_TO_TELL_MALFORMED], read_clip, language)
-        malformed = max(malformed, malformed_in_training)
-    corpus = tokenize_corpus(captions, [item.descriptions for item in val], language)
-    return score(corpus, with_meteor=False).values | {"malformed": malformed}
-
-
-def _guarded_captions(
-    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader, language: Language
-) -> tuple[list[str], float]:
-    """Return the guarded captions, and the percentage that is malformed."""
+    unguarded, guarded = _caption_both_ways(captioner, val, read_clip)
+    extra = caption_items(captioner, train[: max(0, ITEMS_TO_TELL_MALFORMED - len(val))], read_clip)
     needs_full_stop = bool(captioner.full_stop(language))
-    captions = []
-    malformed = 0
-    for batch in _batches(items):
-        requests = [CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch]
-        unguarded = captioner.caption_batch(requests)
-        requests = [CaptionRequest(result.clip, item.aspects) for item, result in zip(batch, unguarded, strict=True)]
-        for before, after in zip(unguarded, captioner.caption_batch(requests), strict=True):
-            captions.append(after.best)
-            malformed += is_malformed(before.best, needs_full_stop) or not after.best
-    return captions, 100 * malformed / len(items)
+    malformed = [
+        is_malformed(before, needs_full_stop) or not after
+        for before, after in zip(unguarded + extra, guarded + extra, strict=True)
+    ]
+
+    corpus = tokenize_corpus(guarded, [item.descriptions for item in val], language)
+    references = [item.descriptions for item in background_rows(val, train)]
+    background = tokenize_corpus([""] * len(references), references, language) if references else None
+    rows = cider_by_item(corpus, background).tolist()
+    scores = score(corpus, with_meteor=False).values | {"CIDEr": fmean(rows), "malformed": 100 * fmean(malformed)}
+    return Validation(scores, rows, unguarded)
 
 
-def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))
+def background_rows(val: Sequence[Item], train: Sequence[Item]) -> Sequence[Item]:
+    """Return the training items that tell CIDEr which n-grams are rare, or none if the validation items can."""
+    return train[:MAX_BACKGROUND_ITEMS] if len(val) < MIN_ITEMS_FOR_CIDER else []
+
+
+def _caption_both_ways(
+    captioner: Captioner, items: Sequence[Item], read_clip: ClipReader
+) -> tuple[list[str], list[str]]:
+    """Return the captions without the guard and with it. Each item's media is read once."""
+    unguarded = []
+    guarded = []
+    for batch in batched(items, BATCH_SIZE):
+        results = captioner.caption_batch([CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch])
+        unguarded += [result.best for result in results]
+        requests = [CaptionRequest(result.clip, item.aspects) for item, result in zip(batch, results, strict=True)]
+        guarded += [result.best for result in captioner.caption_batch(requests)]
+    return unguarded, guarded

@@ -6,13 +6,13 @@ from poet.catalog.items import Item, load_items
 from poet.details.caption import Caption
 from poet.evaluation.content import add_fault_rates, aspect_mentions, distinct_ngrams
 from poet.evaluation.details import DetailCounts, add_detail_scores, count_text_details, guarded_row
-from poet.evaluation.metrics import Scores, ranking_metric, score, tokenize_corpus
+from poet.evaluation.metrics import Scores, score, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo, EvaluationRecord, TrainingRecord
-from poet.features.store import Features, FeatureStore
+from poet.features.store import FeatureStore
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import LoadOptions
 from poet.inference.loading import load_captioner
-from poet.inference.scoring import caption_items, deciding_rows, describe_items, guarded_scores
+from poet.inference.scoring import background_rows, caption_items, clip_reader, deciding_rows, describe_items, validate
 from poet.settings import Language
 from poet.text.tokenizer import Tokenizer
 from poet.utils.devices import describe_device
@@ -34,22 +34,24 @@ def run(workspace: Workspace, cell: Cell) -> None:
     captioner = load_captioner(outputs.model, LoadOptions(search=search, lexicon=lexicon, trust_code=True))
     print(f"{cell}: captioning on {describe_device(captioner.device)}")
 
-    def features(item: Item) -> Features:
-        return store[item.id]
+    read_clip = clip_reader(captioner, store, data.media)
 
-    val_corpus = tokenize_corpus(
-        caption_items(captioner, val, features), [item.descriptions for item in val], info.language
-    )
     deciding = deciding_rows(val, train, info.language)
+    validation = validate(captioner, deciding, train, read_clip, info.language)
+    deciding_ids = {item.id for item in deciding}
+    others = [item for item in val if item.id not in deciding_ids]
+    val_captions = validation.unguarded + caption_items(captioner, others, read_clip)
+    val_corpus = tokenize_corpus(val_captions, [item.descriptions for item in deciding + others], info.language)
     deciding_contents = [(item.id, item.digests, item.aspects, item.descriptions) for item in deciding]
+    background = [item.descriptions for item in background_rows(deciding, train)]
 
     start = time.perf_counter()
-    captions = caption_items(captioner, test, features)
+    captions = caption_items(captioner, test, read_clip)
     seconds = time.perf_counter() - start
     scores, diversity = _measure(captions, test, tokenizer)
     add_fault_rates(scores, captions, test, lexicon, tokenizer)
 
-    guarded = [candidates[0] for candidates in describe_items(captioner, test, features)]
+    guarded = [candidates[0] for candidates in describe_items(captioner, test, read_clip)]
     details = [
         count_text_details(caption.text, item.descriptions, captioner.stated_values)
         for caption, item in zip(guarded, test, strict=True)
@@ -59,13 +61,14 @@ def run(workspace: Workspace, cell: Cell) -> None:
     evaluation = EvaluationRecord(
         identity=TrainingRecord.load(outputs.training).identity,
         search=search.model_dump(),
-        validation_rows=digest(info.language, deciding_contents),
-        selection_metric=ranking_metric(len(val)),
+        validation_rows=digest(info.language, deciding_contents, background),
+        selection_metric="CIDEr",
         val=score(val_corpus, with_meteor=False).values,
         test=scores.values | diversity,
         not_computed=scores.not_computed,
         captions_per_second=len(test) / seconds,
-        guarded_val=guarded_scores(captioner, deciding, train, features, info.language),
+        guarded_val=validation.scores,
+        guarded_val_rows=validation.rows,
     )
     write_json_lines(outputs.captions, map(_caption_row, test, captions))
     write_json_lines(outputs.guarded, map(guarded_row, [item.id for item in test], guarded, details))

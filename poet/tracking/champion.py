@@ -5,18 +5,19 @@ Models are compared on guarded captions, which are what users get. Test scores p
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 from poet.catalog.curation import outlook
 from poet.catalog.items import Item, read_items
 from poet.errors import PoetError
-from poet.evaluation.metrics import ranking_metric
-from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, Ranking, TrainingRecord
+from poet.evaluation.ranking import Ranking, best_cell, best_of_each_kind
+from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, TrainingRecord
 from poet.features.store import FeatureStore
 from poet.guard.lexicon import Lexicon
-from poet.inference.captioner import Captioner, Clip, LoadOptions
+from poet.inference.captioner import Captioner, LoadOptions
 from poet.inference.loading import inspect_model, load_captioner
-from poet.inference.scoring import deciding_rows, guarded_scores
+from poet.inference.scoring import clip_reader, deciding_rows, validate
 from poet.inference.trained import export_model
 from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, TRAINED_ON_FILE, TRAINING_FILE
 from poet.settings import Guard, Search
@@ -30,8 +31,6 @@ from poet.workspace.layout import Workspace
 
 PYFUNC_SOURCE = Path(__file__).with_name("pyfunc.py")
 
-LOOK_UP = "nearest"
-
 
 class ChampionSelection:
     """Decides between the challenger, which is the best of a data set's cells, and the incumbent, which has the alias.
@@ -43,7 +42,8 @@ class ChampionSelection:
         self.workspace = workspace
         self.cells = cells
         self.scratch = scratch
-        self.best = max(cells, key=lambda done: done.ranking.key)
+        self.best = best_cell(cells)
+        self.ranking = Ranking.of_cell(self.best)
         self.data = workspace.data(self.best.cell.dataset)
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions, the shop's word lists and a detector, and goes stale with any.
@@ -69,7 +69,7 @@ class ChampionSelection:
         """Register the best cell, make it champion if it wins, and return a line that says what happened."""
         self.registry.claim()
         incumbent = self.registry.champion()
-        if not self.best.ranking.is_sound:
+        if not self.ranking.is_sound:
             return self._select_without_challenger(incumbent)
         challenger = self._register_best(run_ids[self.best.cell])
         name = f"{challenger.name} version {challenger.version} ({self.best.cell})"
@@ -78,28 +78,24 @@ class ChampionSelection:
             return f"{name} is the first champion"
         if incumbent.version == challenger.version:
             return f"{name} remains champion"
-        return self._compare(challenger, incumbent, name)
+        incumbents_cell = next((done for done in self.cells if run_ids[done.cell] == incumbent.run_id), None)
+        return self._compare(challenger, incumbent, name, incumbents_cell)
 
     def remarks(self) -> Iterator[str]:
-        """Yield lines on the cells that cannot be champion, and on what to expect from this much data."""
+        """Yield lines on the cells that cannot be champion, on the leads between kinds, and on this much data."""
         for done in self.cells:
-            if not done.ranking.is_sound:
+            if not Ranking.of_cell(done).is_sound:
                 share = done.evaluation.guarded_val["malformed"]
                 yield f"{done.cell} cannot be champion: {share:.0f}% of its captions are malformed"
-        best = self.best.ranking
-        is_look_up = self.best.training.params.get("model.base") == LOOK_UP
-        if best.is_sound and not is_look_up:
-            return
-        trained_scores = [done.ranking.score for done in self.cells if done.ranking.learns]
-        if trained_scores and is_look_up:
-            yield (
-                f"no trained model clearly beats `{self.best.cell.model}`, which writes nothing new: validation "
-                f"{self.best.evaluation.selection_metric} {max(trained_scores):.1f} against {best.score:.1f}"
-            )
-        yield outlook(read_json(self.data.funnel)["items"]["train"])
+        finalists = [done for done in best_of_each_kind(self.cells) if Ranking.of_cell(done).is_sound]
+        for safer, other in combinations(finalists, 2):
+            if self.best in (safer, other):
+                yield _describe_contest(other, safer)
+        if not self.ranking.is_sound or self.ranking.kind != "writer":
+            yield outlook(read_json(self.data.funnel)["items"]["train"])
 
-    def _compare(self, challenger: Version, incumbent: Version, name: str) -> str:
-        """Promote the challenger if it is at least as good: it wins a tie, as it has the newer data."""
+    def _compare(self, challenger: Version, incumbent: Version, name: str, incumbents_cell: FinishedCell | None) -> str:
+        """Promote the challenger if it beats the incumbent. Within a kind it wins a tie, as it has the newer data."""
         try:
             if not self._is_sound(incumbent):
                 self.registry.promote(challenger)
@@ -108,13 +104,15 @@ class ChampionSelection:
             if self._cannot_be_checked(incumbent):
                 self.registry.promote(challenger)
                 return f"{name} is the new champion, as version {incumbent.version} has no detector of details"
-            metric, (new, old) = self._rankings(challenger, incumbent)
+            new, old = self._rankings(challenger, incumbent, incumbents_cell)
         except AccessDenied:
             raise
         except PoetError as error:
             return f"{self._keep(incumbent)}, as {name} cannot be compared with it: {error}"
-        scores = f"validation {metric} {new.score:.2f} against {old.score:.2f} for version {incumbent.version}"
-        if new.key >= old.key:
+        scores = f"validation CIDEr {new.score:.2f} against {old.score:.2f} for version {incumbent.version}"
+        if new.kind != old.kind:
+            scores += f", {new.describe_lead(old)}"
+        if new.beats(old):
             self.registry.promote(challenger)
             return f"{name} is the new champion: {scores}"
         return f"{name} is registered but not champion: {scores}; {self._keep(incumbent)}"
@@ -136,8 +134,8 @@ class ChampionSelection:
     def _is_sound(self, version: Version) -> bool:
         if not self._is_stale(version):
             return True  # today's code registers only sound models
-        # Any metric will do, and it does not matter which rows the model has seen.
-        return self._score(self._load(version), self._split("val"), "ROUGE_L").is_sound
+        # It does not matter which rows the model has seen.
+        return self._score(self._load(version), self._split("val")).is_sound
 
     def _cannot_be_checked(self, version: Version) -> bool:
         """Return whether a version lacks a detector, and the challenger has one that cannot be lent to it."""
@@ -169,10 +167,10 @@ class ChampionSelection:
         tags = {
             "cell": str(self.best.cell),
             "synthetic": str(DatasetInfo.load(self.data.about).synthetic).lower(),
-            "learns": str(self.best.ranking.learns).lower(),
+            "kind": self.ranking.kind,
             "validation_rows": evaluation.validation_rows,
             "val_metric": evaluation.selection_metric,
-            "val_score": repr(self.best.ranking.score),
+            "val_score": repr(self.ranking.score),
         }
         return self._register(self.workspace.outputs(self.best.cell).model, self._options_of_best(), run_id, tags)
 
@@ -196,13 +194,15 @@ class ChampionSelection:
         self.registry.promote(renewed)
         return f"version {incumbent.version} remains champion, and with today's code is version {renewed.version}"
 
-    def _rankings(self, challenger: Version, incumbent: Version) -> tuple[str, list[Ranking]]:
-        """Return a metric and both rankings by it. Stored scores serve if the code and the rows are the same."""
+    def _rankings(self, challenger: Version, incumbent: Version, incumbents_cell: FinishedCell | None) -> list[Ranking]:
+        """Return both rankings. Stored scores serve if the code and the rows are the same."""
         has_same_rows = incumbent.tags.get("validation_rows") == challenger.tags["validation_rows"]
         if has_same_rows and not self._is_stale(incumbent):
-            metric = self.best.ranking.metric
-            stored = Ranking(True, float(incumbent.tags["val_score"]), incumbent.tags["learns"] == "true", metric)
-            return metric, [self.best.ranking, stored]
+            # Only different kinds are compared row by row, and a version's tags are too small for that.
+            if incumbent.tags.get("kind") == self.ranking.kind:
+                return [self.ranking, Ranking(True, float(incumbent.tags["val_score"]), self.ranking.kind)]
+            if incumbents_cell:
+                return [self.ranking, Ranking.of_cell(incumbents_cell)]
         best = load_captioner(self.workspace.outputs(self.best.cell).model, self._options_of_best())
         return self._rescore([best, self._load(incumbent)])
 
@@ -220,26 +220,32 @@ class ChampionSelection:
             folder, LoadOptions(guard=Guard(), detector=self._lent_detector(folder), trust_code=is_trusted)
         )
 
-    def _rescore(self, captioners: list[Captioner]) -> tuple[str, list[Ranking]]:
+    def _rescore(self, captioners: list[Captioner]) -> list[Ranking]:
         """Score the captioners on today's validation rows, less those that any of them was trained on."""
         seen = {mark for captioner in captioners for mark in read_json(captioner.folder / TRAINED_ON_FILE)}
         rows = [item for item in self._split("val") if seen.isdisjoint(item.identity_hashes())]
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
         rows = deciding_rows(rows, self._split("train"), DatasetInfo.load(self.data.about).language)
-        metric = ranking_metric(len(rows))
-        return metric, [self._score(captioner, rows, metric) for captioner in captioners]
+        return [self._score(captioner, rows) for captioner in captioners]
 
     def _split(self, name: str) -> list[Item]:
         return FeatureStore(self.data.features).split(read_items(self.data.items), name)
 
-    def _score(self, captioner: Captioner, rows: list[Item], metric: str) -> Ranking:
-        store = FeatureStore(self.data.features)
-        reads_store = self._reads_stored_features(captioner.folder)
-
-        def read_clip(item: Item) -> Clip:
-            return store[item.id] if reads_store else captioner.read_media(self.data.media(item.media))
-
+    def _score(self, captioner: Captioner, rows: list[Item]) -> Ranking:
+        store = FeatureStore(self.data.features) if self._reads_stored_features(captioner.folder) else None
+        read_clip = clip_reader(captioner, store, self.data.media)
         language = DatasetInfo.load(self.data.about).language
-        scores = guarded_scores(captioner, rows, self._split("train"), read_clip, language)
-        return Ranking.of(scores, metric, learns=bool(TrainingRecord.load(captioner.folder / TRAINING_FILE).history))
+        validation = validate(captioner, rows, self._split("train"), read_clip, language)
+        kind = TrainingRecord.load(captioner.folder / TRAINING_FILE).kind
+        return Ranking.of(validation.scores, validation.rows, kind)
+
+
+def _describe_contest(done: FinishedCell, safer: FinishedCell) -> str:
+    """Return a line on whether a cell leads that of a safer kind by enough."""
+    ranking = Ranking.of_cell(done)
+    safe = Ranking.of_cell(safer)
+    verdict = "is preferred to" if ranking.beats(safe) else "does not clearly beat"
+    scores = f"validation {done.evaluation.selection_metric} {ranking.score:.1f} against {safe.score:.1f}"
+    lead = ranking.describe_lead(safe)
+    return f"`{done.cell.model}` {verdict} the {safe.kind} `{safer.cell.model}`: {scores}, {lead}"

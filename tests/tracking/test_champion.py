@@ -1,5 +1,7 @@
 """Which model becomes champion."""
 
+import re
+from collections import Counter
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -8,15 +10,16 @@ from mlflow import MlflowClient
 
 from poet import Captioner, PoetError
 from poet.catalog.items import Item, load_items
-from poet.evaluation.records import Ranking
 from poet.features.store import FeatureStore
-from poet.inference.scoring import deciding_rows, guarded_scores
-from poet.stages import publish
+from poet.inference.scoring import clip_reader, deciding_rows, validate
+from poet.inference.trained import TrainedCaptioner
+from poet.stages import evaluate, publish
 from poet.tracking.champion import ChampionSelection
 from poet.tracking.location import local_uri
 from poet.tracking.registry import Version
 from poet.utils.files import read_json, write_json
 from poet.workspace.layout import Workspace
+from tests.evaluation.test_ranking import finished
 from tests.stored import unpack
 from tests.support import set_params
 from tests.tracking.support import ASPECTS, CAPTION, PHOTO, UNTRAINED, champion, reproduce
@@ -24,25 +27,17 @@ from tests.tracking.support import ASPECTS, CAPTION, PHOTO, UNTRAINED, champion,
 
 @pytest.mark.parametrize(("score", "wins"), [(30.01, True), (30.0, True), (29.99, False)])
 def test_the_challenger_takes_the_alias_unless_it_scores_lower(score, wins, monkeypatch):
-    tags = {"package": "today", "validation_rows": "same", "val_score": "30.0", "learns": "true"}
+    tags = {"package": "today", "validation_rows": "same", "val_score": "30.0", "kind": "writer"}
     incumbent = Version("poet-shop", "1", "old run", tags)
     challenger = Version("poet-shop", "2", "new run", tags)
     registry = Mock(**{"champion.return_value": incumbent, "versions.return_value": [incumbent, challenger]})
     monkeypatch.setattr("poet.tracking.champion.Registry", lambda *_: registry)
     monkeypatch.setattr("poet.tracking.champion.digest", lambda *_: "today")
-    best = Mock(ranking=Ranking(True, score, learns=True))
+    best = finished("poet", "writer", [score])
 
     verdict = ChampionSelection(Mock(), [best], Path()).select({best.cell: "new run"})
     assert [call.args for call in registry.promote.call_args_list] == ([(challenger,)] if wins else [])
     assert ("is the new champion" in verdict) == wins
-
-
-@pytest.mark.parametrize(
-    ("metric", "score", "wins"), [("CIDEr", 45, False), ("CIDEr", 50, True), ("ROUGE_L", 41, True)]
-)
-def test_a_trained_model_needs_a_clear_lead_in_cider_over_the_look_up(metric, score, wins):
-    look_up = Ranking(True, 41, learns=False, metric=metric)
-    assert (Ranking(True, score, learns=True, metric=metric).key > look_up.key) == wins
 
 
 @pytest.mark.slow
@@ -53,14 +48,18 @@ def test_a_malformed_model_is_never_champion_and_the_look_up_loses_only_a_tie(ro
         Captioner.load()
 
     reproduce(root, ["poet", "nearest"])
-    last_lines = capsys.readouterr().out.splitlines()[-4:]
+    last_lines = capsys.readouterr().out.splitlines()[-3:]
     assert "(shop/nearest/0) is the first champion" in last_lines[0]
     assert "shop/poet/0 cannot be champion: 100% of its captions are malformed" in last_lines[1]
-    assert "12 products to train on are seldom enough" in last_lines[3]
+    assert "12 products to train on are seldom enough" in last_lines[2]
     assert Captioner.load().caption(PHOTO, ASPECTS) == CAPTION
 
     reproduce(root, ["nearest", "poet-plus"], train={"epochs": 30, "lr": 0.03})
-    assert "is the new champion: validation ROUGE_L 100.00 against 100.00" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert re.search(
+        r"is the new champion: validation CIDEr ([\d.]+) against \1 for version 1, a lead of \+0.0", output
+    )
+    assert "`poet-plus` is preferred to the look-up `nearest`" in output
     assert champion(root).tags["cell"] == "shop/poet-plus/0"
 
 
@@ -77,7 +76,37 @@ def test_a_few_lucky_validation_captions_do_not_hide_a_stutter(root, monkeypatch
         return [result._replace(captions=[caption]) for result in generate(requests)]
 
     monkeypatch.setattr(captioner, "generate", stutter_unless_validating)
-    assert guarded_scores(captioner, val[:2], train, lambda item: store[item.id], "zh")["malformed"] == 100
+    assert validate(captioner, val[:2], train, lambda item: store[item.id], "zh").scores["malformed"] == pytest.approx(
+        100 * 12 / 14
+    )
+
+
+@pytest.mark.slow
+def test_evaluation_captions_a_row_once_each_way_and_shows_pictures_to_a_model_that_needs_them(root, monkeypatch):
+    reproduce(root, ["nearest"])
+    workspace = Workspace(root)
+    (cell,) = workspace.cells()
+    asked = []
+    caption_batch = Captioner.caption_batch
+
+    def record(captioner, requests):
+        asked.extend(requests)
+        return caption_batch(captioner, requests)
+
+    store = FeatureStore(workspace.data("shop").features)
+    items = load_items(workspace.data("shop").items)
+    id_of_file = {Path(item.media[0]).name: item.id for item in items}
+    read_media = Mock(side_effect=lambda files: store[id_of_file[files[0].name]])
+    monkeypatch.setattr(Captioner, "caption_batch", record)
+    monkeypatch.setattr(Captioner, "reads_pictures", True)
+    monkeypatch.setattr(TrainedCaptioner, "read_media", read_media)
+    evaluate.run(workspace, cell)
+
+    train, val, test = (len(store.split(items, split)) for split in ("train", "val", "test"))
+    extra = min(train, 20 - val)
+    assert Counter(request.wishes.guard for request in asked) == {True: val + test, False: val + test + extra}
+    assert read_media.call_count == val + 2 * test + extra
+    assert clip_reader(Captioner.load(), store, Mock())(Item("bare", [], [], [])) == []
 
 
 @pytest.mark.slow
@@ -94,8 +123,8 @@ def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_
 ):
     root = unpack("dbbcf10", tmp_path).root
     monkeypatch.chdir(root)
-    score = Mock(wraps=guarded_scores)
-    monkeypatch.setattr("poet.tracking.champion.guarded_scores", score)
+    score = Mock(wraps=validate)
+    monkeypatch.setattr("poet.tracking.champion.validate", score)
     with (root / "params.yaml").open("a") as params:
         params.write("guard: {banned: [面料]}\n")
     reproduce(root, ["nearest"])
