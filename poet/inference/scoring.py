@@ -18,6 +18,7 @@ from poet.utils.storage import Location
 
 BATCH_SIZE = 64
 ITEMS_TO_TELL_MALFORMED = 20
+EXTRA_ITEMS = 10
 MAX_BACKGROUND_ITEMS = 2_000
 UNGUARDED = Wishes(guard=False)
 NO_CAPTION = Caption.doubted_whole("", Reason.UNCHECKED, "en")  # so that it never counts as accepted
@@ -84,21 +85,22 @@ def validate(
     """Caption the validation items once without the guard and once with it, and score what a user would get.
 
     `malformed` is the percentage of captions that are malformed before the guard, or empty after it. A few validation
-    items can hide that by luck, and it takes no reference to tell, so training items make up the number.
+    items can hide that by luck, and it takes no reference to tell, so a few training items are then tried too.
     """
     unguarded, guarded = _caption_both_ways(captioner, val, read_clip)
-    extra = caption_items(captioner, train[: max(0, ITEMS_TO_TELL_MALFORMED - len(val))], read_clip)
     needs_full_stop = bool(captioner.full_stop(language))
-    malformed = [
-        is_malformed(before, needs_full_stop) or not after
-        for before, after in zip(unguarded + extra, guarded + extra, strict=True)
-    ]
+    pairs = zip(unguarded, guarded, strict=True)
+    malformed = fmean(is_malformed(before, needs_full_stop) or not after for before, after in pairs)
+    if len(val) < ITEMS_TO_TELL_MALFORMED and train:
+        # Not pooled, since a network that stutters on new products may know these by heart.
+        extra = caption_items(captioner, train[:EXTRA_ITEMS], read_clip)
+        malformed = max(malformed, fmean(is_malformed(caption, needs_full_stop) for caption in extra))
 
     corpus = tokenize_corpus(guarded, [item.descriptions for item in val], language)
     references = [item.descriptions for item in background_rows(val, train)]
     background = tokenize_corpus([""] * len(references), references, language) if references else None
     rows = cider_by_item(corpus, background).tolist()
-    scores = score(corpus, with_meteor=False).values | {"CIDEr": fmean(rows), "malformed": 100 * fmean(malformed)}
+    scores = score(corpus, with_meteor=False).values | {"CIDEr": fmean(rows), "malformed": 100 * malformed}
     return Validation(scores, rows, unguarded)
 
 

@@ -76,9 +76,7 @@ def test_a_few_lucky_validation_captions_do_not_hide_a_stutter(root, monkeypatch
         return [result._replace(captions=[caption]) for result in generate(requests)]
 
     monkeypatch.setattr(captioner, "generate", stutter_unless_validating)
-    assert validate(captioner, val[:2], train, lambda item: store[item.id], "zh").scores["malformed"] == pytest.approx(
-        100 * 12 / 14
-    )
+    assert validate(captioner, val[:2], train, lambda item: store[item.id], "zh").scores["malformed"] == 100
 
 
 @pytest.mark.slow
@@ -103,7 +101,7 @@ def test_evaluation_captions_a_row_once_each_way_and_shows_pictures_to_a_model_t
     evaluate.run(workspace, cell)
 
     train, val, test = (len(store.split(items, split)) for split in ("train", "val", "test"))
-    extra = min(train, 20 - val)
+    extra = min(train, 10)
     assert Counter(request.wishes.guard for request in asked) == {True: val + test, False: val + test + extra}
     assert read_media.call_count == val + 2 * test + extra
     assert clip_reader(Captioner.load(), store, Mock())(Item("bare", [], [], [])) == []
