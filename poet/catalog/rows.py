@@ -12,6 +12,7 @@ from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_t
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
 from poet.text.aspects import Aspect, is_null, parse_aspects, plain_text
+from poet.text.layout import tidy_lines
 from poet.text.segmentation import is_word
 
 MAX_CELL_LENGTH = 200_000  # before markup is removed, so that a huge cell is refused without being parsed
@@ -26,7 +27,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "测试", "测试集"), "test"),
     "": "",
 }
-_CONTROL_CODE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f\u200b\ufeff]")  # a model would learn these as words
+_CONTROL_CODE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x09\x0b-\x1f\x7f\u200b\ufeff]")  # a model would learn them
 _LABEL_LIST = re.compile(r"[01](?:[ ,'\"]*[01])*")
 _NO_PART_OF_LABELS = re.compile(r"[^01 ,'\"\[\]]")
 
@@ -95,8 +96,7 @@ def _plain_description(cell: Any) -> str:
         return ""
     text = cell_text(cell)
     if len(text) <= MAX_CELL_LENGTH:
-        words = _CONTROL_CODE.sub(" ", plain_text(text)).split()
-        text = " ".join(words)
+        text = tidy_lines(_CONTROL_CODE.sub(" ", plain_text(text, as_shown=True)))
     if len(text) > MAX_DESCRIPTION_LENGTH:
         raise PoetError(f"description has {len(text):,} characters; the limit is {MAX_DESCRIPTION_LENGTH:,}")
     return text

@@ -10,6 +10,7 @@ from typing import Any
 
 from poet.catalog.items import DroppedRow, Item
 from poet.settings import Split
+from poet.text.layout import without_layout
 from poet.utils.files import Record, digest
 
 EARLIER_SPLITS_FILE = ".splits.json"  # in a raw folder
@@ -61,7 +62,7 @@ def assign_splits(
     for item in sorted(items, key=lambda item: (_PRIORITY[item.split], item.id not in earlier)):
         keys = _twin_keys(item)
         twins = [(kind, owners[kind][key]) for kind, key in keys if key in owners[kind]]
-        texts = [text.casefold() for text in item.descriptions] if shares.group_descriptions else []
+        texts = [without_layout(text).casefold() for text in item.descriptions] if shares.group_descriptions else []
         if not item.split:
             choices = [twin.split for _, twin in twins] + [earlier.get(item.id), *map(split_of_text.get, texts)]
             item.split = next(filter(None, choices), None) or hashed_split(item.product_id or item.id, shares)

@@ -48,6 +48,9 @@ def caption(
     media: Clips = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
     ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="WORDS", help="Keywords for every caption to hold; repeatable.")
+    ] = None,
     allow: Annotated[
         list[str] | None, typer.Option(metavar="WORDS", help="Allow these despite the Advertising Law's list.")
     ] = None,
@@ -64,7 +67,7 @@ def caption(
     from poet.tracking.resolve import open_captioner
 
     require_any_file(inputs)
-    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
+    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()), required=tuple(require or ()))
     sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
     folders = [name for name in inputs if Path(name).is_dir()]
     if not sheets and not folders:
@@ -95,7 +98,8 @@ def _caption_product(
         reply = Captions.of(request, result, captioner.unused_aspects(request.aspects), captioner.note)
         print(reply.model_dump_json())
         return
-    print(*result.captions, sep="\n", flush=True)
+    has_lines = any("\n" in text for text in result.captions)
+    print(*result.captions, sep="\n\n" if has_lines else "\n", flush=True)
     _log_doubts(result.checked)
 
 

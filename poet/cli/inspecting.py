@@ -146,6 +146,8 @@ def models() -> None:
 @commands.command()
 def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show for each data set.")] = 3) -> None:
     """Print the workspace's test scores and some captions."""
+    from poet.evaluation.ranking import best_cell
+
     workspace = Workspace.here()
     finished = finished_cells(workspace)
     if not finished:
@@ -161,7 +163,7 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
             _print_test_scores(cells, GUARDED_COLUMNS, "guarded/")
         _print_not_computed(cells)
 
-        best = max(cells, key=lambda done: done.ranking.key).cell
+        best = best_cell(cells).cell
         print(f"\nBest on validation rows: {best.model}. The first table and these captions are without the guard.")
         for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
             print(f"\n{row['id']}  {' | '.join(row['aspects'])}")

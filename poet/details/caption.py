@@ -16,6 +16,9 @@ class Reason(Enum):
     CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
     NOT_CLEAR = ("not clear in the photo", "图片里看不清")
     UNCHECKED = ("not checked against the photo", "没有对照图片核实")
+    KEYWORD_BANNED = ("required, but banned or unlawful", "要求写入，但属于禁用词")
+    KEYWORD_UNSUPPORTED = ("required, but the guard does not allow it", "要求写入，但没有通过检查")
+    KEYWORD_TOO_LONG = ("required, but over the length limit", "要求写入，但超出字数上限")
 
     def in_language(self, language: Language) -> str:
         english, chinese = self.value
@@ -25,7 +28,7 @@ class Reason(Enum):
 class Doubt(NamedTuple):
     """Words of a caption that may be wrong."""
 
-    text: str  # exactly as the caption has them; the whole caption if the doubt is about all of it
+    text: str  # exactly as the caption has them; or the whole caption; or a required keyword that it lacks
     reason: str  # in the caption's language
 
     def reason_in(self, language: Language) -> str:

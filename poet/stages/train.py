@@ -42,7 +42,9 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
     workspace.record_trusted_source(job.spec)
     _save_model(workspace, cell, trainer, result, is_synthetic)
-    record = TrainingRecord(identity, params, result.selected_on, result.best_epoch, result.history, result.parameters)
+    record = TrainingRecord(
+        identity, params, result.selected_on, result.best_epoch, result.history, result.parameters, trainer.kind
+    )
     record.save(workspace.outputs(cell).training)
     checkpoints.folder.remove()
     outcome = f"kept epoch {result.best_epoch} of {len(result.history)}" if result.history else "fitted in one pass"

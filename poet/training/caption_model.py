@@ -34,6 +34,7 @@ class CaptionModelTrainer(ModelTrainer):
         super().__init__(job)
         self.learns: bool = job.spec.network_class().learns
         self.is_distributed = self.learns
+        self.kind = "writer" if self.learns else "look-up"
 
     @cached_property
     def tokenizer(self) -> Tokenizer:

@@ -11,6 +11,7 @@ import torch
 
 from poet.catalog.items import Item, read_items
 from poet.errors import PoetError
+from poet.evaluation.records import ModelKind
 from poet.features.store import FeatureStore
 from poet.models.registry import ModelSpec
 from poet.settings import Model, Train
@@ -58,6 +59,7 @@ class ModelTrainer(ABC):
     """Trains and saves the models of one family. A subclass takes the job, and then its settings as keywords."""
 
     is_distributed = False  # whether several workers can share `fit`; if not, the stage runs it by itself
+    kind: ModelKind = "writer"  # a writer is champion only if it clearly beats the look-ups
 
     def __init__(self, job: TrainingJob) -> None:
         self.job = job

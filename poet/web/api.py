@@ -61,13 +61,14 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
         aspects: Annotated[str, Form(description="As in a catalogue: key:value|key:value")] = "",
         candidates: Annotated[int, Form(ge=1, le=MAX_CANDIDATES)] = 1,
         banned: Annotated[list[str], Form(description="Words that no caption may hold")] = [],  # noqa: B006
+        required: Annotated[list[str], Form(description="Keywords for every caption to hold")] = [],  # noqa: B006
         allowed: Annotated[list[str], Form(description="Words to allow despite the Advertising Law's list")] = [],  # noqa: B006
         max_length: Annotated[int | None, Form(ge=1, description="In characters")] = None,
         guard: Annotated[bool, Form(description="Keep out what the aspects do not support")] = True,
     ) -> Captions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
-        wishes = Wishes(candidates, banned, max_length, guard, allowed)
+        wishes = Wishes(candidates, banned, max_length, guard, allowed, required=required)
         request, result = await service.caption(uploads, aspects, wishes)
         return Captions.of(request, result, service.model.unused_aspects(request.aspects), service.model.note)
 

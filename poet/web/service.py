@@ -78,7 +78,7 @@ class CaptionService:
         """Caption one product. Raises PoetError for bad input, and if no caption is left."""
         if len(uploads) > MAX_FILES:
             raise PoetError(f"one product may have at most {MAX_FILES} files")
-        word_lists_length = sum(map(len, [*wishes.banned, *wishes.allowed]))
+        word_lists_length = sum(map(len, [*wishes.banned, *wishes.allowed, *wishes.required]))
         if max(len(aspects), word_lists_length) > MAX_TEXT:
             raise PoetError(f"aspects and banned words may each have at most {MAX_TEXT:,} characters")
 

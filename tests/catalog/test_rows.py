@@ -62,9 +62,12 @@ def test_missing_values_are_absent(aspects, tmp_path):
 @pytest.mark.parametrize(
     ("written", "plain"),
     [
-        ("<p>Soft&nbsp;tee &amp; cap.</p><ul><li>Crew neck</li><li>Slim</li></ul>", "Soft tee & cap. Crew neck Slim"),
+        (
+            "<p>Soft&nbsp;tee &amp; cap.</p><ul><li>Crew neck</li><li>Slim</li></ul>",
+            "Soft tee & cap.\n- Crew neck\n- Slim",
+        ),
         ('红<span style="color:red">色</span><B>连衣裙</B><img src="a.jpg"><!-- 旧 -->', "红色连衣裙"),
-        ("<style>p {margin: 0}</style><script>go()</script>Tee<br/>Cap<o:p></o:p>", "Tee Cap"),
+        ("<style>p {margin: 0}</style><script>go()</script>Tee<br/>Cap<o:p></o:p>", "Tee\nCap"),
         ("&lt;p&gt;It&#39;s H&amp;amp;M&amp;nbsp;new&lt;/p&gt;", "It's H&M new"),
         ("<table><tr><td nowrap>Fit</td><td>slim</td></tr></table>", "Fit slim"),
     ],

@@ -18,6 +18,12 @@ def items_from(links):
     ]
 
 
+def test_descriptions_that_differ_only_in_layout_share_a_split():
+    items = [Item("1", [], [], ["Tee. Slim fit"], split="test"), Item("2", [], [], ["Tee.\n- Slim fit"])]
+    kept, _ = assign_splits(items, Split(group_descriptions=True))
+    assert [item.split for item in kept] == ["test", "test"]
+
+
 def test_a_training_twin_of_a_test_file_is_dropped(tmp_path):
     for name in ("a.mp4", "copy.mp4"):
         (tmp_path / name).write_bytes(b"the same bytes")

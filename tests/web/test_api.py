@@ -86,8 +86,9 @@ def test_concurrent_clients_each_get_what_the_python_api_gives(server, small_sho
 
 
 def test_each_candidate_has_its_confidence_and_doubts(server, video, shop_model):
-    reply = ask(server, video.read_bytes(), aspects="材质:真丝", candidates=3).json()
-    described = Captioner.load(shop_model).describe(video, "材质:真丝", Wishes(3))
+    reply = ask(server, video.read_bytes(), aspects="材质:真丝", candidates=3, required=["送礼", "羊毛"]).json()
+    described = Captioner.load(shop_model).describe(video, "材质:真丝", Wishes(3, required=["送礼，羊毛"]))
+    assert "送礼" in reply["caption"] and reply["doubts"][0]["text"] == "羊毛"
     assert reply["captions"] == [caption.to_json() for caption in described]
     assert reply["captions"][0].items() <= reply.items()
 
