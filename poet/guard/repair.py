@@ -240,7 +240,7 @@ def _drop_forbidden_modifiers(name: Tokens, constraints: Constraints) -> Tokens:
     violations = constraints.violations(name)
     if not violations or not _NOT_IN_A_NAME.isdisjoint(words):
         return name
-    spans = [_span_of(violation, name, constraints) for violation in violations]
+    spans = [span_of(violation, name, constraints) for violation in violations]
     # In "short dress", the dress stays if it is no violation by itself.
     keeps_noun = not constraints.violations(name[-1:])
     last_end = max(end - 1 if keeps_noun and end == len(name) else end for _, end in spans)
@@ -323,7 +323,7 @@ def _opener(phrase: Tokens) -> str:
 def _repair_title(tokens: Tokens, constraints: Constraints) -> Tokens:
     """A title is a run of keywords, so any of them can go."""
     while violations := constraints.violations(tokens):
-        start, end = _span_of(violations[0], tokens, constraints)
+        start, end = span_of(violations[0], tokens, constraints)
         start, end = _widen_to_keyword(start, end, tokens)
         tokens = tokens[:start] + tokens[end:]
 
@@ -356,7 +356,7 @@ def _widen_to_keyword(start: int, end: int, tokens: Tokens) -> tuple[int, int]:
     return (start - 1, end + 1) if is_bracketed else (start, end)
 
 
-def _span_of(violation: str, tokens: Tokens, constraints: Constraints) -> tuple[int, int]:
+def span_of(violation: str, tokens: Tokens, constraints: Constraints) -> tuple[int, int]:
     """Return the start and end of the fewest neighbouring tokens that cause a violation."""
     start = 0
     end = len(tokens)

@@ -24,7 +24,9 @@ class AdaptedCaptioner(NeighbourCaptioner):
     """A product that is like no other gets a plain list of its aspects, and not a stranger's description."""
 
     def draft(self, products: Sequence[Product]) -> list[list[str]]:
-        return [[self._fit(adapted, product.request) for adapted in product.comparable[:DRAFTS]] for product in products]
+        return [
+            [self._fit(adapted, product.request) for adapted in product.comparable[:DRAFTS]] for product in products
+        ]
 
     def _fit(self, adapted: Adapted, request: CaptionRequest) -> str:
         """Take out what is true of the neighbour alone, and give a title the keywords that the shop's titles have."""

@@ -9,13 +9,12 @@ from pathlib import Path
 from scipy.special import softmax
 
 from poet.features.store import Features
-from poet.guard.constraints import Wishes
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
 from poet.inference.consensus import Consensus, NgramRarity, Reference
 from poet.inference.trained import TrainedCaptioner
 from poet.models.adaptation import Adapted, Slots, describe_plainly
 from poet.models.examples import ExampleIndex
-from poet.text.segmentation import scoring_tokens, tokenize
+from poet.text.segmentation import tokenize
 
 NEIGHBOURS = 20
 SHARPNESS = 0.45  # the index's logits are fitted to pick one neighbour, and a consensus wants several

@@ -1,15 +1,11 @@
 """The captioner of a vision-language model that was fine-tuned on the shop."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
-from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
+from poet.inference.captioner import LoadOptions
 from poet.inference.trained import TrainedCaptioner
 from poet.models.config import NETWORK_FOLDER
-from poet.models.prompts import aspects_that_fit, list_aspects, reply_limit
-from poet.models.vision_language import Prompt, VisionLanguageModel
-from poet.text.aspects import Aspect
-from poet.training.data import in_batches
+from poet.models.vision_language import VisionLanguageModel
 
 ROWS_AT_ONCE = 32  # of beam search
 

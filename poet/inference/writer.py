@@ -13,8 +13,8 @@ from poet.models.config import NETWORK_FOLDER
 from poet.models.language_model import LanguageModel, TextCheck
 from poet.models.prompts import aspects_that_fit, seen_details, writer_prompt
 from poet.text.aspects import Aspect
-from poet.text.segmentation import tokenize, without_cut_sentence
-from poet.utils.batches import in_batches
+from poet.text.segmentation import tokenize
+from poet.utils.batches import batched
 
 ROWS_AT_ONCE = 48  # of beam search
 MAX_BEAMS = 3  # unless more candidates are wanted; each costs as much as a caption
@@ -34,7 +34,7 @@ class WriterCaptioner(NeighbourCaptioner):
         prompts = list(map(self._prompt, products))
         drafts: dict[int, list[str]] = {}
         by_length = sorted(range(len(products)), key=lambda row: len(prompts[row]))
-        for rows in in_batches(by_length, max(1, ROWS_AT_ONCE // beams)):
+        for rows in batched(by_length, max(1, ROWS_AT_ONCE // beams)):
             written = self.model.generate(
                 [prompts[row] for row in rows],
                 [self._check(products[row].request) for row in rows],

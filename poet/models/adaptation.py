@@ -104,7 +104,9 @@ def describe_plainly(aspects: Sequence[Aspect], language: Language, is_title: bo
 def without_repeats(values: Sequence[str]) -> list[str]:
     """Leave out each value that another holds, as a product's name often holds its brand."""
     distinct = list(dict.fromkeys(filter(None, values)))
-    return [value for value in distinct if not any(quotes(other, value) for other in distinct if len(other) > len(value))]
+    return [
+        value for value in distinct if not any(quotes(other, value) for other in distinct if len(other) > len(value))
+    ]
 
 
 def _is_worth_stating(aspect: Aspect, values: dict[str, list[str]]) -> bool:

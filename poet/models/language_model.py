@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from poet.errors import PoetError
-from poet.text.segmentation import detokenize, language_of
+from poet.text.segmentation import detokenize, language_of, whole_sentences
 from poet.utils.devices import has_bf16
 
 TOKENS_TRIED = 8  # after each hypothesis, from the likeliest down
@@ -78,12 +78,16 @@ class LanguageModel:
             pad_token_id=self.end_id,
             **options,
         )
-        texts = [self.decode(row).strip() for row in ids[:, prompt_length:].tolist()]
+        texts = list(map(self._finished_text, ids[:, prompt_length:].tolist()))
         return [texts[start : start + beams] for start in range(0, len(texts), beams)]
 
     def save(self, folder: Path) -> None:
         self.network.half().save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    def _finished_text(self, ids: list[int]) -> str:
+        text = self.decode(ids).strip()
+        return text if self.end_id in ids else whole_sentences(text) or text
 
     def _batch(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
         """Pad on the left, so that every row ends in the same column."""

@@ -49,7 +49,7 @@ class VisionLanguageModel:
         decoding = {"max_new_tokens": MAX_NEW_TOKENS, "do_sample": False} | decoding
         ids = self.network.generate(**inputs, **decoding)
         texts = self.processor.batch_decode(ids[:, inputs.input_ids.size(1) :], skip_special_tokens=True)
-        return [" ".join(text.split()) for text in texts]
+        return [text.strip() for text in texts]
 
     def sample(self, prompt: Prompt, count: int) -> list[str]:
         """Return this many sampled replies, the same ones each time."""
@@ -59,10 +59,25 @@ class VisionLanguageModel:
             torch.manual_seed(0)
             return self.generate([prompt], do_sample=True, temperature=SAMPLING_TEMPERATURE, num_return_sequences=count)
 
-    def inputs(self, prompts: Sequence[Prompt]) -> Any:
-        """Return the prompts as one padded batch on the model's device."""
+    def encode(self, text: str) -> list[int]:
+        return self.processor.tokenizer.encode(text, add_special_tokens=False)
+
+    def training_inputs(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> tuple[Any, list[int]]:
+        """Return the prompts with their replies as one batch, and how many of each row's last tokens are the reply."""
+        endings = [f" {self._as_text(reply)}{self.processor.tokenizer.eos_token}" for reply in replies]
+        return self.inputs(prompts, endings), [len(self.encode(ending)) for ending in endings]
+
+    def save(self, folder: Path) -> None:
+        self.network.half().save_pretrained(folder)
+        self.processor.save_pretrained(folder)
+
+    def inputs(self, prompts: Sequence[Prompt], endings: Sequence[str] | None = None) -> Any:
+        """Return the prompts, each with any ending, as one padded batch on the model's device."""
+        texts = list(map(self.chat_text, prompts))
+        if endings:
+            texts = [text + ending for text, ending in zip(texts, endings, strict=True)]
         encoded = self.processor(
-            text=list(map(self.chat_text, prompts)),
+            text=texts,
             images=[list(prompt.pictures) for prompt in prompts],
             input_data_format="channels_last",
             padding=True,
@@ -73,13 +88,16 @@ class VisionLanguageModel:
 
     def chat_text(self, prompt: Prompt) -> str:
         """Return a prompt in the model's chat template."""
-        text = prompt.text
-        for token in self.processor.tokenizer.get_added_vocab():  # an aspect may well say <image>
-            text = text.replace(token, " ")
+        text = self._as_text(prompt.text)
         pictures = [{"type": "image"} for _ in prompt.pictures]
         turn = {"role": "user", "content": [*pictures, {"type": "text", "text": text}]}
         # A model that reasons first would spend all its tokens on that.
         return self.processor.apply_chat_template([turn], add_generation_prompt=True, enable_thinking=False)
+
+    def _as_text(self, text: str) -> str:
+        for token in self.processor.tokenizer.get_added_vocab():  # an aspect may well say <image>
+            text = text.replace(token, " ")
+        return text
 
 
 def _load_processor(folder: Path, config: Any) -> Any:

@@ -48,6 +48,8 @@ _LATIN_NAME = re.compile(
     re.VERBOSE,
 )
 
+_WHOLE_SENTENCES = re.compile(r".*(?:[.!?](?=\s)|(?<!\d)[.!?]$|[。！？\n])", re.DOTALL)  # "2." may be half of 2.5
+
 _NO_SPACE_BEFORE = frozenset(".,;:!?%)]®™°-/")
 _NO_SPACE_AFTER = frozenset("([$€£-/") | LINE_BREAKS
 
@@ -245,6 +247,12 @@ def truncate_at_sentence(tokens: list[str], limit: int) -> list[str]:
         if tokens[index] in CLAUSE_ENDS:
             return tokens[:index]
     return tokens[:limit]
+
+
+def whole_sentences(text: str) -> str:
+    """Return a text that was cut off without its unfinished sentence or line, which may leave nothing."""
+    whole = _WHOLE_SENTENCES.match(text)
+    return whole[0].strip() if whole else ""
 
 
 def phrase_ends(text: str, language: Language, labels: Sequence[int] = ()) -> list[bool]:

@@ -4,6 +4,7 @@ Only low-rank adapters (LoRA) learn, which spares the gradients and the optimise
 They are merged into the weights when the model is saved, so captioning needs neither peft nor the hub.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,23 +22,28 @@ from torch.nn import functional as F
 from poet.errors import PoetError
 from poet.models.config import NETWORK_FOLDER
 from poet.training.checkpoint import CheckpointStore
-from poet.training.data import in_batches, shuffled_batches
+from poet.training.data import shuffled_batches
 from poet.training.distributed import ProcessGroup
 from poet.training.events import Listener, Started
 from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
 from poet.training.loop import TrainingLoop, TrainingStage
 from poet.training.objectives import Objective, Ratio
+from poet.utils.batches import batched
 from poet.utils.devices import autocast, describe_device, has_bf16
 from poet.utils.hub import find_writer
 
 NEEDS_PEFT = "fine-tuning is an extra; in a clone of Poet, run: pip install '.[writer]'"
-VISION_TOWER = r".*(vision_model|vision_tower|visual\.blocks)\..*"
+REPLY_QUANTILE = 0.98
+REPLY_ALLOWANCE = 1.2  # a caption may be this much longer than that quantile of the descriptions
+MAX_REPLY_TOKENS = 320
 
 
 class HubModel(Protocol):
     """A `LanguageModel` or a `VisionLanguageModel`."""
 
     network: Any
+
+    def encode(self, text: str) -> list[int]: ...
 
     def training_inputs(self, prompts: Sequence[Any], replies: Sequence[str]) -> tuple[Any, list[int]]: ...
 
@@ -59,6 +65,8 @@ class ReplyBatch(NamedTuple):
 
 class FineTuner(ModelTrainer):
     """A subclass says how to load its model, and what it reads of each product."""
+
+    frozen_modules: str | None = None  # a pattern for the names of those that get no adapter
 
     def __init__(self, job: TrainingJob, pretrained: str, revision: str, rank: int) -> None:
         super().__init__(job)
@@ -96,7 +104,7 @@ class FineTuner(ModelTrainer):
         uses_bf16 = settings.precision == "bf16" or (settings.precision == "auto" and has_bf16(device))
         model = self.load_model(self.base_folder, device, torch.bfloat16 if uses_bf16 else torch.float32)
         torch.manual_seed(self.job.seed)  # every worker starts from the same weights
-        adapters = Adapters(model.network, self.rank)
+        adapters = Adapters(model.network, self.rank, self.frozen_modules)
 
         group = ProcessGroup()
         listener(Started(describe_device(device), group.size))
@@ -107,24 +115,31 @@ class FineTuner(ModelTrainer):
         loop = TrainingLoop(train, validator, settings, self.job.seed, checkpoints, listener, group)
         state = loop.fit([TrainingStage([objective], settings.epochs, settings.lr)])
         parameters = model.network.num_parameters() - sum(map(torch.numel, adapters.parameters()))
-        return TrainingResult(state.best_weights, state.history, state.best_epoch, "val/loss", parameters)
+        details = {"max_tokens": _reply_limit(model, train.dataset.pairs)}
+        return TrainingResult(state.best_weights, state.history, state.best_epoch, "val/loss", parameters, details)
 
     def save(self, result: TrainingResult, folder: Path) -> None:
         model = self.load_model(self.base_folder, torch.device("cpu"), torch.float32)
-        adapters = Adapters(model.network, self.rank)
+        adapters = Adapters(model.network, self.rank, self.frozen_modules)
         adapters.load_state_dict(result.best_weights)
         model.network = adapters.merge()
         model.save(folder / NETWORK_FOLDER)
 
 
+def _reply_limit(model: HubModel, pairs: Sequence[Pair]) -> int:
+    """Return how many tokens a caption may take. One that never ends holds up its whole batch."""
+    usual = np.quantile([len(model.encode(pair.reply)) + 1 for pair in pairs], REPLY_QUANTILE)
+    return min(MAX_REPLY_TOKENS, math.ceil(REPLY_ALLOWANCE * usual))
+
+
 class Adapters(nn.Module):
     """Adds LoRA to a network. Its own parameters are the adapters alone, so a checkpoint takes a few megabytes."""
 
-    def __init__(self, network: Any, rank: int) -> None:
+    def __init__(self, network: Any, rank: int, frozen_modules: str | None) -> None:
         from peft import LoraConfig, get_peft_model
 
         super().__init__()
-        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=VISION_TOWER)
+        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=frozen_modules)
         adapted = get_peft_model(network, config)
         self.weights = nn.ParameterList(weight for weight in adapted.parameters() if weight.requires_grad)
         self.run = adapted.get_base_model().__call__  # methods, as a module would count among the parameters
@@ -182,7 +197,7 @@ class _LossValidator:
         by_length = np.argsort(self.loader.dataset.total_lengths, kind="stable").tolist()
         sums = torch.zeros(2, device=self.loader.model.device)
         with autocast(sums.device, self.precision):
-            for indices in in_batches(self.group.shard(by_length), self.batch_size):
+            for indices in batched(self.group.shard(by_length), self.batch_size):
                 _, ratio = self.loader.model.reply_loss(self.loader.load(indices))
                 sums += torch.stack(ratio)
         self.group.all_reduce([sums])

@@ -1,7 +1,6 @@
 """The trainer of vlm: a vision-language model from the hub, fine-tuned on each product's frames and aspects."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,10 +9,8 @@ from poet.catalog.items import Item
 from poet.models.prompts import list_aspects
 from poet.models.vision_language import Prompt, VisionLanguageModel
 from poet.settings import Count
-from poet.training.checkpoint import CheckpointStore
-from poet.training.events import Listener
 from poet.training.fine_tuning import FineTuner, Pair
-from poet.training.job import TrainingJob, TrainingResult
+from poet.training.job import TrainingJob
 from poet.utils.storage import locate
 from poet.vision.frames import sample_frames
 
