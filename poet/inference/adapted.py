@@ -1,21 +1,25 @@
 """The adapted look-up: a comparable product's description, with this one's aspects in and unsupported words out."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from poet.guard.constraints import Constraints
-from poet.guard.repair import Tokens, is_title, span_of
+from poet.guard.repair import Tokens, span_of
 from poet.inference.captioner import CaptionRequest
 from poet.inference.neighbours import NeighbourCaptioner, Product
-from poet.models.adaptation import Adapted, quotes, without_repeats
-from poet.text.segmentation import SENTENCE_BREAKS, tokenize, tokenize_reversibly
+from poet.models.adaptation import quotes, values_under
+from poet.text.segmentation import SENTENCE_BREAKS, is_word, scoring_tokens, tokenize, tokenize_reversibly
 
 DRAFTS = 6
 MAX_EXAMPLES = 3000  # whose trigrams are known
 MAX_EXTRA_TOKENS = 4  # that may go on either side of an unsupported word
+OPENING_WORDS = 4
 EDGE = "."  # stands before a text's first token and after its last
+
+_PROMOTION = re.compile("【[^】]*】")  # 【母亲节】
 
 Trigram = tuple[str, ...]
 
@@ -24,22 +28,43 @@ class AdaptedCaptioner(NeighbourCaptioner):
     """A product that is like no other gets a plain list of its aspects, and not a stranger's description."""
 
     def draft(self, products: Sequence[Product]) -> list[list[str]]:
+        fit = self._fit_title if self.writes_titles else self._fit_prose
         return [
-            [self._fit(adapted, product.request) for adapted in product.comparable[:DRAFTS]] for product in products
+            [fit(adapted.text, _banning(adapted.foreign, product.request)) for adapted in product.comparable[:DRAFTS]]
+            for product in products
         ]
 
-    def _fit(self, adapted: Adapted, request: CaptionRequest) -> str:
-        """Take out what is true of the neighbour alone, and give a title the keywords that the shop's titles have."""
-        banned = [*request.wishes.banned, *adapted.foreign]
-        request = request._replace(wishes=replace(request.wishes, banned=banned, max_length=None))
-        tokens, to_text = tokenize_reversibly(adapted.text, self.language)
-        if not is_title(tokens):
-            constraints = self.constraints(request, to_text, self.language)
-            return self.guarded(to_text(self._drop_modifiers(tokens, constraints)), request)
+    def _fit_prose(self, text: str, request: CaptionRequest) -> str:
+        tokens, to_text = tokenize_reversibly(text, self.language)
+        constraints = self.constraints(request, to_text, self.language)
+        return self.guarded(to_text(self._drop_modifiers(tokens, constraints)), request)
 
-        title = self.guarded(adapted.text, request)
-        missing = [value for value in self.slots.expected_values(request.aspects) if not quotes(title, value)]
-        return " ".join([*without_repeats(missing), title]) if title else ""
+    def _fit_title(self, text: str, request: CaptionRequest) -> str:
+        """A title mostly names its product, so that of one with quite another name cannot be used."""
+        brands = values_under("brand", request.aspects)
+        names = [name for name in values_under("name", request.aspects) if name not in brands]
+        if names and not any(self._shares_words(text, name) for name in names):
+            return ""
+        title = self.guarded(self._without_opening(text, request), request)
+        has_brand = not brands or any(quotes(title, brand) for brand in brands)
+        return title if has_brand or not title else f"{brands[-1]} {title}"
+
+    def _shares_words(self, text: str, name: str) -> bool:
+        words = scoring_tokens(name, self.language)
+        return sum(word in text.lower() for word in words) > len(words) / 2
+
+    def _without_opening(self, title: str, request: CaptionRequest) -> str:
+        """Words that only ever open a title are a brand or a promotion, which no aspect need have listed."""
+        listed = " ".join(aspect.value for aspect in request.aspects)
+        tokens, to_text = tokenize_reversibly(_PROMOTION.sub("", title), self.language)
+        for start, token in enumerate(tokens):
+            if is_word(token) and (quotes(listed, token) or token.lower() in self._words_past_openings):
+                return to_text(tokens[start:])
+        return ""
+
+    @cached_property
+    def _words_past_openings(self) -> set[str]:
+        return {word for words in self.index.description_words for word in words[OPENING_WORDS:]}
 
     def _drop_modifiers(self, tokens: Tokens, constraints: Constraints) -> Tokens:
         """Make "in soft cotton jersey" into "in soft jersey", if the shop writes that. The guard would cut it all."""
@@ -63,6 +88,11 @@ class AdaptedCaptioner(NeighbourCaptioner):
     def _shop_trigrams(self) -> set[Trigram]:
         texts = (tokenize(example.text, self.language) for example in self.index.examples[:MAX_EXAMPLES])
         return {trigram for tokens in texts for trigram in _trigrams(tokens)}
+
+
+def _banning(words: Sequence[str], request: CaptionRequest) -> CaptionRequest:
+    wishes = replace(request.wishes, banned=[*request.wishes.banned, *words], max_length=None)
+    return request._replace(wishes=wishes)
 
 
 def _trigrams(tokens: Sequence[str]) -> list[Trigram]:

@@ -3,20 +3,24 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
+from statistics import fmean
 
 from scipy.special import softmax
 
 from poet.features.store import Features
+from poet.guard.repair import is_title
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
 from poet.inference.consensus import Consensus, NgramRarity, Reference
 from poet.inference.trained import TrainedCaptioner
-from poet.models.adaptation import Adapted, Slots, describe_plainly
+from poet.models.adaptation import Adapted, Slots, plain_description
 from poet.models.examples import ExampleIndex
 from poet.text.segmentation import tokenize
 
 NEIGHBOURS = 20
+TEXTS_TO_TELL_TITLES = 50
 SHARPNESS = 0.45  # the index's logits are fitted to pick one neighbour, and a consensus wants several
 AGREEMENT_WEIGHT = 0.2  # of a draft's agreement with the detector, beside its consensus with the neighbours
 
@@ -50,6 +54,12 @@ class NeighbourCaptioner(TrainedCaptioner):
         products = list(map(self._look_up, requests, self.extract_features(requests)))
         return list(map(self._choose, self.draft(products), products))
 
+    @cached_property
+    def writes_titles(self) -> bool:
+        """Whether the shop's texts are runs of keywords, and not prose."""
+        sample = self.index.examples[:TEXTS_TO_TELL_TITLES]
+        return fmean(is_title(tokenize(example.text, self.language)) for example in sample) > 1 / 2
+
     def guarded(self, draft: str, request: CaptionRequest) -> str:
         """Return what the guard and the wishes leave of one draft."""
         return self.apply_guard([draft], request).best
@@ -69,7 +79,7 @@ class NeighbourCaptioner(TrainedCaptioner):
         unlimited = request._replace(wishes=replace(request.wishes, max_length=None))
         guarded = filter(None, dict.fromkeys(self.guarded(draft, unlimited) for draft in drafts))
         ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
-        ranked = ranked or [self.plain_description(request)]
+        ranked = ranked or [self._plain_text(request)]
         return self.apply_guard(ranked, request)._replace(clip=product.features)
 
     def _merit(self, text: str, product: Product) -> float:
@@ -77,6 +87,7 @@ class NeighbourCaptioner(TrainedCaptioner):
         agreement = details.agreement(tokenize(text, self.language)) if details else 0
         return product.consensus(text) + AGREEMENT_WEIGHT * agreement
 
-    def plain_description(self, request: CaptionRequest) -> str:
+    def _plain_text(self, request: CaptionRequest) -> str:
         """Return the aspects themselves, for when no draft can stand."""
-        return describe_plainly(request.aspects, self.language, is_title=not self.lexicon.full_stop)
+        title = self.slots.plain_title(request.aspects) if self.writes_titles else ""
+        return title or plain_description(request.aspects, self.language)

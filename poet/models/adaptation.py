@@ -17,10 +17,11 @@ ALWAYS_SLOTS = (*NAMING_KEYS, "colour", "size")
 MIN_SHARE_QUOTED = 0.4
 MIN_PRODUCTS = 3  # from which to tell whether descriptions quote a key or a value
 MAX_EXAMPLES = 2000
-MAX_PLAIN_ASPECTS = 6
-MAX_PLAIN_VALUE_LENGTH = 24
+MAX_PLAIN_ASPECTS = 7
+MAX_PLAIN_VALUES = 2  # under one key
+MAX_PLAIN_LENGTH = 40  # of a value
 
-_CODE = re.compile(r"\d{5}|^其[他它]$")
+_PLACEHOLDERS = ("其他", "其它")
 _VALUE_SEPARATOR = re.compile(rf"[/,，、]|(?<=[{HAN}]) | (?=[{HAN}])")  # Casio/卡西欧; 白色 红色
 
 
@@ -55,7 +56,8 @@ class Slots:
             for value in values:
                 if fold(value) in own_text or not _pattern([value]).search(example.text):
                     continue
-                if replacement := self._replacement(key, value, own.get(key, [])):
+                replacement = self._replacement(key, value, own.get(key, []))
+                if replacement and replacement not in replacements.values():
                     replacements.setdefault(value.lower(), replacement)
                 else:
                     foreign.append(value)
@@ -65,10 +67,11 @@ class Slots:
 
         return Adapted(_pattern(replacements).sub(replace, example.text), foreign)
 
-    def expected_values(self, aspects: Sequence[Aspect]) -> list[str]:
-        """Return the values that the shop's own description would probably quote."""
-        values = _values_by_key(aspects).items()
-        return [value for key, choices in values for value in choices[:1] if self._is_quoted(key, value)]
+    def plain_title(self, aspects: Sequence[Aspect]) -> str:
+        """Return the product's names and type, and those of its values that the shop's titles tend to have."""
+        by_key = _values_by_key(aspects)
+        quoted = [value for key in by_key for value in by_key[key][:MAX_PLAIN_VALUES] if self._is_quoted(key, value)]
+        return " ".join(_without_repeats([_heading(aspects), *quoted]))
 
     def _replacement(self, key: str, old: str, choices: list[str]) -> str:
         """A name may have several spellings. Of several colours or sizes on sale, none can be chosen."""
@@ -87,33 +90,35 @@ class Slots:
         return bool(known) and all(self._quoted[name] >= MIN_SHARE_QUOTED * self._listed[name] for name in known)
 
 
-def describe_plainly(aspects: Sequence[Aspect], language: Language, is_title: bool) -> str:
-    """Return a description that states the aspects and nothing else, such as "BILLY bookcase. Colour: White."."""
-    values = _values_by_key(aspects)
-    names = [value for key in NAMING_KEYS for value in values.get(key, [])]
-    types = [aspect.value for aspect in aspects if canonical_key(aspect.key) == TYPE_KEY]
-    heading = " ".join(without_repeats([*names, *types[:1]]))
-    others = [aspect for aspect in aspects if _is_worth_stating(aspect, values)][:MAX_PLAIN_ASPECTS]
-    if is_title:
-        return " ".join(without_repeats([heading, *(aspect.value for aspect in others)]))
+def plain_description(aspects: Sequence[Aspect], language: Language) -> str:
+    """Return a description that states the aspects and nothing else, such as "BILLY Bookcase. Colour: White."."""
     colon, stop = ("：", "。") if language == "zh" else (": ", ". ")
-    statements = [heading, *(colon.join(filter(None, aspect)) for aspect in others)]
-    return "".join(text[0].upper() + text[1:] + stop for text in statements if text).strip()
+    statements = [_heading(aspects)]
+    for aspect in aspects:
+        is_in_heading = canonical_key(aspect.key) in (*NAMING_KEYS, TYPE_KEY)
+        if not is_in_heading and len(aspect.value) <= MAX_PLAIN_LENGTH:
+            statements.append(colon.join(filter(None, aspect)))
+    return "".join(text[0].upper() + text[1:] + stop for text in statements[:MAX_PLAIN_ASPECTS] if text).strip()
 
 
-def without_repeats(values: Sequence[str]) -> list[str]:
+def values_under(key: str, aspects: Sequence[Aspect]) -> list[str]:
+    """Return the values under a canonical key, with each of a list or of a name's spellings by itself."""
+    return _values_by_key(aspects).get(key, [])
+
+
+def _heading(aspects: Sequence[Aspect]) -> str:
+    names = [value for key in NAMING_KEYS for value in values_under(key, aspects)]
+    types = [aspect.value for aspect in aspects if canonical_key(aspect.key) == TYPE_KEY]
+    return " ".join(_without_repeats([*names, *types[:1]]))
+
+
+def _without_repeats(values: Sequence[str]) -> list[str]:
     """Leave out each value that another holds, as a product's name often holds its brand."""
-    distinct = list(dict.fromkeys(filter(None, values)))
-    return [
-        value for value in distinct if not any(quotes(other, value) for other in distinct if len(other) > len(value))
-    ]
-
-
-def _is_worth_stating(aspect: Aspect, values: dict[str, list[str]]) -> bool:
-    """A list of sizes or a licence's number describes nothing."""
-    key = canonical_key(aspect.key)
-    is_short = len(aspect.value) <= MAX_PLAIN_VALUE_LENGTH and len(values[key]) in (1, 2)
-    return is_short and key not in (*NAMING_KEYS, TYPE_KEY) and not _CODE.search(aspect.value)
+    kept: list[str] = []
+    for value in sorted(filter(None, values), key=len, reverse=True):
+        if not any(quotes(longer, value) for longer in kept):
+            kept.append(value)
+    return sorted(kept, key=values.index)
 
 
 def quotes(text: str, value: str) -> bool:
@@ -126,7 +131,7 @@ def _values_by_key(aspects: Iterable[Aspect]) -> dict[str, list[str]]:
     for aspect in aspects:
         values = by_key.setdefault(canonical_key(aspect.key), [])
         parts = map(str.strip, _VALUE_SEPARATOR.split(aspect.value))
-        values += [part for part in parts if len(part) > 1 and part not in values]
+        values += [part for part in parts if len(part) > 1 and part not in (*values, *_PLACEHOLDERS)]
     return by_key
 
 

@@ -67,7 +67,7 @@ class LanguageModel:
         ids = self.network.generate(
             input_ids=batch["input_ids"],
             attention_mask=batch["attention_mask"],
-            past_key_values=self._prefill(batch, beams),
+            cache=self._prefill(batch, beams),
             logits_processor=[steering],
             max_new_tokens=max_tokens,
             num_beams=beams,

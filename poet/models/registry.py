@@ -24,9 +24,7 @@ class ModelFamily:
 
     trainer: str | type  # a poet.training.job.ModelTrainer, which trains and saves
     captioner: str | type  # a poet.inference.trained.TrainedCaptioner, which loads and captions
-    train: dict[str, Any] = field(
-        default_factory=dict
-    )  # its own values for the section `train`, which an entry overrides
+    train: dict[str, Any] = field(default_factory=dict)  # values for the section `train`, unless an entry has its own
 
     def trainer_class(self) -> Any:
         return _import_class(self.trainer)
