@@ -71,6 +71,14 @@ class CurationResult:
         kept = f"kept {rows['kept']:,} of {sum(rows.values()):,} rows as {len(self.items):,} items ({splits})"
         return f"{kept}; dropped: {reasons}" if reasons else kept
 
+    def notes(self) -> list[str]:
+        """Return what a user should know about the items that are kept."""
+        total = len(self.items)
+        notes = []
+        if count := sum(not item.media for item in self.items):
+            notes.append(f"{count:,} of {total:,} items have no media, and are learned from their aspects alone.")
+        return notes
+
     def outlook(self) -> str:
         """Return what a shop can expect from training on these items."""
         counts = self.funnel()["items"]
@@ -148,8 +156,11 @@ def split_items(
     items: list[Item], dropped: list[DroppedRow], shares: Split, earlier: Mapping[str, str] | None = None
 ) -> CurationResult:
     """Give each item a split, and add those that would leak between splits to the dropped rows."""
-    items, twins = assign_splits(items, shares, earlier)
-    return CurationResult(items, _in_file_order(dropped + twins))
+    # Releases up to 0.5 dropped the items without media. They are dealt last, so that they move no other.
+    with_media_first = sorted(items, key=lambda item: not item.media)
+    _, twins = assign_splits(with_media_first, shares, earlier)
+    twin_ids = {row.id for row in twins}
+    return CurationResult([item for item in items if item.id not in twin_ids], _in_file_order(dropped + twins))
 
 
 def require_every_split(items: list[Item], advice: str) -> None:

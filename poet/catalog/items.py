@@ -10,6 +10,7 @@ from poet.text.aspects import Aspect
 from poet.utils.files import digest, read_json_lines, write_json_lines
 
 SPLITS = ("train", "val", "test")
+NOTHING_TO_DESCRIBE = "media is empty, and there are no aspects to write from"
 
 _SHORT_HASH_LENGTH = 16
 _STORED_FIELDS = ("id", "split", "media", "digests", "aspects", "descriptions")
@@ -35,7 +36,7 @@ class Item:
     """One example: a product's media and aspects, with the descriptions from every row that has its id."""
 
     id: str
-    media: list[str]
+    media: list[str]  # empty for a product that is known by its aspects alone
     aspects: list[Aspect]
     descriptions: list[str]
     split: str = ""

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from poet.catalog.cells import require_values
-from poet.catalog.items import DroppedRow, Item
+from poet.catalog.items import NOTHING_TO_DESCRIBE, DroppedRow, Item
 from poet.catalog.source import MediaFinder
 from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_text, identifier
 from poet.catalog.traffic import TrafficFilter
@@ -124,10 +124,15 @@ def _parse_row(row: Row, number: int, need_description: bool, find_media: MediaF
         labels = [own for text, own in zip(texts, labels, strict=True) if is_word(text)]
 
     split = _parse_split(row.get("split", ""))
+    item_id = identifier(row["id"])
+    media = find_media(row)
+    aspects = read_aspects(row)
+    if not media and not aspects:
+        raise PoetError(NOTHING_TO_DESCRIBE)
     return Item(
-        id=identifier(row["id"]),
-        media=find_media(row),
-        aspects=read_aspects(row),
+        id=item_id,
+        media=media,
+        aspects=aspects,
         descriptions=descriptions,
         split=split,
         product_id=identifier(row.get("product_id", "")),

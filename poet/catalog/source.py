@@ -1,18 +1,20 @@
 """Open a catalogue where its owner keeps it, and find the media files of each row.
 
-A catalogue may be on this machine or on S3. It either names its media, or comes with a folder of clips.
+A catalogue may be on this machine or on S3. It names its media, comes with a folder of clips, or has no media.
 """
 
 import logging
 import os
 import posixpath
 import re
+import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,6 +31,11 @@ CLIPS_FOLDER = "clips"  # in a raw folder: the files that are matched by name
 MERGED_FOLDER = "_merged"  # in a raw folder: the files that came with a sheet of corrections
 OUTSIDE_FOLDER = "_outside"  # in a raw folder: the files from outside the catalogue's own folder
 NAMES_SHOWN = 30
+ROWS_SEARCHED_FOR_MEDIA = 1000
+NO_MEDIA_COLUMN = (
+    "the catalogue has no media column, so its products are known by their aspects alone. "
+    "If it has photos or videos, name them with --column media=YOURS or --media DIR"
+)
 
 VIDEO_SUFFIXES = frozenset(".mp4 .m4v .mov .3gp .mkv .webm .avi .flv .mpg .mpeg .ts .mts .wmv .ogv .gif".split())  # noqa: SIM905
 PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .heic".split())  # noqa: SIM905
@@ -53,7 +60,7 @@ class MediaFinder:
     _logged: set[str] = field(default_factory=set, init=False)
 
     def __call__(self, row: Row) -> list[str]:
-        """Return the row's references, or raise PoetError if it has none.
+        """Return the row's references, which are none for an empty cell. Raises PoetError if none can be used.
 
         A local file that is no media is never returned, and is logged once.
         """
@@ -63,7 +70,7 @@ class MediaFinder:
             if name not in self._logged:
                 self._logged.add(name)
                 log.warning("%s is not a video or a photo, and is left out", decode_filename(name))
-        if len(refused) == len(references):
+        if refused and len(refused) == len(references):
             raise PoetError(f"media {decode_filename(refused[0])} is not a video or a photo")
         return [name for name in references if name not in refused]
 
@@ -101,8 +108,6 @@ class MediaFinder:
         names = _media_names(cell)
         if self.clips:
             return [self._find_by_stem(stem) for stem in self._wanted_stems(row, names)]
-        if not names:
-            raise PoetError("media is empty")
         return [self._find_by_path(name) for name in names]
 
     def _wanted_stems(self, row: Row, names: list[str]) -> list[str]:
@@ -182,6 +187,8 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
         yield _folder_source(catalog)
     else:
         with _open_copy(catalog, dataset, partial(read_catalog, dataset=dataset)) as source:
+            if _lacks_media_column(source.table, dataset):
+                log.warning(NO_MEDIA_COLUMN)
             yield source
 
 
@@ -197,7 +204,7 @@ def open_corrections(
         names, loose = header_aliases({**dataset.columns, **columns})
         tables = find_tables(file, names, loose, required=("id",), encoding=dataset.encoding)
         present = tables[0].columns if tables else {}
-        inherited = {column: header for column, header in dataset.columns.items() if column in present}
+        inherited = {column: header for column, header in dataset.columns.items() if column in present or not header}
         return read_table(file, {**inherited, **columns}, required=("id",), encoding=dataset.encoding)
 
     return _open_copy(sheet, dataset, read)
@@ -206,7 +213,13 @@ def open_corrections(
 def read_catalog(file: Path, dataset: Dataset) -> Table:
     """Read a local catalogue with the data set's own headers and encoding. Raises PoetError."""
     required = ("id",) if dataset.clips else ("id", "media")
-    return read_table(file, dataset.columns, required, dataset.encoding)
+    table = read_table(file, dataset.columns, required, dataset.encoding)
+    if _lacks_media_column(table, dataset) and (header := _header_of_file_names(table)) is not None:
+        raise PoetError(
+            f"{file.name} has no `media` column, but {header!r} names videos or photos. To read them, add "
+            f"--column {shlex.quote(f'media={header}')} (datasets.NAME.columns); to go without, add --column media="
+        )
+    return table
 
 
 def list_clips(folder: Path) -> list[str]:
@@ -227,6 +240,27 @@ def stored_name(reference: str) -> str:
         return reference
     folder, name = posixpath.split(reference)
     return f"{OUTSIDE_FOLDER}/{digest(folder)[:_FOLDER_HASH_LENGTH]}/{name}"
+
+
+def _lacks_media_column(table: Table, dataset: Dataset) -> bool:
+    """Return whether a catalogue has no media, though its user has not said so."""
+    return not (dataset.clips or "media" in table.columns or "media" in dataset.columns)
+
+
+def _header_of_file_names(table: Table) -> str | None:
+    """Return the header of an unused column that names media. Web addresses do not count, as they cannot be read."""
+    unused = [i for i in range(len(table.header)) if i not in table.columns.values()]
+    for _, cells in islice(table.read_data_rows(), ROWS_SEARCHED_FOR_MEDIA):
+        for i in unused:
+            names = _media_names(cells[i]) if i < len(cells) else []
+            if any(map(_is_media_name, names)):
+                return cell_text(table.header[i] or "")
+    return None
+
+
+def _is_media_name(name: str) -> bool:
+    is_web_address = "://" in name and not is_remote(name)
+    return posixpath.splitext(name)[1].lower() in MEDIA_SUFFIXES and not is_web_address
 
 
 def _folder_source(folder: Path) -> CatalogSource:

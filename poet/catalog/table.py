@@ -121,18 +121,21 @@ def read_table(
 ) -> Table:
     """Read a catalogue, with all its sheets, as one table. `columns` has the user's own header for a standard column.
 
+    Where no sheet has media, aspects will do in its place. An empty header for `media` leaves that column unread.
     Raises PoetError if no header row has the required columns, or one of the user's headers is missing.
     """
     columns = columns or {}
     names, loose = header_aliases(columns)
     tables = find_tables(path, names, loose, required=required, encoding=encoding)
+    if not tables and "media" in required:
+        tables = find_tables(path, names, loose, required=("id", "aspects"), encoding=encoding)
     if not tables:
         raise PoetError(_no_header_message(path, required))
 
     # A sheet of stock or prices has ids too.
     with_content = [table for table in tables if table.columns.keys() & CONTENT_COLUMNS]
     table = join_sheets(with_content or tables)
-    for column, header in columns.items():
+    for column, header in _named_headers(columns).items():
         if column not in table.columns:
             raise PoetError(f"{path.name}: there is no column {header!r}")
     return table
@@ -148,7 +151,7 @@ def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str
         others = [column for column in known if column not in columns]
         return {_normalize_header(header): column for column in others for header in known[column]}
 
-    own = {_normalize_header(header): column for column, header in columns.items()}
+    own = {_normalize_header(header): column for column, header in _named_headers(columns).items()}
     return by_header(HEADERS) | own, by_header(LOOSE_HEADERS)
 
 
@@ -270,11 +273,17 @@ def _normalize_header(header: Any) -> str:
     return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
 
 
+def _named_headers(columns: Mapping[Any, str]) -> dict[Any, str]:
+    return {column: header for column, header in columns.items() if header or column != "media"}
+
+
 def _no_header_message(path: Path, required: Sequence[str]) -> str:
     wanted = " and ".join(f"`{name}`" for name in required)
     noun = "columns" if len(required) > 1 else "column"
     place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
-    other_way = ", or match a folder of clips to the ids with --media DIR" if "media" in required else ""
+    other_way = ""
+    if "media" in required:
+        other_way = ", or match a folder of clips to the ids with --media DIR. Without media, `aspects` is needed"
     return (
         f"{path.name}: found no header row with the {noun} {wanted}{place}; "
         f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"

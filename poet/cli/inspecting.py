@@ -57,6 +57,8 @@ def check(
         curated = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
         if note := source.unmatched_note():
             _print_note(note)
+    for note in curated.notes():
+        _print_note(note)
 
     if as_json:
         output = _curation_as_json(curated)

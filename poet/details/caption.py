@@ -10,6 +10,7 @@ from poet.settings import Language
 class Reason(Enum):
     """Why a caption is doubted, in English and in Chinese. The gravest reason comes first."""
 
+    NO_MEDIA = ("no photo or video; written from the aspects alone", "没有图片或视频，仅根据属性撰写")
     UNFAMILIAR = ("no product like this in training", "训练数据里没有类似的商品")
     CONFLICT = ("the photo contradicts the aspects", "图片与属性不符")
     TOO_LITTLE = ("too little could be said with confidence", "能确定的内容太少")

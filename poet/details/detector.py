@@ -93,6 +93,10 @@ class Detector:
         save_file(tensors, folder / WEIGHTS_FILE)
         write_json(folder / INDEX_FILE, {"format": FORMAT, "probes": [probe.names for probe in probes.values()]})
 
+    @staticmethod
+    def is_saved_in(folder: Path) -> bool:
+        return (folder / INDEX_FILE).exists()
+
     @classmethod
     def load(cls, folder: Path) -> Self:
         index = check_format(read_json(folder / INDEX_FILE), FORMAT, folder)

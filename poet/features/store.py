@@ -1,6 +1,7 @@
 """Where features are kept: a data set's store, by item id, and the cache that it is built from, by media content.
 
-Features are half-precision rows. A row is one frame: its frame vector, then its part vectors. An item is a run of rows.
+Features are half-precision rows. A row is one frame: its frame vector, then its part vectors. An item is a run of rows,
+and one without media has none.
 """
 
 import io
@@ -42,6 +43,10 @@ class FeatureLayout:
     def of(cls, spec: ExtractorSpec) -> Self:
         return cls(spec.dim, spec.parts, spec.part_dim)
 
+    def no_rows(self) -> Features:
+        """Return the features of a product without media."""
+        return np.zeros((0, self.frame_dim + self.parts * self.part_dim), np.float16)
+
 
 class FeatureStore:
     """A data set's features by item id, read from .npy shards by memory map."""
@@ -61,7 +66,7 @@ class FeatureStore:
         return self._shards[shard][start : start + count]
 
     def usable(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Yield the items that have features, which are those whose media could be read."""
+        """Yield the items that have features, which are all but those whose media could not be read."""
         return (item for item in items if item.id in self)
 
     def split(self, items: Iterable[Item], name: str) -> list[Item]:

@@ -58,6 +58,8 @@ class CaptionModelCaptioner(TrainedCaptioner):
 
     def _view_mixing(self, features: Features, aspects: Sequence[Aspect]) -> Array:
         """Return the matrix that fits all of a product's views into as many frames as the network was trained on."""
+        if not len(features):
+            return np.zeros((0, 0), np.float32)
         weights = self.detector.view_weights(features, aspects) if self.detector else np.ones(len(features), np.float32)
         return mix_views(weights, self.model.sizes.frames)
 
@@ -103,6 +105,8 @@ class CaptionModelCaptioner(TrainedCaptioner):
             _, next_state = self.model.step(memory, state, embedded)
             frames, aspects, new_goal, goal_frames = map(_first_row, self.model.focus(memory, state, next_state))
             state = next_state
+            if not mixing.size:  # attention to the blank frame means nothing
+                frames = goal_frames = None
 
             if new_goal is not None and new_goal.any():
                 goals.append(Goal(None if goal_frames is None else goal_frames @ mixing))

@@ -27,14 +27,15 @@ from poet.models.config import (
 from poet.settings import Guard, Language
 from poet.text.aspects import parse_aspects
 from poet.text.tokenizer import Tokenizer
-from poet.utils.files import check_format, read_json, write_json
+from poet.utils.files import check_format, decode_filename, read_json, write_json
 from poet.utils.storage import Location
 from poet.vision.extractor import Extractor
-from poet.vision.frames import Frames
-from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec, bundle_backbone
+from poet.vision.frames import Frames, UnreadFile, sample_frames
+from poet.vision.spec import BACKBONE_FOLDER, NO_EXTRACTOR, ExtractorSpec, bundle_backbone
 
 GUARD_FORMAT = 1
 MAX_BLANK_DEVIATION = 2  # in levels of 255
+TRAINED_WITHOUT_MEDIA = "this model was trained without media"
 
 
 class TrainedCaptioner(Captioner):
@@ -49,7 +50,8 @@ class TrainedCaptioner(Captioner):
         self.lexicon = options.lexicon or self._stored_lexicon()
         self.note = SYNTHETIC_NOTE if self.config.synthetic else ""
         detector = options.detector or folder / DETECTOR_FOLDER
-        self.detector = Detector.load(detector) if detector.exists() else None  # release 0.4 trained none
+        # Release 0.4 trained no detector, and nor does a data set without media.
+        self.detector = Detector.load(detector) if Detector.is_saved_in(detector) else None
 
     @cached_property
     def extractor_spec(self) -> ExtractorSpec:
@@ -62,14 +64,22 @@ class TrainedCaptioner(Captioner):
         return Extractor(self.folder / EXTRACTOR_FOLDER, self.device)
 
     def read_media(self, files: Sequence[Location]) -> Clip:
+        if not files:
+            return Frames()
+        if self.extractor_spec == NO_EXTRACTOR:
+            return _left_unread(files)
         if self.extractor_spec.method == "released":
             features, _ = read_released(files, FeatureLayout.of(self.extractor_spec))
             return features
         return _without_blanks(self.extractor.read(files))
 
     def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
-        """Return each request's features. Those that hold frames go through the backbone together."""
+        """Return each request's features. Those that hold frames go through the backbone together.
+
+        A product without media has no rows.
+        """
         clips = [request.clip if request.features is None else request.features for request in requests]
+        clips = [clip if len(clip) else FeatureLayout.of(self.extractor_spec).no_rows() for clip in clips]
         raw_clips = [clip for clip in clips if isinstance(clip, list)]
         extracted = iter(self.extractor.encode(raw_clips) if raw_clips else ())
         return [next(extracted) if isinstance(clip, list) else clip for clip in clips]
@@ -77,10 +87,11 @@ class TrainedCaptioner(Captioner):
     def detect_details(self, requests: Sequence[CaptionRequest]) -> list[CaptionRequest]:
         if self.detector is None:
             return list(requests)
-        return [
-            request._replace(features=features, details=DetailChecker(self.detector, features, request.aspects))
-            for request, features in zip(requests, self.extract_features(requests), strict=True)
-        ]
+        detected = []
+        for request, features in zip(requests, self.extract_features(requests), strict=True):
+            details = DetailChecker(self.detector, features, request.aspects) if len(features) else None
+            detected.append(request._replace(features=features, details=details))
+        return detected
 
     def stated_values(self, text: str) -> dict[str, set[str]]:
         return self.detector.stated_values(text) if self.detector else {}
@@ -90,7 +101,7 @@ class TrainedCaptioner(Captioner):
 
     def warm_up(self) -> None:
         spec = self.extractor_spec
-        if spec.method != "released":
+        if spec.backbone:
             _ = self.extractor
         blank = np.zeros((1, spec.dim + spec.parts * spec.part_dim), np.float16)
         self.caption_batch([CaptionRequest(blank, parse_aspects("a:b"))])
@@ -125,6 +136,13 @@ def export_model(source: Path, into: Path, options: LoadOptions) -> Path:
     if options.lexicon:
         options.lexicon.save(target / LEXICON_FILE)
     return target
+
+
+def _left_unread(files: Sequence[Location]) -> Frames:
+    """Return no picture, and each file as unread. Raises MediaError if none is readable, as for any other model."""
+    sample_frames(files, count=1)
+    names = [decode_filename(Path(file).name) for file in files]
+    return Frames(unread=[UnreadFile(position, name, TRAINED_WITHOUT_MEDIA) for position, name in enumerate(names)])
 
 
 def _without_blanks(frames: Frames) -> Frames:

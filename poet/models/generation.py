@@ -20,14 +20,20 @@ GREEDY = Search(beams=1)
 
 
 def make_batch(features: Sequence[Features], aspects: Sequence[EncodedAspects], model: CaptionModel) -> Batch:
-    """Return these items as one padded, standardised batch on the model's device."""
+    """Return these items as one padded, standardised batch on the model's device.
+
+    An item without media gets one blank frame. That is zero once standardised, and so the average training frame.
+    """
     sizes = model.sizes
     device = model.device
-    counts = [min(len(rows), sizes.frames) for rows in features]
+    counts = [min(len(rows), sizes.frames) or 1 for rows in features]
     padded = np.zeros((len(features), max(counts), features[0].shape[1]), np.float16)
     for slot, rows, count in zip(padded, features, counts, strict=True):
-        slot[:count] = _thin_evenly(rows, count)  # so that no frame position is read that was not trained
+        if len(rows):
+            slot[:count] = _thin_evenly(rows, count)  # so that no frame position is read that was not trained
     vectors = model.scaler(torch.from_numpy(padded).to(device))
+    if blank := [index for index, rows in enumerate(features) if not len(rows)]:
+        vectors[blank] = 0
 
     forms = [list(chain.from_iterable(item.word_forms)) or [PAD] * FORMS_PER_WORD for item in aspects]
     return Batch(

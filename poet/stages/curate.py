@@ -39,6 +39,8 @@ def _report(workspace: Workspace, dataset: str, curated: CurationResult) -> None
     """Say what was kept, and list the ids that have traffic but no row."""
     data = workspace.data(dataset)
     print(f"{dataset}: {curated.summary()}")
+    for note in curated.notes():
+        print(f"{dataset}: {note}")
 
     if curated.traffic:
         unmatched = curated.unmatched_traffic()

@@ -6,9 +6,9 @@ from poet.catalog.curation import require_every_split
 from poet.catalog.items import Item, load_items
 from poet.errors import PoetError
 from poet.features.released import copy_into_cache
-from poet.features.store import FeatureCache, FeatureLayout, Unread, write_store
+from poet.features.store import FeatureCache, FeatureLayout, Features, Unread, write_store
 from poet.utils.files import digest, write_json_lines
-from poet.vision.spec import ExtractorSpec
+from poet.vision.spec import NO_EXTRACTOR, ExtractorSpec
 from poet.workspace.layout import DatasetPaths, Workspace
 
 UNREAD_FILE = "unread.jsonl"
@@ -19,28 +19,35 @@ def run(workspace: Workspace, dataset: str) -> None:
     items = load_items(data.items)
     spec = ExtractorSpec.load(data.extractor)
     cache = FeatureCache(workspace.feature_cache / spec.identity)
-    keys = {item.id: digest(_present_digests(item)) for item in items}
+    layout = FeatureLayout.of(spec)
+    with_media = [item for item in items if item.media]
 
-    failed = _lacking_files(items, spec)
+    failed = _lacking_files(with_media, spec)
     _record_failures(workspace, data, failed, len(items))  # before hours go into the rest
 
+    to_read = [] if spec == NO_EXTRACTOR else [item for item in with_media if item.id not in failed]
+    keys = {item.id: digest(_present_digests(item)) for item in to_read}
     cached = cache.keys()
-    todo = {keys[item.id]: item for item in items if item.id not in failed and keys[item.id] not in cached}
+    todo = {keys[item.id]: item for item in to_read if keys[item.id] not in cached}
     unreadable = _extract(todo, data, spec, cache)
     failed |= {item_id: unreadable[key] for item_id, key in keys.items() if key in unreadable}
     _record_failures(workspace, data, failed, len(items))
 
+    def rows_of(item_id: str) -> Features:
+        return cache[keys[item_id]] if item_id in keys else layout.no_rows()
+
     usable = [item for item in items if item.id not in failed]
     require_every_split(usable, "none of its media can be read")
-    ids = [item.id for item in usable]
-    write_store(data.features, FeatureLayout.of(spec), ids, lambda item_id: cache[keys[item_id]])
+    write_store(data.features, layout, [item.id for item in usable], rows_of)
+    read = [item for item in to_read if item.id not in failed]
     extracted = len(todo) - len(unreadable)
-    reused = sum(keys[item.id] not in todo for item in usable)
-    print(f"{dataset}: extracted {extracted:,}, reused {reused:,}, set aside {len(failed):,}")
+    reused = sum(keys[item.id] not in todo for item in read)
+    unseen = f"; {len(usable) - len(read):,} go by their aspects alone" if len(read) < len(usable) else ""
+    print(f"{dataset}: extracted {extracted:,}, reused {reused:,}, set aside {len(failed):,}{unseen}")
     if failed:
         print(f"{dataset}: the reasons are in {data.failed.relative_to(workspace.root)}")
 
-    incomplete = _incomplete_items(usable, keys, cache)
+    incomplete = _incomplete_items(read, keys, cache)
     listing = data.features / UNREAD_FILE
     write_json_lines(listing, incomplete)
     if incomplete:

@@ -10,7 +10,7 @@ MAX_ITEMS = 256
 
 def run(workspace: Workspace, dataset: str) -> None:
     data = workspace.data(dataset)
-    if not data.part_media.exists():
+    if not (data.part_media.exists() and read_json(data.part_media)):  # a data set may gain its first media
         write_part_media(workspace, dataset)
     listed = {tuple(media) for media in read_json(data.part_media)}
     held_out = {tuple(item.media) for item in load_items(data.items) if item.split != "train"}

@@ -4,6 +4,7 @@ from poet.features.released import describe_release
 from poet.utils.devices import describe_device, select_device
 from poet.utils.files import read_json
 from poet.vision.extractor import fit_extractor
+from poet.vision.spec import NO_EXTRACTOR
 from poet.workspace.layout import Workspace
 
 
@@ -13,6 +14,10 @@ def run(workspace: Workspace, dataset: str) -> None:
     media = [data.media(names) for names in read_json(data.part_media)]
     if settings.datasets[dataset].release:
         describe_release(media).save(data.extractor)
+        return
+    if not media:
+        NO_EXTRACTOR.save(data.extractor)
+        print(f"{dataset}: no training item has media, so no backbone is needed")
         return
     device = select_device()
     fit_extractor(media, settings.vision, settings.parts, data.extractor, device)

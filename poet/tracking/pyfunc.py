@@ -50,13 +50,16 @@ class PoetModel(PythonModel):
         return {**result.checked[0].to_json(), "note": " ".join(filter(None, notes))}
 
     def _make_request(self, row: dict[str, str], wishes: Wishes) -> CaptionRequest:
-        """Read a row's `content`, which is a file in base64, or else its `media`, which is paths joined by bars."""
+        """Read a row's `content`, which is a file in base64, or else its `media`, which is paths joined by bars.
+
+        A row with neither is captioned from its aspects.
+        """
         if content := base64.b64decode(row.get("content", "")):
             with NamedTemporaryFile() as file:
                 file.write(content)
                 file.flush()
                 return self.captioner.make_request(file.name, row.get("aspects"), wishes)
-        if is_served():
-            raise MlflowException.invalid_parameter_value("a served model reads no paths; send the file as `content`")
         paths = [Path(name) for name in row.get("media", "").split("|") if name]
+        if paths and is_served():
+            raise MlflowException.invalid_parameter_value("a served model reads no paths; send the file as `content`")
         return self.captioner.make_request(paths, row.get("aspects"), wishes)

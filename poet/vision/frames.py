@@ -53,8 +53,10 @@ def sample_frames(paths: Sequence[Location], count: int, size: int | None = None
     """Return up to `count` pictures, in the files' order, resized as `fit_to_area` says.
 
     No picture is repeated: a photo gives one, and a clip of 3 frames gives 3.
-    Raises MediaError if no file can be read. An error of S3's, such as Forbidden, is raised as it is.
+    Raises MediaError if there are files and none can be read. An error of S3's, such as Forbidden, is raised as it is.
     """
+    if not paths:
+        return Frames()
     sampler = _FrameSampler(paths, partial(fit_to_area, size=size, multiple=multiple))
     return sampler.sample(count)
 

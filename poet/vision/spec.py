@@ -53,6 +53,10 @@ class ExtractorSpec:
         return cls(**check_format(read_json(folder / SPEC_FILE), FORMAT, folder))
 
 
+# For a data set without media. It has no backbone, and its sizes are those of the blank frame that a network reads.
+NO_EXTRACTOR = ExtractorSpec(method="no_media", dim=1, parts=1, part_dim=1)
+
+
 def find_backbone(name: str, revision: str) -> Path:
     """Return the folder that `name` is, or else the hub's files, in a cache folder named after their commit.
 

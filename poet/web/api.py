@@ -57,7 +57,7 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
 
     @app.post(CAPTIONS_PATH, responses=refusals)
     async def captions(
-        media: Annotated[list[UploadFile], File(description="One product's video, or its photos")],
+        media: Annotated[list[UploadFile], File(description="One product's video or photos, if it has any")] = [],  # noqa: B006
         aspects: Annotated[str, Form(description="As in a catalogue: key:value|key:value")] = "",
         candidates: Annotated[int, Form(ge=1, le=MAX_CANDIDATES)] = 1,
         banned: Annotated[list[str], Form(description="Words that no caption may hold")] = [],  # noqa: B006

@@ -87,7 +87,7 @@ class Page:
         self.file_names.text = " · ".join(name for name, _ in uploads)
 
     async def _write(self) -> None:
-        if not self.uploads:
+        if not (self.uploads or self.aspects.value):
             self._show_error(self.text["need_media"])
             return
         self.button.props("loading").disable()

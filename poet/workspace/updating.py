@@ -167,11 +167,14 @@ class DatasetUpdate:
 
     def _require_whole(self, rows: Mapping[str, ProductCells], known: Collection[str]) -> None:
         """Refuse a row that corrects nothing and cannot stand alone. Most likely its id has lost leading zeros."""
-        needed = {"description"} if self.dataset.clips else {"description", "media"}
         for name, cells in rows.items():
-            if name not in known and not needed <= cells.keys():
-                lacking = " and ".join(sorted(needed - cells.keys()))
-                raise PoetError(f"the catalogue has no id {name!r}, and as a new row it lacks its {lacking}")
+            lacking = [] if "description" in cells else ["description"]
+            if not (self.dataset.clips or cells.keys() & {"media", "aspects"}):
+                lacking.append("media or aspects")
+            if lacking and name not in known:
+                raise PoetError(
+                    f"the catalogue has no id {name!r}, and as a new row it lacks its {' and '.join(lacking)}"
+                )
 
     def _earlier_catalog(self, allow_loss: bool) -> Table:
         """Return the workspace's copy, in either encoding, or an empty table if there is none to lose."""
