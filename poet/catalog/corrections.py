@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from poet.catalog.cells import Rows, require_values
-from poet.catalog.rows import read_aspects, read_descriptions
+from poet.catalog.rows import read_aspects, read_texts
 from poet.catalog.table import Row, Table, cell_text, identifier
 from poet.catalog.traffic import bare_ctr_scale, count_clicks, parse_count
 from poet.errors import PoetError
@@ -20,7 +20,7 @@ from poet.utils.files import Record
 CORRECTIONS_FILE = "corrections.json"  # in a raw folder
 _PRODUCT_COLUMNS = ("media", "aspects", "description", "split", "product_id")
 
-ProductCells = dict[str, Any]  # by standard column; `description` is a list
+ProductCells = dict[str, Any]  # by standard column; `description` and `draft` are lists
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,11 @@ def read_products(table: Table, only: Collection[str] | None = None) -> dict[str
     return by_id
 
 
-def read_corrections(table: Table, ctr_unit: str) -> dict[str, ProductCells]:
-    """Return a sheet's filled cells, by id. Raises PoetError if a row cannot be read, or no cell is filled."""
+def read_corrections(table: Table, ctr_unit: str, catalog: Table) -> dict[str, ProductCells]:
+    """Return a sheet's filled cells, by id. Raises PoetError if a row cannot be read, or no cell is filled.
+
+    A draft becomes a description if it is marked as reviewed or, in a sheet without marks, is not the catalogue's own.
+    """
     ctr_scale = bare_ctr_scale(table, ctr_unit)
     by_id: dict[str, ProductCells] = {}
     for number, row in table.rows:
@@ -120,6 +123,16 @@ def read_corrections(table: Table, ctr_unit: str) -> dict[str, ProductCells]:
             _add_row(by_id, identifier(row["id"]), _product_cells(row) | _traffic_cells(row, ctr_scale))
         except PoetError as error:
             raise PoetError(f"row {number}: {error}") from None
+
+    drafts = {item_id: cells.pop("draft") for item_id, cells in by_id.items() if "draft" in cells}
+    if drafts and "reviewed" not in table.columns:
+        known = read_products(catalog, only=drafts)
+        for item_id, draft in drafts.items():
+            if draft != known.get(item_id, {}).get("draft"):
+                by_id[item_id].setdefault("description", draft)
+
+    if drafts and not any(by_id.values()):
+        raise PoetError("the sheet has nothing to merge; put `yes` in a column `reviewed` beside the drafts to accept")
     if not any(by_id.values()):
         raise PoetError("the sheet has nothing to merge; name its columns, as in --column description=YOURS")
     return {item_id: cells for item_id, cells in by_id.items() if cells}
@@ -129,10 +142,11 @@ def _product_cells(row: Row) -> ProductCells:
     """Return what a row says about its product, in a form that is the same for every file format."""
     require_values(row, _PRODUCT_COLUMNS)
     media = row.get("media", "")
+    texts, is_model_written = read_texts(row)
     cells = {
         "media": "|".join(map(str, media)) if isinstance(media, list) else cell_text(media),
         "aspects": [list(aspect) for aspect in read_aspects(row)],
-        "description": [text for text in read_descriptions(row) if text],
+        "draft" if is_model_written else "description": [text for text in texts if text],
         "split": cell_text(row.get("split", "")),
         "product_id": identifier(row.get("product_id", "")),
     }
@@ -152,10 +166,8 @@ def _traffic_cells(row: Row, ctr_scale: int) -> ProductCells:
 def _add_row(by_id: dict[str, ProductCells], item_id: str, cells: ProductCells) -> None:
     """Add a row's cells to those of its id. A repeated id gains descriptions, and its other cells are replaced."""
     known = by_id.setdefault(item_id, {})
-    descriptions = [*known.get("description", ()), *cells.get("description", ())]
-    known.update(cells)
-    if descriptions:
-        known["description"] = descriptions
+    texts = {column: [*known.get(column, ()), *cells[column]] for column in ("description", "draft") if column in cells}
+    known.update(cells | texts)
 
 
 def _unchanged_columns(old: ProductCells, new: ProductCells) -> list[str]:

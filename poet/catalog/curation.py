@@ -13,6 +13,7 @@ from pathlib import Path
 
 from poet.catalog.corrections import Corrections
 from poet.catalog.digests import fill_digests, list_objects, read_manifest
+from poet.catalog.drafts import drafts_for_training
 from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.rows import gather_items
 from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
@@ -77,7 +78,18 @@ class CurationResult:
         notes = []
         if count := sum(not item.media for item in self.items):
             notes.append(f"{count:,} of {total:,} items have no media, and are learned from their aspects alone.")
+        if drafts := self.drafts():
+            notes.append(
+                f"{sum(drafts.values()):,} of {total:,} items have model-written text "
+                f"({', '.join(f'{split} {count:,}' for split, count in drafts.items())}). "
+                "Once you have checked a draft, put `yes` in a column `reviewed`, or write a `description`."
+            )
         return notes
+
+    def drafts(self) -> dict[str, int]:
+        """Count the items with model-written text, for each split that has any."""
+        counts = Counter(item.split for item in self.items if item.is_model_written)
+        return {split: counts[split] for split in SPLITS if counts[split]}
 
     def outlook(self) -> str:
         """Return what a shop can expect from training on these items."""
@@ -136,8 +148,7 @@ def check(
     so the result also leaves out what feature extraction would.
     """
     finder = source.find_media
-    has_descriptions = "description" in source.table.columns
-    items, dropped = gather_items(source.table, traffic, need_description=has_descriptions, find_media=finder)
+    items, dropped = gather_items(source.table, traffic, need_description=source.table.has_texts, find_media=finder)
 
     if dataset.language != "auto":
         items, foreign = keep_language(items, dataset.language)
@@ -155,10 +166,22 @@ def check(
 def split_items(
     items: list[Item], dropped: list[DroppedRow], shares: Split, earlier: Mapping[str, str] | None = None
 ) -> CurationResult:
-    """Give each item a split, and add those that would leak between splits to the dropped rows."""
-    # Releases up to 0.5 dropped the items without media. They are dealt last, so that they move no other.
-    with_media_first = sorted(items, key=lambda item: not item.media)
-    _, twins = assign_splits(with_media_first, shares, earlier)
+    """Give each item a split, and add those that would leak between splits to the dropped rows.
+
+    Items without media, and then new drafts, are dealt last. So they move no other, and drafts can go to training.
+    """
+    earlier = earlier or {}
+    others: list[Item] = []
+    drafts: list[Item] = []
+    for item in sorted(items, key=lambda item: not item.media):
+        is_new_draft = item.is_model_written and not item.split and item.id not in earlier
+        (drafts if is_new_draft else others).append(item)
+
+    dealt, twins = assign_splits(others, shares, earlier)
+    if drafts:
+        for_training = {item.id: "train" for item in drafts_for_training(drafts, dealt)}
+        _, twin_drafts = assign_splits(dealt + drafts, shares, for_training)
+        twins += twin_drafts
     twin_ids = {row.id for row in twins}
     return CurationResult([item for item in items if item.id not in twin_ids], _in_file_order(dropped + twins))
 

@@ -44,6 +44,7 @@ class Item:
     digests: list[str] = field(default_factory=list)  # of each file's content; "" for a missing one
     rows: list[int] = field(default_factory=list)  # their numbers in the catalogue
     seg_labels: Sequence[list[int]] = ()  # 1 where a phrase ends, for each description or none
+    is_model_written: bool = False  # whether the descriptions are drafts that nobody has reviewed
 
     def identity_hashes(self) -> list[str]:
         """Return short hashes of the id and the files, by which a model remembers what it was trained on."""
@@ -80,4 +81,6 @@ def _stored_fields(item: Item) -> dict[str, object]:
     fields = {name: getattr(item, name) for name in _STORED_FIELDS}
     if any(item.seg_labels):
         fields["seg_labels"] = item.seg_labels
+    if item.is_model_written:
+        fields["is_model_written"] = True
     return fields

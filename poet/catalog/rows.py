@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from poet.catalog.cells import require_values
+from poet.catalog.drafts import is_marked_reviewed
 from poet.catalog.items import NOTHING_TO_DESCRIBE, DroppedRow, Item
 from poet.catalog.source import MediaFinder
 from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_text, identifier
@@ -19,7 +20,7 @@ MAX_DESCRIPTION_LENGTH = 5_000
 MAX_ASPECTS = 1_000
 MAX_ASPECTS_LENGTH = 20_000  # of all of a row's aspects together
 
-_ITEM_COLUMNS = ("id", *CONTENT_COLUMNS, "split", "product_id", "seg_labels")
+_ITEM_COLUMNS = ("id", "media", "aspects", "description", "split", "product_id", "seg_labels")
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "训练", "训练集"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev", "验证", "验证集"), "val"),
@@ -38,7 +39,7 @@ def gather_items(
 
     Raises PoetError if the needed descriptions have no column, or rows that share an id contradict each other.
     """
-    if need_description and "description" not in table.columns:
+    if need_description and not table.has_texts:
         raise PoetError("the catalogue has no `description` column to learn from")
     find_media = find_media or MediaFinder()
     items: dict[str, Item] = {}
@@ -69,6 +70,18 @@ def read_descriptions(row: Row) -> list[str]:
     cell = row.get("description")
     entries = cell if isinstance(cell, list) else [cell]
     return list(map(_plain_description, entries))
+
+
+def read_texts(row: Row) -> tuple[list[str], bool]:
+    """Return the row's descriptions, or else its drafts, and whether they are model-written.
+
+    A draft that is marked as reviewed counts as a person's. Raises PoetError for a text that cannot be read.
+    """
+    descriptions = read_descriptions(row)
+    if "draft" not in row or any(map(is_word, descriptions)):
+        return descriptions, False
+    require_values(row, ["draft"])
+    return read_descriptions({"description": row["draft"]}), not is_marked_reviewed(row)
 
 
 def read_aspects(row: Row) -> list[Aspect]:
@@ -115,7 +128,7 @@ def _parse_row(row: Row, number: int, need_description: bool, find_media: MediaF
         raise PoetError("id is empty")
     require_values(row, _ITEM_COLUMNS)
 
-    texts = read_descriptions(row)
+    texts, is_model_written = read_texts(row)
     labels = _parse_segment_labels(row.get("seg_labels"), len(texts))
     descriptions = [text for text in texts if is_word(text)]
     if need_description and not descriptions:
@@ -138,6 +151,7 @@ def _parse_row(row: Row, number: int, need_description: bool, find_media: MediaF
         product_id=identifier(row.get("product_id", "")),
         rows=[number],
         seg_labels=labels,
+        is_model_written=is_model_written,
     )
 
 
@@ -162,8 +176,10 @@ def _parse_segment_labels(cell: Any, description_count: int) -> Sequence[list[in
 
 
 def _merge_into(first: Item, later: Item) -> list[DroppedRow]:
-    """Add the descriptions of a row that repeats an id to the first item. Return the row as dropped if none is new."""
+    """Add the descriptions of a row that repeats an id to the first item. Return the rows that add nothing."""
     _merge_fields(first, later)
+    if first.is_model_written != later.is_model_written:
+        return _keep_reviewed_text(first, later)
     new = [i for i, text in enumerate(later.descriptions) if text not in first.descriptions]
     if not new:
         return later.drop("repeat", f"repeats an earlier row of the id {first.id}")
@@ -173,6 +189,18 @@ def _merge_into(first: Item, later: Item) -> list[DroppedRow]:
     first.descriptions += [later.descriptions[i] for i in new]
     first.rows += later.rows
     return []
+
+
+def _keep_reviewed_text(first: Item, later: Item) -> list[DroppedRow]:
+    """Of a draft and a person's text, leave the first item with the person's. Return the draft's rows as dropped."""
+    draft = first if first.is_model_written else later
+    dropped = draft.drop("repeat", f"a draft for the id {first.id}, which has a person's description")
+    if draft is first:
+        first.descriptions = later.descriptions
+        first.seg_labels = later.seg_labels
+        first.rows = later.rows
+        first.is_model_written = False
+    return dropped
 
 
 def _merge_fields(first: Item, later: Item) -> None:

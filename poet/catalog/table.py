@@ -59,8 +59,11 @@ LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
     "pv": ("商品浏览量", "访问量", "页面浏览量", "浏览次数", "浏览量pv"),
     "ctr": ("clickthroughrate", "点击率ctr"),
     "clicks": ("点击次数",),
+    "reviewed": ("reviewed", "accepted", "已审核", "已采纳"),
 }
-CONTENT_COLUMNS = ("media", "aspects", "description")  # those that describe a product
+# `poet caption` adds these to its output. Beside any of them, `caption` is a model's draft and not a description.
+CAPTION_JOB_HEADERS = frozenset(("needsreview", "doubts", "unusedaspects", "unreadmedia"))
+CONTENT_COLUMNS = ("media", "aspects", "description", "draft")  # those that describe a product
 TOTAL_LABELS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
 
 _NO_VALUE = NULLS | {""}
@@ -96,6 +99,11 @@ class Table:
     def headers(self) -> dict[str, str]:
         """The header of each standard column, as the file spells it."""
         return {column: str(self.header[i]) for column, i in self.columns.items()}
+
+    @property
+    def has_texts(self) -> bool:
+        """Whether it has a column to learn from: descriptions, or a model's drafts."""
+        return "description" in self.columns or "draft" in self.columns
 
     @property
     def rows(self) -> Iterator[tuple[int, Row]]:
@@ -327,6 +335,8 @@ def _locate_columns(header: Sequence[Any], names: Mapping[str, str], loose: Mapp
             raise PoetError(f"the columns {header[columns[column]]!r} and {header[i]!r} could both be `{column}`")
         columns[column] = i
 
+    if "caption" in loose and not CAPTION_JOB_HEADERS.isdisjoint(normalized):
+        loose = {**loose, "caption": "draft"}
     for name, column in loose.items():
         is_free = column == "id" or name not in names  # only the id may share a header with another column
         if name in normalized and is_free:

@@ -70,10 +70,10 @@ def check(
 
 
 def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
-    kept = [
-        {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
-        for item in curated.items
-    ]
+    kept = []
+    for item in curated.items:
+        entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
+        kept.append({**entry, "model_written": True} if item.is_model_written else entry)
     dropped = []
     for row in curated.dropped:
         dropped.append({key: value for key, value in row.record().items() if key != "kind"})
@@ -157,6 +157,8 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
         info = DatasetInfo.load(workspace.data(dataset).about)
         warning = " (synthetic data: they say nothing about real products)" if info.synthetic else ""
         print(f"\nTest scores on {dataset}{warning}")
+        if info.drafts_note:
+            print(info.drafts_note)
         _print_test_scores(cells, RESULT_COLUMNS)
         if any("guarded/accepted" in done.evaluation.test for done in cells):  # release 0.4.0 did not measure these
             print("\nWith the guard, as users get the captions")

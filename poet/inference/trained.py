@@ -14,7 +14,8 @@ from poet.features.released import NEEDS_FEATURE_FILES, read_released
 from poet.features.store import FeatureLayout, Features
 from poet.guard.details import DetailChecker
 from poet.guard.lexicon import Lexicon
-from poet.inference.captioner import SYNTHETIC_NOTE, Captioner, CaptionRequest, Clip, LoadOptions
+from poet.inference.captioner import Captioner, CaptionRequest, Clip, LoadOptions
+from poet.inference.notes import training_note
 from poet.models.config import (
     DETECTOR_FOLDER,
     EXPORT_NAME,
@@ -48,7 +49,7 @@ class TrainedCaptioner(Captioner):
         self.search = options.search or self.config.search
         self.shop_words = options.guard or self._stored_shop_words()
         self.lexicon = options.lexicon or self._stored_lexicon()
-        self.note = SYNTHETIC_NOTE if self.config.synthetic else ""
+        self.note = training_note(self.config)
         detector = options.detector or folder / DETECTOR_FOLDER
         # Release 0.4 trained no detector, and nor does a data set without media.
         self.detector = Detector.load(detector) if Detector.is_saved_in(detector) else None

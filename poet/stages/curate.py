@@ -32,7 +32,8 @@ def run(workspace: Workspace, dataset: str) -> None:
 
     require_every_split(curated.items, "add rows, or change `split` or `filter` in params.yaml")
     save_items(data.items, curated.items)
-    DatasetInfo(curated.language, synthetic=(data.raw / SYNTHETIC_MARKER_FILE).exists()).save(data.about)
+    is_synthetic = (data.raw / SYNTHETIC_MARKER_FILE).exists()
+    DatasetInfo(curated.language, is_synthetic, curated.drafts()).save(data.about)
 
 
 def _report(workspace: Workspace, dataset: str, curated: CurationResult) -> None:

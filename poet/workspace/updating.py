@@ -39,15 +39,15 @@ class _ProductSummary(NamedTuple):
     """Enough of a product to compare it, as a catalogue may not fit in memory twice."""
 
     content_digest: str
-    columns: frozenset[str]  # of media and aspects, those that it has
+    columns: frozenset[str]  # of media, aspects and description, those that it has
     descriptions: int
 
     @classmethod
     def of(cls, cells: ProductCells) -> Self:
         return cls(
             content_digest=digest(cells),
-            columns=frozenset(cells.keys() & {"media", "aspects"}),
-            descriptions=len(cells.get("description", ())),
+            columns=frozenset(cells.keys() & {"media", "aspects", "description"}),
+            descriptions=len(cells.get("description") or cells.get("draft", ())),
         )
 
 
@@ -144,9 +144,10 @@ class DatasetUpdate:
         with open_corrections(as_location(sheet), self._incoming_settings(), columns) as source:
             if "description" not in columns and _has_second_description(source.table):
                 raise PoetError(
-                    "the sheet has both descriptions and captions; choose with --column description=caption"
+                    "the sheet has both descriptions and captions; choose with --column description=caption, "
+                    "or add a column `reviewed` and put `yes` beside the captions to take"
                 )
-            rows = read_corrections(source.table, self.dataset.ctr_unit)
+            rows = read_corrections(source.table, self.dataset.ctr_unit, table)
             self._require_whole(rows, known=read_products(self.corrections.applied_to(table), rows))
             with backing_up(self.workspace, self.name) as backup:
                 if self.dataset.clips:
@@ -258,5 +259,6 @@ def _summarise(table: Table) -> dict[str, _ProductSummary]:
 
 
 def _has_second_description(table: Table) -> bool:
-    """Whether a sheet has captions beside its descriptions, as one from `poet caption` may."""
-    return "caption" in table.header and table.headers.get("description") != "caption"
+    """Whether a sheet has captions beside its descriptions, as one from `poet caption` may, and no marks."""
+    has_marks = "draft" in table.columns and "reviewed" in table.columns
+    return "caption" in table.header and table.headers.get("description", "caption") != "caption" and not has_marks

@@ -6,8 +6,10 @@ import pytest
 from PIL import Image
 
 from poet.cluster.tasks import CRASHED
+from poet.details.detector import Detector
+from poet.features.extraction import fill_cache
 from poet.features.store import FeatureStore
-from poet.stages import curate, features, part_media, parts
+from poet.stages import curate, details, features, part_media, parts
 from poet.utils.files import read_json_lines
 from poet.workspace.layout import Workspace
 from tests.support import set_params
@@ -67,6 +69,20 @@ def test_the_features_stage_names_unread_files_even_from_the_cache(workspace, ca
     extract(workspace, dress="red.jpg|detail.jpg")
     assert "extracted 0, reused 3" in capsys.readouterr().out
     assert list(read_json_lines(listing)) == [{"id": "dress", "unread_media": [f"detail.jpg: {TOO_LONG}"]}]
+
+
+def test_a_data_set_may_gain_its_first_media(workspace, monkeypatch):
+    monkeypatch.setattr("poet.cluster.tasks.extract_into_cache", fill_cache)  # the other tests cover Ray
+    data = workspace.data("mine")
+    for media, frames in (("", 0), ("red.jpg", 1)):
+        rows = [f"dress,{media},a:b,A dress.,train", "top,,a:c,A top.,train", "coat,green.jpg,a:b,A coat.,val"]
+        lines = ["id,media,aspects,description,split", *rows, "hat,,a:b,A hat.,test"]
+        (data.raw / "catalog.csv").write_text("\n".join(lines))
+        for stage in (curate, part_media, parts, features, details):
+            stage.run(workspace, "mine")
+        store = FeatureStore(data.features)
+        assert [len(store[item_id]) for item_id in ("dress", "top", "coat", "hat")] == [frames, 0, frames, 0]
+        assert Detector.is_saved_in(data.detector) == bool(frames)
 
 
 def test_a_file_that_crashes_the_decoder_is_set_aside_and_the_rest_are_extracted(workspace, monkeypatch, capsys):

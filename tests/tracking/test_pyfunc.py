@@ -32,10 +32,12 @@ def test_mlflows_server_takes_content_and_no_path_and_obeys_the_shops_words(root
         assert any("Uvicorn running" in line for line in server.stderr)
         by_content = ask(content=base64.b64encode((root / PHOTO).read_bytes()).decode(), aspects=ASPECTS)
         by_path = ask(media=str(root / PHOTO))
+        by_aspects = ask(aspects=ASPECTS)
     (row,) = by_content.json()["predictions"]
     assert row["caption"] == "这款蓝色连衣裙。"
     assert 0 <= row["confidence"] <= 1 and row["needs_review"] is bool(row["doubts"])
     assert by_path.status_code == 400 and "reads no paths" in by_path.text
+    assert by_aspects.json()["predictions"][0]["doubts"][0]["reason"] == "没有图片或视频，仅根据属性撰写"
 
 
 def test_a_version_stores_a_script_that_only_names_poets_class(root):

@@ -92,12 +92,19 @@ def test_each_candidate_has_its_confidence_and_doubts(server, video, shop_model)
     assert reply["captions"][0].items() <= reply.items()
 
 
+def test_a_product_without_media_is_captioned_from_its_aspects(server, shop_model):
+    reply = server.post("/captions", data={"aspects": "材质:真丝"}).json()
+    (caption,) = Captioner.load(shop_model).describe(None, "材质:真丝")
+    assert caption.to_json().items() <= reply.items()
+
+
 def test_bad_input_gets_its_reason_and_no_path_is_read(server, video):
     playlist = f"ffconcat version 1.0\nfile '{video}'\n".encode()
     answers = {
         "a.mp4: the file is empty": ask(server, b""),
         "not a readable video": ask(server, playlist, name=str(video)),
         "paths and URLs are not read": server.post("/captions", data={"media": str(video)}),
+        "no aspects to write from": server.post("/captions", data={"candidates": 1}),
         "candidates:": ask(server, video.read_bytes(), candidates=99),
         "start like a list": ask(server, video.read_bytes(), aspects='["a'),
     }
@@ -153,7 +160,7 @@ def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
         page.on("request", lambda request: hosts.add(httpx.URL(request.url[:200]).host))
         page.goto(str(server.base_url))
         page.get_by_role("button", name="生成").click()
-        expect(page.locator(".error")).to_have_text("请先添加视频或图片。", timeout=30_000)
+        expect(page.locator(".error")).to_have_text("请先添加视频、图片或商品属性。", timeout=30_000)
         (tmp_path / "bad.jpg").write_text("Not found")
         page.locator("input[type=file]").set_input_files([video, tmp_path / "bad.jpg"])
         expect(page.locator(".chosen")).to_have_text(f"{video.name} · bad.jpg", timeout=30_000)
