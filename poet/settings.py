@@ -15,7 +15,20 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]  # goes into paths and commands
-Column = Literal["id", "media", "aspects", "description", "pv", "ctr", "clicks", "split", "product_id", "seg_labels"]
+Column = Literal[
+    "id",
+    "media",
+    "aspects",
+    "description",
+    "pv",
+    "ctr",
+    "clicks",
+    "split",
+    "product_id",
+    "seg_labels",
+    "draft",
+    "reviewed",
+]
 
 
 class Section(BaseModel):

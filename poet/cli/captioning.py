@@ -39,9 +39,9 @@ TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python cl
 @commands.command()
 def caption(
     inputs: Annotated[
-        list[str],
-        typer.Argument(metavar="MEDIA|CATALOG", help="One product's media, a catalogue, or a folder of clips."),
-    ],
+        list[str] | None,
+        typer.Argument(metavar="[MEDIA|CATALOG]", help="One product's media, a catalogue, or a folder of clips."),
+    ] = None,
     aspects: Aspects = None,
     model: Model = None,
     out: Annotated[Path | None, typer.Option(help="For many: a new .xlsx, .csv, .jsonl or .parquet file.")] = None,
@@ -63,7 +63,11 @@ def caption(
     from poet.guard.constraints import Wishes
     from poet.tracking.resolve import open_captioner
 
-    require_any_file(inputs)
+    inputs = inputs or []
+    if inputs:
+        require_any_file(inputs)
+    elif not aspects:
+        raise PoetError("name a product's media, its --aspects, or a catalogue")
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()))
     sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
     folders = [name for name in inputs if Path(name).is_dir()]

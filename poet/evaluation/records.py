@@ -37,6 +37,17 @@ class DatasetInfo(Record):
 
     language: Language
     synthetic: bool  # whether its videos are rendered
+    drafts: dict[str, int] = field(default_factory=dict)  # the items with model-written text, by split
+
+    @property
+    def drafts_note(self) -> str:
+        """What a reader of the scores should know, or "" if no held-out reference is a draft."""
+        if not self.drafts.keys() & {"val", "test"}:
+            return ""
+        return (
+            f"The references of {self.drafts.get('val', 0):,} validation and {self.drafts.get('test', 0):,} test items "
+            "are model-written. Scores against them measure agreement with that model, and not quality."
+        )
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from poet.catalog.items import NOTHING_TO_DESCRIBE
 from poet.details.caption import Caption, Reason
 from poet.details.tags import Tagging
-from poet.errors import PoetError
+from poet.errors import MediaError, PoetError
 from poet.features.store import Features
 from poet.guard.additions import missing_details
 from poet.guard.constraints import ClaimCheck, Constraints, Detokenize, Wishes
@@ -27,8 +28,8 @@ from poet.utils.storage import Location, as_location
 from poet.vision.frames import Frames
 from poet.vision.video import Picture
 
-Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-Clip = list[Picture] | Features  # one product's frames, or features that were extracted earlier
+Media = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+Clip = list[Picture] | Features  # one product's frames, or features that were extracted earlier; empty without media
 
 NOTHING_LEFT = "the guard, the banned words and the length limit leave no caption"
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
@@ -61,6 +62,10 @@ class CaptionRequest(NamedTuple):
     # `Captioner.caption_batch` fills these in, where the model has them.
     features: Features | None = None
     details: DetailChecker | None = None
+
+    @property
+    def has_media(self) -> bool:
+        return len(self.clip) > 0
 
     @property
     def pictures(self) -> list[Picture]:
@@ -140,6 +145,8 @@ class Captioner(ABC):
         (request,) = self.detect_details([self.make_request(media, aspects)])
         if request.unread_media:
             log.warning("Media that was not read: %s", " | ".join(request.unread_media))
+        if not request.has_media:
+            raise PoetError("there is no media to tag")
         if request.details is None:
             raise PoetError(NO_DETECTOR)
         return request.details.tagging
@@ -175,7 +182,7 @@ class Captioner(ABC):
     ) -> str:
         """Return one product's best caption, or raise PoetError.
 
-        `media` is a video, a photo or a list of them. `aspects` is written as in a catalogue.
+        `media` is a video, a photo, a list of them or None. `aspects` is written as in a catalogue.
         """
         wishes = Wishes(banned=banned, max_length=max_length, guard=guard, allowed=allowed)
         return self.candidates(media, aspects, wishes)[0]
@@ -190,12 +197,15 @@ class Captioner(ABC):
 
     def make_request(self, media: Media, aspects: Any = None, wishes: Wishes = ONE_CAPTION) -> CaptionRequest:
         """Parse the aspects and read the media, as a user gives them."""
-        parsed = parse_aspects(aspects)
-        names = [media] if isinstance(media, str | os.PathLike) else media
-        files = [as_location(name) for name in names]
-        if not files:
-            raise PoetError("there is no media to caption")
-        return CaptionRequest(self.read_media(files), parsed, wishes)
+        names = [media] if isinstance(media, str | os.PathLike) else media or ()
+        return self.read_request([as_location(name) for name in names], parse_aspects(aspects), wishes)
+
+    def read_request(self, files: Sequence[Location], aspects: Sequence[Aspect], wishes: Wishes) -> CaptionRequest:
+        """Read a product's media, if it has any. Raises MediaError if that fails, or there is nothing to write from."""
+        request = CaptionRequest(self.read_media(files) if files else [], aspects, wishes)
+        if not (request.has_media or aspects):
+            raise MediaError("; ".join([*request.unread_media, NOTHING_TO_DESCRIBE]))
+        return request
 
     def generate_one(self, request: CaptionRequest) -> CaptionResult:
         """Caption one product, and log what its user should know. Raises PoetError if no caption is left."""
@@ -272,5 +282,6 @@ class Captioner(ABC):
         if request.details:
             may_be_brief = request.wishes.max_length is not None
             return result._replace(checked=[request.details.assess(text, may_be_brief) for text in result.captions])
-        unchecked = [Caption.doubted_whole(text, Reason.UNCHECKED, language_of(text)) for text in result.captions]
+        reason = Reason.UNCHECKED if request.has_media else Reason.NO_MEDIA
+        unchecked = [Caption.doubted_whole(text, reason, language_of(text)) for text in result.captions]
         return result._replace(checked=unchecked)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from poet.catalog.cells import SheetRow, require_values
+from poet.catalog.items import NOTHING_TO_DESCRIBE
 from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.source import CatalogSource
 from poet.catalog.table import Table, cell_text, identifier, is_blank
@@ -101,6 +102,8 @@ def _read_task(source: CatalogSource, number: int, cells: Sequence[Any]) -> RowT
     files = [source.find_media.locate(name) for name in source.find_media(row)]
     files = [file.absolute() if isinstance(file, Path) else file for file in files]
     aspects = read_aspects(row)
+    if not files and not aspects:
+        raise PoetError(NOTHING_TO_DESCRIBE)
     read_descriptions(row)  # raises past their limit, since the output is a catalogue too
     return RowTask(number, files, aspects, digest(list(map(_size_and_time, files))))
 

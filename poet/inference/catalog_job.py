@@ -99,7 +99,7 @@ def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
 
     def read(task: RowTask) -> CaptionRequest | MediaError:
         try:
-            return captioner.make_request(task.media)._replace(aspects=task.aspects, wishes=job.wishes)
+            return captioner.read_request(task.media, task.aspects, job.wishes)
         except MediaError as error:
             return error
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from poet.errors import PoetError
-from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE, Captioner, LoadOptions
+from poet.inference.captioner import PRETRAINED_NOTE, Captioner, LoadOptions
+from poet.inference.notes import training_note
 from poet.models.config import CONFIG_FILE, EXPORT_NAME, ModelConfig
 from poet.utils.files import read_json
 from poet.utils.hub import hub_snapshot
@@ -56,7 +57,7 @@ def inspect_model(folder: Path) -> ModelInfo:
         return ModelInfo(folder, PRETRAINED_NOTE, uses_every_core=True)
     folder = _trained_model_folder(folder)
     config = ModelConfig.load(folder)
-    return ModelInfo(folder, SYNTHETIC_NOTE if config.synthetic else "", config.spec.source)
+    return ModelInfo(folder, training_note(config), config.spec.source)
 
 
 def is_hub_name(name: str) -> bool:

@@ -60,7 +60,7 @@ class PretrainedCaptioner(Captioner):
 
 def _make_prompt(request: CaptionRequest) -> Prompt:
     """Return the aspects with an instruction in their language."""
-    if not request.pictures:
+    if request.has_media and not request.pictures:
         raise PoetError("a pretrained model reads media, not features")
     facts = "; ".join(map(str, _within_limits(request.aspects)))
     instruction = INSTRUCTIONS["zh" if has_chinese(facts) else "en"]

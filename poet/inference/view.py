@@ -7,6 +7,7 @@ from poet.details.caption import Caption
 from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE
 from poet.inference.doubts import list_doubts, mark_doubts
 from poet.inference.explanation import Explanation, Weights
+from poet.inference.notes import DRAFTS_NOTE
 from poet.settings import Language
 from poet.utils.markup import jpeg_uri, render
 from poet.vision.video import Picture
@@ -20,6 +21,7 @@ _PHRASES = {
     "why": ("Why this caption", "文案依据"),
     "synthetic": (SYNTHETIC_NOTE, "此模型用合成视频训练，请勿用于真实商品。"),
     "pretrained": (PRETRAINED_NOTE, "这是通用模型的草稿，它没有学过本店的商品，使用前请先修改。"),
+    "drafts": (DRAFTS_NOTE, "此模型学的是未经人工审核的模型草稿，可能重复其中的错误。"),
     "confidence": ("Confidence", "置信度"),
     "needs_review": ("Needs review", "需要人工核对"),
     "frames": ("Frames", "画面"),
@@ -44,7 +46,7 @@ _PHRASES = {
     "banned": ("Banned words, joined by commas", "禁用词，用逗号分隔"),
     "max_length": ("Most characters", "字数上限"),
     "write": ("Write", "生成"),
-    "need_media": ("Add a video or a photo first.", "请先添加视频或图片。"),
+    "need_media": ("Add a video, a photo or aspects first.", "请先添加视频、图片或商品属性。"),
     "rejected": ("That is more than this server takes.", "文件超出服务器的限制。"),
     "other_language": ("中文", "English"),
 }

@@ -30,6 +30,7 @@ class ModelConfig:
     synthetic: bool
     search: Search = field(default_factory=Search)
     details: dict[str, Any] = field(default_factory=dict)  # the family's own keys, such as a network's sizes
+    learned_from_drafts: bool = False  # whether any training text was model-written
 
     def save(self, folder: Path) -> None:
         common = {
@@ -39,6 +40,8 @@ class ModelConfig:
             "synthetic": self.synthetic,
             "search": self.search.model_dump(),
         }
+        if self.learned_from_drafts:
+            common["learned_from_drafts"] = True
         write_json(folder / CONFIG_FILE, self.details | common)
 
     @classmethod
@@ -49,5 +52,6 @@ class ModelConfig:
             dataset=stored.pop("dataset"),
             synthetic=stored.pop("synthetic"),
             search=Search(**stored.pop("search")),
+            learned_from_drafts=stored.pop("learned_from_drafts", False),
             details=stored,
         )

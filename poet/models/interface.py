@@ -108,7 +108,10 @@ class Scaler(nn.Module):
     def fit(self, features: Callable[[int], Features], count: int) -> None:
         """Estimate the mean and the scale from `count` items, whose features are looked up by index."""
         items = map(features, range(0, count, math.ceil(count / ITEMS_SAMPLED)))
-        sample = np.concatenate([rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items], dtype=np.float32)
+        frames = [rows[:: math.ceil(len(rows) / FRAMES_SAMPLED)] for rows in items if len(rows)]
+        if not frames:  # a data set without media
+            return
+        sample = np.concatenate(frames, dtype=np.float32)
         deviation = sample.std(0)
         floor = MIN_DEVIATION * deviation.mean() or 1
         self.mean.copy_(torch.from_numpy(sample.mean(0)))

@@ -61,9 +61,10 @@ class VisionLanguageModel:
 
     def inputs(self, prompts: Sequence[Prompt]) -> Any:
         """Return the prompts as one padded batch on the model's device."""
+        pictures = [list(prompt.pictures) for prompt in prompts]
         encoded = self.processor(
             text=list(map(self.chat_text, prompts)),
-            images=[list(prompt.pictures) for prompt in prompts],
+            images=pictures if any(pictures) else None,
             input_data_format="channels_last",
             padding=True,
             padding_side="left",

@@ -71,6 +71,9 @@ def run(workspace: Workspace, cell: Cell) -> None:
     write_json_lines(outputs.guarded, map(guarded_row, [item.id for item in test], guarded, details))
     scores.save(outputs.counts)
     label = {"data": "synthetic"} if info.synthetic else {}
+    if info.drafts_note:
+        label["references"] = "model-written"
+        print(f"{cell}: {info.drafts_note}")
     write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
     evaluation.save(outputs.evaluation)
 

@@ -65,6 +65,7 @@ def _cell_rows(section: ReportSection) -> list[dict[str, Any]]:
             {
                 **asdict(done.cell),
                 "synthetic": results.info.synthetic,
+                "model_written": results.info.drafts,
                 "metrics": metrics,
                 "not_computed": {name: reason for name, reason in reasons.items() if name not in metrics},
                 "risk_coverage": [point._asdict() for point in comparison.risk_coverage[done.cell]],

@@ -91,8 +91,12 @@ def _save_model(
     trainer.tokenizer.save(folder / TOKENIZER_FILE)
     trainer.save(result, folder)
     write_json(outputs.trained_on, sorted({mark for item in trainer.items("train") for mark in item.identity_hashes()}))
+    has_drafts = "train" in DatasetInfo.load(data.about).drafts
+    config = ModelConfig(
+        trainer.job.spec, cell.dataset, is_synthetic, details=result.details, learned_from_drafts=has_drafts
+    )
     # model.json makes the folder a model, so it comes last.
-    ModelConfig(trainer.job.spec, cell.dataset, is_synthetic, details=result.details).save(folder)
+    config.save(folder)
 
 
 def _identity(workspace: Workspace, cell: Cell, job: TrainingJob) -> str:

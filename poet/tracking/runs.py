@@ -78,6 +78,8 @@ class CellRun:
         self.tags = git_tags(workspace.root) | _flow_run_tags()
         self.tags |= {name: str(value) for name, value in vars(cell).items()}
         self.tags |= {KEY_TAG: key, "poet.cell": identity, "synthetic": str(is_synthetic).lower()}
+        if drafts_note := DatasetInfo.load(workspace.data(cell.dataset).about).drafts_note:
+            self.tags["model_written"] = drafts_note
         run_name = f"{cell.model} seed {cell.seed}{suffix}"
         self.id = self.client.create_run(self.experiment_id, tags=self.tags, run_name=run_name).info.run_id
         all_params = dict(params) | _prefixed("search.", search)

@@ -46,7 +46,7 @@ class CaptionModelTrainer(ModelTrainer):
     @cached_property
     def sizes(self) -> Sizes:
         return Sizes(
-            frames=max(len(self.store[item.id]) for item in self.items("train")),
+            frames=max(len(self.store[item.id]) for item in self.items("train")) or 1,  # the blank frame
             **asdict(self.store.layout),
             words=len(self.tokenizer.words),
             aspects=len(self.tokenizer.aspects),

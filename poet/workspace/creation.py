@@ -210,7 +210,7 @@ class WorkspacePlan:
         if not chosen.group_descriptions:
             self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
         curated = split_items(items, [], chosen)
-        self.notes.append(curated.outlook())
+        self.notes += [*curated.notes(), curated.outlook()]
         empty = [split for split, count in curated.funnel()["items"].items() if not count]
         if empty:
             self.notes.append(f"The {empty[0]} split is empty, so `dvc repro` will stop until you add rows.")
