@@ -10,6 +10,7 @@ from poet.text.aspects import Aspect
 from poet.utils.files import digest, read_json_lines, write_json_lines
 
 SPLITS = ("train", "val", "test")
+NOTHING_TO_DESCRIBE = "media is empty, and there are no aspects to write from"
 
 _SHORT_HASH_LENGTH = 16
 _STORED_FIELDS = ("id", "split", "media", "digests", "aspects", "descriptions")
@@ -35,7 +36,7 @@ class Item:
     """One example: a product's media and aspects, with the descriptions from every row that has its id."""
 
     id: str
-    media: list[str]
+    media: list[str]  # empty for a product that is known by its aspects alone
     aspects: list[Aspect]
     descriptions: list[str]
     split: str = ""
@@ -43,6 +44,7 @@ class Item:
     digests: list[str] = field(default_factory=list)  # of each file's content; "" for a missing one
     rows: list[int] = field(default_factory=list)  # their numbers in the catalogue
     seg_labels: Sequence[list[int]] = ()  # 1 where a phrase ends, for each description or none
+    is_model_written: bool = False  # whether the descriptions are drafts that nobody has reviewed
 
     def identity_hashes(self) -> list[str]:
         """Return short hashes of the id and the files, by which a model remembers what it was trained on."""
@@ -79,4 +81,6 @@ def _stored_fields(item: Item) -> dict[str, object]:
     fields = {name: getattr(item, name) for name in _STORED_FIELDS}
     if any(item.seg_labels):
         fields["seg_labels"] = item.seg_labels
+    if item.is_model_written:
+        fields["is_model_written"] = True
     return fields

@@ -59,8 +59,11 @@ LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
     "pv": ("商品浏览量", "访问量", "页面浏览量", "浏览次数", "浏览量pv"),
     "ctr": ("clickthroughrate", "点击率ctr"),
     "clicks": ("点击次数",),
+    "reviewed": ("reviewed", "accepted", "已审核", "已采纳"),
 }
-CONTENT_COLUMNS = ("media", "aspects", "description")  # those that describe a product
+# `poet caption` adds these to its output. Beside any of them, `caption` is a model's draft and not a description.
+CAPTION_JOB_HEADERS = frozenset(("needsreview", "doubts", "unusedaspects", "unreadmedia"))
+CONTENT_COLUMNS = ("media", "aspects", "description", "draft")  # those that describe a product
 TOTAL_LABELS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
 
 _NO_VALUE = NULLS | {""}
@@ -98,6 +101,11 @@ class Table:
         return {column: str(self.header[i]) for column, i in self.columns.items()}
 
     @property
+    def has_texts(self) -> bool:
+        """Whether it has a column to learn from: descriptions, or a model's drafts."""
+        return "description" in self.columns or "draft" in self.columns
+
+    @property
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each row that has a value in a standard column, with its number."""
         for number, cells in self.read_data_rows():
@@ -121,18 +129,21 @@ def read_table(
 ) -> Table:
     """Read a catalogue, with all its sheets, as one table. `columns` has the user's own header for a standard column.
 
+    Where no sheet has media, aspects will do in its place. An empty header for `media` leaves that column unread.
     Raises PoetError if no header row has the required columns, or one of the user's headers is missing.
     """
     columns = columns or {}
     names, loose = header_aliases(columns)
     tables = find_tables(path, names, loose, required=required, encoding=encoding)
+    if not tables and "media" in required:
+        tables = find_tables(path, names, loose, required=("id", "aspects"), encoding=encoding)
     if not tables:
         raise PoetError(_no_header_message(path, required))
 
     # A sheet of stock or prices has ids too.
     with_content = [table for table in tables if table.columns.keys() & CONTENT_COLUMNS]
     table = join_sheets(with_content or tables)
-    for column, header in columns.items():
+    for column, header in _named_headers(columns).items():
         if column not in table.columns:
             raise PoetError(f"{path.name}: there is no column {header!r}")
     return table
@@ -148,7 +159,7 @@ def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str
         others = [column for column in known if column not in columns]
         return {_normalize_header(header): column for column in others for header in known[column]}
 
-    own = {_normalize_header(header): column for column, header in columns.items()}
+    own = {_normalize_header(header): column for column, header in _named_headers(columns).items()}
     return by_header(HEADERS) | own, by_header(LOOSE_HEADERS)
 
 
@@ -270,11 +281,17 @@ def _normalize_header(header: Any) -> str:
     return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
 
 
+def _named_headers(columns: Mapping[Any, str]) -> dict[Any, str]:
+    return {column: header for column, header in columns.items() if header or column != "media"}
+
+
 def _no_header_message(path: Path, required: Sequence[str]) -> str:
     wanted = " and ".join(f"`{name}`" for name in required)
     noun = "columns" if len(required) > 1 else "column"
     place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
-    other_way = ", or match a folder of clips to the ids with --media DIR" if "media" in required else ""
+    other_way = ""
+    if "media" in required:
+        other_way = ", or match a folder of clips to the ids with --media DIR. Without media, `aspects` is needed"
     return (
         f"{path.name}: found no header row with the {noun} {wanted}{place}; "
         f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"
@@ -318,6 +335,8 @@ def _locate_columns(header: Sequence[Any], names: Mapping[str, str], loose: Mapp
             raise PoetError(f"the columns {header[columns[column]]!r} and {header[i]!r} could both be `{column}`")
         columns[column] = i
 
+    if "caption" in loose and not CAPTION_JOB_HEADERS.isdisjoint(normalized):
+        loose = {**loose, "caption": "draft"}
     for name, column in loose.items():
         is_free = column == "id" or name not in names  # only the id may share a header with another column
         if name in normalized and is_free:

@@ -76,9 +76,10 @@ class VisionLanguageModel:
         texts = list(map(self.chat_text, prompts))
         if endings:
             texts = [text + ending for text, ending in zip(texts, endings, strict=True)]
+        pictures = [list(prompt.pictures) for prompt in prompts]
         encoded = self.processor(
             text=texts,
-            images=[list(prompt.pictures) for prompt in prompts],
+            images=pictures if any(pictures) else None,
             input_data_format="channels_last",
             padding=True,
             padding_side="left",
