@@ -14,7 +14,10 @@ ROWS_WORTH_A_CLUSTER = 256  # for fewer, starting Ray takes longer than it saves
 
 def run_where_fastest(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
     """Caption the rows on Ray if a cluster is running or is worth starting, and otherwise in this process."""
-    is_worth_a_cluster = len(tasks) >= ROWS_WORTH_A_CLUSTER and not inspect_model(job.model.path).uses_every_core
+    model = inspect_model(job.model.path)
+    if model.is_remote:  # workers would multiply the requests at once, and each would need the key
+        return catalog_job.run_here(tasks, job)
+    is_worth_a_cluster = len(tasks) >= ROWS_WORTH_A_CLUSTER and not model.uses_every_core
     if cluster_address() or is_worth_a_cluster:
         return _run_on_ray(tasks, job)
     return catalog_job.run_here(tasks, job)

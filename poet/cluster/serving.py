@@ -5,20 +5,22 @@ import gc
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ray import serve
+from ray.exceptions import RayError
 
 from poet.cluster.connection import ray_cluster
 from poet.errors import PoetError
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
 from poet.inference.explanation import Explanation
-from poet.inference.loading import load_captioner
+from poet.inference.loading import inspect_model, load_captioner
 
 BATCH_SIZE = 16
 SPARE_CONNECTIONS = 1000  # the application refuses at the queue's limit, and health checks and pages must still get in
+SECONDS_TO_REPORT = 5
 
 AppFactory = Callable[[Any], Any]  # from a handle on the model to an ASGI application
 
@@ -50,6 +52,9 @@ class Replica:
     async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
         return await asyncio.wrap_future(self.thread.submit(self.captioner.explain, request, result))
 
+    async def take_usage(self) -> str:
+        return self.captioner.take_usage()
+
 
 @contextmanager
 def serving(
@@ -68,11 +73,21 @@ def serving(
             max_constructor_retry_count=1,
         )
         try:
-            serve.run(deployment.bind(model, options, make_app))
+            replica = serve.run(deployment.bind(model, options, make_app))
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[-1]
             raise PoetError(f"the model could not be served: {cause}") from None
-        yield
+        try:
+            yield
+        finally:
+            if inspect_model(model).is_remote:
+                _report_usage(replica)
+
+
+def _report_usage(replica: Any) -> None:
+    with suppress(RayError, TimeoutError):  # the signal that stops the server may have reached the replica too
+        if usage := replica.take_usage.remote().result(timeout_s=SECONDS_TO_REPORT):
+            logging.getLogger("poet").warning(usage)
 
 
 def _keep_replica_on_loopback() -> None:

@@ -1,6 +1,6 @@
 """`load_captioner`, the one way from a model's folder to a `Captioner`.
 
-This is the only file that tells a model that Poet trained from one that came from the hub.
+This is the only file that tells a model that Poet trained from one that came from the hub, or lives on a chat server.
 """
 
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE, Captioner, LoadOptions
-from poet.models.config import CONFIG_FILE, EXPORT_NAME, ModelConfig
+from poet.models.config import CONFIG_FILE, EXPORT_NAME, TOKENIZER_FILE, ModelConfig
+from poet.models.registry import is_chat_name
 from poet.utils.files import read_json
 from poet.utils.hub import hub_snapshot
 
@@ -29,25 +30,36 @@ class ModelInfo:
     note: str
     source: str | None = None  # the user's Python file that loading would run
     uses_every_core: bool = False  # so that more copies on one machine would only take memory
+    is_remote: bool = False  # a chat server writes for it
 
 
 def load_captioner(folder: Path, options: LoadOptions | None = None) -> Captioner:
     """Load the model in a folder, of whichever kind it is. Raises PoetError if it holds none."""
     options = options or LoadOptions()
+    return captioner_class(folder, options)(inspect_model(folder).folder, options)
+
+
+def captioner_class(folder: Path, options: LoadOptions) -> type[Captioner]:
+    """Return the class that loads a folder. Raises PoetError if that would run source that is not trusted."""
     if _is_hub_model(folder):
         from poet.inference.pretrained import PretrainedCaptioner
 
-        return PretrainedCaptioner(folder, options)
+        return PretrainedCaptioner
 
     folder = _trained_model_folder(folder)
     spec = ModelConfig.load(folder).spec
+    if is_chat_name(spec.base) and not (folder / TOKENIZER_FILE).exists():  # it has learned no shop
+        from poet.inference.chat import ChatCaptioner
+
+        return ChatCaptioner
+
     is_trusted = options.trust_code or os.environ.get(TRUST_VARIABLE) == "1"
     if spec.source is not None and not is_trusted:
         raise PoetError(
             f"this model holds the Python code of {spec.base}, which loading would run. Read it in "
             f"{CONFIG_FILE}; if you trust it, pass --trust-code (trust_code=True) or set {TRUST_VARIABLE}=1"
         )
-    return spec.family().captioner_class()(folder, options)
+    return spec.family().captioner_class()
 
 
 def inspect_model(folder: Path) -> ModelInfo:
@@ -56,6 +68,8 @@ def inspect_model(folder: Path) -> ModelInfo:
         return ModelInfo(folder, PRETRAINED_NOTE, uses_every_core=True)
     folder = _trained_model_folder(folder)
     config = ModelConfig.load(folder)
+    if is_chat_name(config.spec.base):
+        return ModelInfo(folder, SYNTHETIC_NOTE if config.synthetic else PRETRAINED_NOTE, is_remote=True)
     return ModelInfo(folder, SYNTHETIC_NOTE if config.synthetic else "", config.spec.source)
 
 

@@ -6,18 +6,17 @@ from pathlib import Path
 
 from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, Captioner, CaptionRequest, CaptionResult, Clip, LoadOptions
+from poet.inference.prompts import left_out_aspects, product_prompt, prompt_language
 from poet.models.vision_language import Prompt, VisionLanguageModel
-from poet.settings import Language, Text
+from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import SENTENCE_ENDS, has_chinese, language_of, tokenize_reversibly, truncate_at_sentence
+from poet.text.segmentation import SENTENCE_ENDS, language_of, tokenize_reversibly, truncate_at_sentence
 from poet.utils.storage import Location
 from poet.vision.frames import sample_frames
 
 FRAMES = 3
 SIZE = 512
 BATCH_SIZE = 16
-MAX_ASPECTS = Text().max_aspects
-MAX_ASPECT_LENGTH = 200
 INSTRUCTIONS: dict[Language, str] = {
     "en": "Describe this product for an online shop in two sentences: its cut and its details.",
     "zh": "请用中文为网店写两句话，介绍这件商品的款式和细节。",
@@ -28,6 +27,9 @@ _MARKUP = re.compile(r'[*"“”\ufffd]|#(?!\d)')
 
 class PretrainedCaptioner(Captioner):
     """Drafts with the model, and leaves out what the guard objects to."""
+
+    reads_pictures = True
+    takes_instructions = True
 
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         super().__init__(folder, options)
@@ -51,8 +53,7 @@ class PretrainedCaptioner(Captioner):
         return super().apply_guard(list(map(_tidy, drafts)), request)
 
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
-        shown = _within_limits(aspects)
-        return [str(aspect) for aspect in aspects if aspect not in shown]
+        return left_out_aspects(aspects)
 
     def full_stop(self, language: Language) -> str:
         return FULL_STOPS[language]
@@ -60,15 +61,10 @@ class PretrainedCaptioner(Captioner):
 
 def _make_prompt(request: CaptionRequest) -> Prompt:
     """Return the aspects with an instruction in their language."""
-    if not request.pictures:
+    if len(request.clip) and not request.pictures:
         raise PoetError("a pretrained model reads media, not features")
-    facts = "; ".join(map(str, _within_limits(request.aspects)))
-    instruction = INSTRUCTIONS["zh" if has_chinese(facts) else "en"]
-    return Prompt(request.pictures, f"{facts}\n{instruction}".strip())
-
-
-def _within_limits(aspects: Sequence[Aspect]) -> list[Aspect]:
-    return [aspect for aspect in aspects if len(str(aspect)) <= MAX_ASPECT_LENGTH][:MAX_ASPECTS]
+    language = prompt_language(request.aspects, request.wishes)
+    return Prompt(request.pictures, product_prompt(request.aspects, INSTRUCTIONS[language], request.wishes, language))
 
 
 def _tidy(draft: str) -> str:

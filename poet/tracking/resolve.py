@@ -13,9 +13,11 @@ from poet.errors import PoetError
 from poet.evaluation.records import Cell, EvaluationRecord, TrainingRecord
 from poet.inference.captioner import Captioner, LoadOptions
 from poet.inference.loading import ModelInfo, download_from_hub, inspect_model, is_hub_name, load_captioner
+from poet.models.registry import is_chat_name
 from poet.settings import Search
 from poet.tracking.location import is_local, local_store, store_stamp
 from poet.utils.files import digest, read_json, write_json
+from poet.workspace.chat import assemble_chat_model
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
 
@@ -35,7 +37,7 @@ def open_captioner(name: ModelName, device: str | None = None, trust_code: bool 
 
 @contextmanager
 def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[Path, LoadOptions]]:
-    """Yield the folder of a path, an MLflow URI or a hub name, with the options to load it with.
+    """Yield the folder of a path, an MLflow URI, a hub name or `openai:NAME`, with the options to load it with.
 
     None is the champion of the workspace's first data set. A download from MLflow lasts as long as the block.
     """
@@ -52,6 +54,8 @@ def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[P
 
 def _find_folder(path_or_uri: ModelName, workspace: Workspace | None, scratch: Path) -> Path:
     name = None if path_or_uri is None else os.fspath(path_or_uri)
+    if name and is_chat_name(name):  # before the URIs, since a server may name its model by a path
+        return assemble_chat_model(name, workspace, scratch)
     if name is None or _URI.match(name):
         return _registered_folder(name, workspace, scratch)
     if is_hub_name(name):

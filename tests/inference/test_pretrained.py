@@ -9,6 +9,7 @@ from PIL import Image
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE, CaptionRequest
 from poet.inference.loading import inspect_model, is_hub_name
+from poet.inference.pretrained import INSTRUCTIONS
 from poet.models.vision_language import Prompt
 from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
@@ -57,6 +58,17 @@ def test_explain_shows_its_frames_and_says_that_it_has_no_attention(small_shop, 
     assert printed.splitlines()[0] == Captioner.load(model).caption(video, guard=False)
     assert page.count("<figure>") == 3
     assert "no attention to show" in page and PRETRAINED_NOTE in page
+
+
+def test_a_style_reaches_the_model(tmp_path, monkeypatch):
+    prompts = []
+    qwen = Captioner.load(untrained_qwen("qwen2_vl", tmp_path), "cpu")
+    monkeypatch.setattr(qwen.model, "generate", lambda batch: prompts.extend(batch) or ["A dress."] * len(batch))
+    aspects = parse_aspects("type:Dress|colour:Red")
+    qwen.caption_batch([CaptionRequest([], aspects), CaptionRequest([], aspects, Wishes(style="Be calm."))])
+    plain, styled = (prompt.text for prompt in prompts)
+    assert plain == f"type:Dress; colour:Red\n{INSTRUCTIONS['en']}"
+    assert styled == f"{plain}\nFollow this style:\nBe calm." and qwen.takes_instructions
 
 
 def test_a_model_without_a_chat_template_is_refused(tmp_path):
