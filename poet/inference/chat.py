@@ -38,7 +38,6 @@ from poet.models.registry import CHAT_PREFIX
 from poet.settings import Language
 from poet.text.aspects import Aspect
 from poet.text.segmentation import language_of, tokenize_reversibly
-from poet.text.terms import compile_terms, normalise
 from poet.utils.storage import Location
 from poet.vision.frames import Frames, sample_frames
 
@@ -175,6 +174,8 @@ class ChatCaptioner(Captioner):
             text = _description_in(reply)
             faults = [say["cut"]] if reply.is_cut else []
             faults += self._faults(text, request)
+            if Draft(text, faults) in drafts:  # the model does not take the hint
+                break
             drafts.append(Draft(text, faults))
             if not faults:
                 break
@@ -200,7 +201,7 @@ class ChatCaptioner(Captioner):
             faults.append(say["broken"])
         if not constraints.fits(tokens):
             faults.append(say["long"].format(len(to_text(tokens)), wishes.max_length))
-        if missing := [word for word in wishes.required if not _holds(text, word)]:
+        if missing := wishes.missing(text):
             faults.append(KEYWORDS[language].format(", ".join(missing)))
         return faults
 
@@ -274,10 +275,6 @@ def _description_in(reply: Reply) -> str:
         return whole[0].strip() if whole else ""
     quoted = _QUOTED.fullmatch(text)
     return quoted[1] if quoted else text
-
-
-def _holds(text: str, keyword: str) -> bool:
-    return bool(compile_terms([normalise(keyword)]).search(normalise(text)))
 
 
 def _for_backbone(request: CaptionRequest) -> CaptionRequest:

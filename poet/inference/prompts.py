@@ -36,8 +36,8 @@ def product_prompt(
     if details:
         lines.append(DETAILS[language].format(", ".join(details)))
     lines.append(instruction)
-    if wishes.required:
-        lines.append(KEYWORDS[language].format(", ".join(wishes.required)))
+    if wishes.keywords:
+        lines.append(KEYWORDS[language].format(", ".join(wishes.keywords)))
     if wishes.max_length:
         lines.append(LIMIT[language].format(wishes.max_length))
     if wishes.style:

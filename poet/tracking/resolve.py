@@ -17,7 +17,6 @@ from poet.models.registry import is_chat_name
 from poet.settings import Search
 from poet.tracking.location import is_local, local_store, store_stamp
 from poet.utils.files import digest, read_json, write_json
-from poet.workspace.chat import assemble_chat_model
 from poet.workspace.credentials import use_running_s3
 from poet.workspace.layout import Workspace
 
@@ -55,6 +54,8 @@ def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[P
 def _find_folder(path_or_uri: ModelName, workspace: Workspace | None, scratch: Path) -> Path:
     name = None if path_or_uri is None else os.fspath(path_or_uri)
     if name and is_chat_name(name):  # before the URIs, since a server may name its model by a path
+        from poet.workspace.chat import assemble_chat_model  # which needs torch
+
         return assemble_chat_model(name, workspace, scratch)
     if name is None or _URI.match(name):
         return _registered_folder(name, workspace, scratch)

@@ -141,6 +141,12 @@ def test_the_guard_cuts_the_least_faulty_draft_after_the_last_attempt(server):
     assert len(server.requests) == 3
 
 
+def test_a_model_that_only_repeats_its_draft_is_not_asked_further(server):
+    server.script = lambda _: "A red dress, made of silk."
+    assert caption(f"{MODEL},attempts=10") == "A red dress."
+    assert len(server.requests) == 2
+
+
 def test_a_refusal_to_correct_leaves_the_first_draft_to_the_guard(server):
     server.answer_in_turn("A red dress, made of silk.", completion(None, refusal="No."))
     assert caption() == "A red dress."
@@ -295,7 +301,7 @@ def test_a_cell_sends_details_and_examples_and_obeys_the_detector(server, cell):
     (result,) = captioner.caption_batch([request])
     *examples, prompt = map(text_of, server.requests[0]["messages"])
     assert len(examples) == 6 and examples[-2].startswith("type:Top; colour:Red") and "Top in jersey" in examples[-1]
-    assert "V-neck" in prompt and "long sleeves" in prompt and "round" not in prompt
+    assert "Seen in the pictures: Long sleeves, V-neck\n" in prompt
     assert "round neck" in server.prompts()[1]
     assert result.best.startswith("Top with a V-neck and long sleeves.") and not result.checked[0].needs_review
 
