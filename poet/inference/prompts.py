@@ -16,7 +16,7 @@ MAX_ASPECTS = Text().max_aspects
 MAX_ASPECT_LENGTH = 200
 MAX_BYTES_PER_CHARACTER = 4
 
-DETAILS: dict[Language, str] = {"en": "Seen in the pictures: {}", "zh": "图片中可见：{}"}
+DETAILS: dict[Language, str] = {"en": "Detected details: {}", "zh": "识别出的细节：{}"}
 KEYWORDS: dict[Language, str] = {"en": "Use each of these words: {}.", "zh": "必须包含这些词：{}。"}
 LIMIT: dict[Language, str] = {"en": "Write at most {} characters.", "zh": "不超过{}个字。"}
 STYLE: dict[Language, str] = {"en": "Follow this style:\n{}", "zh": "请遵循以下风格：\n{}"}

@@ -301,7 +301,7 @@ def test_a_cell_sends_details_and_examples_and_obeys_the_detector(server, cell):
     (result,) = captioner.caption_batch([request])
     *examples, prompt = map(text_of, server.requests[0]["messages"])
     assert len(examples) == 6 and examples[-2].startswith("type:Top; colour:Red") and "Top in jersey" in examples[-1]
-    assert "Seen in the pictures: Long sleeves, V-neck\n" in prompt
+    assert "Detected details: Long sleeves, V-neck\n" in prompt
     assert "round neck" in server.prompts()[1]
     assert result.best.startswith("Top with a V-neck and long sleeves.") and not result.checked[0].needs_review
 
