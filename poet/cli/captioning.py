@@ -31,7 +31,7 @@ commands = typer.Typer()
 log = logging.getLogger("poet")
 
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
-Model = Annotated[str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")]
+Model = Annotated[str | None, typer.Option(help="A folder, MLflow URI, hub name or openai:NAME. Default: champion.")]
 Guard = Annotated[bool, typer.Option(help="Keep out claims that the aspects lack, and unlawful wording.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 
@@ -55,6 +55,9 @@ def caption(
         list[str] | None, typer.Option(metavar="WORDS", help="Allow these despite the Advertising Law's list.")
     ] = None,
     max_length: Annotated[int | None, typer.Option(help="The most characters in a caption.")] = None,
+    style: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A note on tone and form, for a model that takes instructions.")
+    ] = None,
     guard: Guard = True,
     column: Columns = None,
     encoding: Encoding = None,
@@ -64,6 +67,7 @@ def caption(
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.readers import READERS
     from poet.guard.constraints import Wishes
+    from poet.inference.prompts import read_style
     from poet.tracking.resolve import open_captioner
 
     inputs = inputs or []
@@ -71,7 +75,16 @@ def caption(
         require_any_file(inputs)
     elif not aspects:
         raise PoetError("name a product's media, its --aspects, or a catalogue")
-    wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()), required=tuple(require or ()))
+    style_note = read_style(style, dataset_from_options(None, encoding=encoding).encoding) if style else ""
+    wishes = Wishes(
+        candidates=candidates,
+        banned=tuple(ban or ()),
+        max_length=max_length,
+        guard=guard,
+        allowed=tuple(allow or ()),
+        style=style_note,
+        required=tuple(require or ()),
+    )
     sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
     folders = [name for name in inputs if Path(name).is_dir()]
     if not sheets and not folders:

@@ -37,6 +37,7 @@ NOTHING_LEFT = "the guard, the banned words and the length limit leave no captio
 SYNTHETIC_NOTE = "This model was trained on synthetic, rendered videos; do not trust it on real products."
 PRETRAINED_NOTE = "A draft by a general model that has not learned this shop; correct it before it is used."
 NO_DETECTOR = "this model has no detector of details; to train one, run `poet upgrade` and `dvc repro` in a workspace"
+STYLE_IGNORED = "This model takes no instructions, so the style is ignored."
 ONE_CAPTION = Wishes()
 THREE_CANDIDATES = Wishes(candidates=3)
 CANDIDATES_FOR_KEYWORDS = 3
@@ -88,6 +89,7 @@ class CaptionResult(NamedTuple):
     tokens: list[Tokens]
     clip: Clip  # as the model read it, so that a second request need not extract features again
     checked: Sequence[Caption] = ()  # the same captions with their doubts, which `Captioner.caption_batch` adds
+    error: str = ""  # why there are no captions, if it is not the constraints
 
     @property
     def best(self) -> str:
@@ -101,6 +103,7 @@ class Captioner(ABC):
     """
 
     reads_pictures = False  # whether stored features will not do for it
+    takes_instructions = False  # whether it follows `Wishes.style`
 
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         from poet.utils.devices import select_device  # a catalogue job's driver imports this file, and needs no torch
@@ -136,7 +139,7 @@ class Captioner(ABC):
         requests = self.detect_details(requests)
         finished = []
         for request, result in zip(requests, self.generate(requests), strict=True):
-            if request.details and not result.captions:
+            if request.details and not result.captions and not result.error:
                 result = self._last_resort(request._replace(clip=result.clip), request.details.product_type)
             result = self._add_keywords(self._prefer_keywords(result, request), request)
             result = self._assess(self._add_sure_details(result, request), request)
@@ -173,6 +176,10 @@ class Captioner(ABC):
     def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
         """Return what the best caption rests on."""
         return Explanation(result.best, self.note, request.pictures, self.unused_aspects(request.aspects))
+
+    def take_usage(self) -> str:
+        """Return a line on the tokens that a server has counted since the last call, or "" if there are none."""
+        return ""
 
     def warm_up(self) -> None:  # noqa: B027  (a captioner that loads everything at once has nothing to do)
         """Load all that is loaded on demand, so that a fault shows now and the first request is fast."""
@@ -223,9 +230,13 @@ class Captioner(ABC):
             log.warning("Media that was not read: %s", " | ".join(request.unread_media))
         if unused := self.unused_aspects(request.aspects):
             log.warning("Aspects that the model has not learned, or past its limit: %s", " | ".join(unused))
+        if request.wishes.style and not self.takes_instructions:
+            log.warning(STYLE_IGNORED)
         (result,) = self.caption_batch([request])
+        if usage := self.take_usage():
+            log.warning(usage)
         if not result.captions:
-            raise PoetError(NOTHING_LEFT)
+            raise PoetError(result.error or NOTHING_LEFT)
         return result
 
     def claim_checker(self, aspects: Sequence[Aspect]) -> ClaimCheck:

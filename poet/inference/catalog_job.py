@@ -16,9 +16,9 @@ from poet.catalog.source import CatalogSource
 from poet.catalog.writers import MAX_WORKBOOK_ROWS, THUMBNAIL_SIZE
 from poet.errors import MediaError, PoetError
 from poet.guard.constraints import Wishes
-from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, LoadOptions
+from poet.inference.captioner import NOTHING_LEFT, STYLE_IGNORED, Captioner, CaptionRequest, LoadOptions
 from poet.inference.catalog_io import MAX_THUMBNAILS, RowResult, RowTask, open_journal, read_rows, write_output
-from poet.inference.loading import inspect_model, load_captioner
+from poet.inference.loading import captioner_class, inspect_model, load_captioner
 from poet.utils.files import digest, file_digest, folder_digest
 from poet.utils.storage import StagedPath
 
@@ -50,9 +50,14 @@ Runner = Callable[[list[RowTask], CaptionJob], FinishedRows]
 
 def run_here(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
     """Caption the rows in this process, a batch at a time."""
-    for start in range(0, len(tasks), ROWS_PER_TASK):
-        batch = tasks[start : start + ROWS_PER_TASK]
-        yield list(zip(batch, caption_rows(batch, job), strict=True))
+    captioner = _load_once(job)
+    try:
+        for start in range(0, len(tasks), ROWS_PER_TASK):
+            batch = tasks[start : start + ROWS_PER_TASK]
+            yield list(zip(batch, caption_rows(batch, job), strict=True))
+    finally:
+        if usage := captioner.take_usage():
+            log.warning(usage)
 
 
 def caption_catalog(
@@ -64,6 +69,8 @@ def caption_catalog(
     note = inspect_model(model).note
     for remark in filter(None, [note, source.unmatched_note()]):
         log.warning(remark)
+    if wishes.style and not captioner_class(model, options).takes_instructions:
+        log.warning(STYLE_IGNORED)
 
     identity = {
         "catalogue": _catalog_digest(source, tasks),
@@ -113,8 +120,9 @@ def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
         if isinstance(request, MediaError):
             results.append(RowResult([], str(request)))
             continue
-        captions = list(next(generated).checked)
-        error = "" if captions else NOTHING_LEFT
+        result = next(generated)
+        captions = list(result.checked)
+        error = "" if captions else result.error or NOTHING_LEFT
         unused_aspects = captioner.unused_aspects(request.aspects)
         thumbnail = _thumbnail(request, len(task.media)) if task.wants_thumbnail and request.pictures else b""
         results.append(RowResult(captions, error, unused_aspects, request.unread_media, thumbnail))

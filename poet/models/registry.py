@@ -94,12 +94,30 @@ MODELS = {
 }
 
 
+CHAT_PREFIX = "openai:"
+CHAT = Entry(
+    None,
+    "A model on a server that speaks OpenAI's chat protocol",
+    family=ModelFamily("poet.training.chat:ChatTrainer", "poet.inference.chat:ShopChatCaptioner"),
+)
+
+
+def is_chat_name(name: str) -> bool:
+    """Whether a name is `openai:NAME`."""
+    return name.startswith(CHAT_PREFIX)
+
+
+def built_in(base: str) -> Entry:
+    """Return the entry of a name in MODELS, or of `openai:NAME`."""
+    return CHAT if is_chat_name(base) else MODELS[base]
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     """One entry under `models` in params.yaml. It holds a user's file as source, so it works on any machine."""
 
     name: str
-    base: str  # a built-in model's name, or FILE.py:NAME
+    base: str  # a built-in model's name, openai:NAME or FILE.py:NAME
     options: dict[str, Any] = field(default_factory=dict)
     source: str | None = None
 
@@ -109,6 +127,8 @@ class ModelSpec:
         options = variant.model_extra or {}
         if base in MODELS:
             return cls(name, base, MODELS[base].options | options)
+        if is_chat_name(base) and base != CHAT_PREFIX:
+            return cls(name, base, options)
 
         file = root / base.rpartition(":")[0]
         if file.suffix != ".py":
@@ -120,14 +140,14 @@ class ModelSpec:
     def family(self) -> ModelFamily:
         """Return the model's family. For a user's model, this runs its source."""
         if self.source is None:
-            return MODELS[self.base].family
+            return built_in(self.base).family
         defined = self._defined_by_user()
         return defined if isinstance(defined, ModelFamily) else _inherited_family(defined)
 
     def network_class(self) -> Any:
         """Return the model's subclass of CaptionModel, or None if its family has none."""
         if self.source is None:
-            network = MODELS[self.base].network
+            network = built_in(self.base).network
             return _import_class(network) if network else None
         defined = self._defined_by_user()
         return None if isinstance(defined, ModelFamily) else defined

@@ -82,6 +82,8 @@ def run(workspace: Workspace, cell: Cell) -> None:
 
     kind = "synthetic test items" if info.synthetic else "test items"
     print(f"{cell}: {len(test):,} {kind}", *scores.format_lines(), sep="\n  ")
+    if usage := captioner.take_usage():
+        print(f"{cell}: {usage}")
 
 
 def _caption_row(item: Item, caption: str) -> dict[str, object]:

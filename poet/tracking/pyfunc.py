@@ -45,7 +45,8 @@ class PoetModel(PythonModel):
         request = self._make_request(row, wishes)
         (result,) = self.captioner.caption_batch([request])
         if not result.captions:
-            return {"caption": "", "note": NOTHING_LEFT, "confidence": 0.0, "needs_review": True, "doubts": []}
+            note = result.error or NOTHING_LEFT
+            return {"caption": "", "note": note, "confidence": 0.0, "needs_review": True, "doubts": []}
         notes = [self.captioner.note, *(f"Not read: {file}." for file in request.unread_media)]
         return {**result.checked[0].to_json(), "note": " ".join(filter(None, notes))}
 

@@ -21,6 +21,7 @@ from mlflow.types.schema import Array, Object, Property
 
 import poet
 from poet.errors import PoetError
+from poet.inference.loading import inspect_model
 from poet.tracking.location import is_local
 from poet.tracking.store import experiment_id, require_reachable, translate_mlflow_errors
 from poet.workspace.git import has_commit, workspace_id
@@ -142,12 +143,13 @@ class Registry:
             else:
                 mlflow.set_experiment(experiment_id=experiment_id(self.client, self.workspace, self.name))
             model_of_cell = Path(tags.get("cell", "")).parent.name  # a cell is DATASET/MODEL/SEED
+            extras = ["openai"] if inspect_model(folder).is_remote else []
             logged = mlflow.pyfunc.log_model(
                 name=model_of_cell or "model",
                 python_model=str(SCRIPT),
                 artifacts={"captioner": str(folder)},
                 code_paths=[str(Path(poet.__file__).parent)],
-                pip_requirements=[_pinned(name) for name in REQUIREMENTS],
+                pip_requirements=[_pinned(name) for name in (*REQUIREMENTS, *extras)],
                 signature=SIGNATURE,
             )
             return Version.of(mlflow.register_model(logged.model_uri, self.name, tags=tags))

@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
 from poet.inference.reply import Captions
+from poet.models.chat import ChatServerError
 from poet.web.service import CaptionService, Limits, ModelHandle, QueueFull, is_loopback
 
 CAPTIONS_PATH = "/captions"
@@ -26,6 +27,7 @@ REFUSALS = {
     401: "The token is missing or wrong",
     413: "The upload is too large",
     422: "Bad input",
+    502: "The model's chat server does not answer",
     503: "The queue is full",
 }
 
@@ -76,7 +78,7 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
 def _add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(PoetError)
     def bad_input(_: Request, error: PoetError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 422)
+        return JSONResponse({"detail": str(error)}, 502 if isinstance(error, ChatServerError) else 422)
 
     @app.exception_handler(RequestValidationError)
     def bad_form(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -85,7 +85,7 @@ class CaptionService:
         request = await asyncio.wrap_future(self._decoders.submit(self._make_request, uploads, aspects, wishes))
         result = await self.model.caption(request)
         if not result.captions:
-            raise PoetError(NOTHING_LEFT)
+            raise PoetError(result.error or NOTHING_LEFT)
         return request, result
 
     def _make_request(self, uploads: Sequence[Upload], aspects: str, wishes: Wishes) -> CaptionRequest:

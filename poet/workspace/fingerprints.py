@@ -15,7 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from poet.evaluation.meteor import has_java
-from poet.models.registry import CAPTION_MODELS, MODELS, ModelSpec
+from poet.models.registry import CAPTION_MODELS, MODELS, ModelSpec, built_in
 from poet.settings import Dataset, Rendered, Traffic
 from poet.utils.files import digest, file_digest, folder_digest, write_text
 from poet.vision.spec import backbone_digest
@@ -93,7 +93,7 @@ def _training_classes(spec: ModelSpec) -> list[str | type]:
     """Return the trainer and any network. A user's file is not run to learn its family, and gets the usual trainer."""
     if spec.source is not None:
         return [CAPTION_MODELS.trainer]
-    entry = MODELS[spec.base]
+    entry = built_in(spec.base)
     return [entry.family.trainer, entry.network] if entry.network else [entry.family.trainer]
 
 
