@@ -67,7 +67,7 @@ def caption(
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.readers import READERS
     from poet.guard.constraints import Wishes
-    from poet.inference.prompts import read_style
+    from poet.inference.instructions import read_style
     from poet.tracking.resolve import open_captioner
 
     inputs = inputs or []

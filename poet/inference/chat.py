@@ -9,20 +9,10 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from poet.features.store import Features
 from poet.guard.constraints import ends_mid_phrase, has_repeats
 from poet.guard.lexicon import Lexicon
-from poet.inference.captioner import (
-    PRETRAINED_NOTE,
-    SYNTHETIC_NOTE,
-    Captioner,
-    CaptionRequest,
-    CaptionResult,
-    Clip,
-    LoadOptions,
-)
-from poet.inference.pretrained import SIZE
-from poet.inference.prompts import (
+from poet.inference.captioner import PRETRAINED_NOTE, Captioner, CaptionRequest, CaptionResult, Clip, LoadOptions
+from poet.inference.instructions import (
     KEYWORDS,
     as_plain_text,
     left_out_aspects,
@@ -30,6 +20,8 @@ from poet.inference.prompts import (
     product_prompt,
     prompt_language,
 )
+from poet.inference.notes import training_note
+from poet.inference.pretrained import SIZE
 from poet.inference.trained import TrainedCaptioner
 from poet.models.chat import ChatModel, ChatSettings, Message, NoReply, Reply, assistant_message, user_message
 from poet.models.config import LEXICON_FILE, ModelConfig
@@ -37,9 +29,9 @@ from poet.models.examples import Example, ExampleIndex
 from poet.models.registry import CHAT_PREFIX
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import language_of, tokenize_reversibly
+from poet.text.segmentation import language_of, tokenize_reversibly, whole_sentences
 from poet.utils.storage import Location
-from poet.vision.frames import Frames, sample_frames
+from poet.vision.frames import sample_frames
 
 MIN_MENTION_TO_PROMPT = 0.4  # the chance that the shop's own description would mention a detail
 ALWAYS_CUT = "every reply was cut off before its first sentence ended; raise `max_tokens`"
@@ -74,7 +66,6 @@ _CHATTER = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _QUOTED = re.compile(r'["“]([^"“”]+)["”]')
-_WHOLE_SENTENCES = re.compile(r".*(?:[.!?](?=\s)|(?<!\d)[.!?]$|[。！？\n])", re.DOTALL)  # "2." may be half of 2.5
 
 
 class Draft(NamedTuple):
@@ -93,7 +84,7 @@ class ChatCaptioner(Captioner):
         config = ModelConfig.load(folder)
         self.settings = ChatSettings(**config.details["chat"])
         self.model = ChatModel(config.spec.base.removeprefix(CHAT_PREFIX), self.settings)
-        self.note = SYNTHETIC_NOTE if config.synthetic else PRETRAINED_NOTE
+        self.note = training_note(config) or PRETRAINED_NOTE
         if (folder / LEXICON_FILE).exists():
             self.lexicon = options.lexicon or Lexicon.load(folder / LEXICON_FILE)
 
@@ -219,14 +210,6 @@ class ChatCaptioner(Captioner):
         return wordings
 
 
-class FramePair(Frames):
-    """The frames for the server. They carry the backbone's along, which are more and smaller."""
-
-    def __init__(self, shown: Frames, for_backbone: Frames) -> None:
-        super().__init__(shown, shown.unread)
-        self.for_backbone = for_backbone
-
-
 class ShopChatCaptioner(ChatCaptioner, TrainedCaptioner):
     """Also has a shop's detector, and its products as examples."""
 
@@ -236,17 +219,13 @@ class ShopChatCaptioner(ChatCaptioner, TrainedCaptioner):
         self.reads_pictures = self.settings.frames > 0
 
     def read_media(self, files: Sequence[Location]) -> Clip:
-        for_backbone = TrainedCaptioner.read_media(self, files)
-        if not self.reads_pictures or not isinstance(for_backbone, Frames):  # released features come without frames
-            return for_backbone
-        return FramePair(sample_frames(files, self.settings.frames, SIZE), for_backbone)
-
-    def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
-        return super().extract_features(list(map(_for_backbone, requests)))
+        if not self.reads_pictures:
+            return TrainedCaptioner.read_media(self, files)
+        return self.read_frame_pair(files, self.settings.frames, SIZE)
 
     def find_examples(self, requests: Sequence[CaptionRequest]) -> list[list[Example]]:
         return [
-            self.examples.nearest(features if len(features) else None, request.aspects, self.settings.examples)
+            self.examples.nearest(features, request.aspects, self.settings.examples)
             for request, features in zip(requests, self.extract_features(requests), strict=True)
         ]
 
@@ -271,11 +250,6 @@ def _description_in(reply: Reply) -> str:
     """Return a reply without a preamble, Markdown, quotes around it, and a last sentence that was cut off."""
     text = _CHATTER.sub("", reply.text).strip()
     if reply.is_cut:
-        whole = _WHOLE_SENTENCES.match(text)
-        return whole[0].strip() if whole else ""
+        return whole_sentences(text)
     quoted = _QUOTED.fullmatch(text)
     return quoted[1] if quoted else text
-
-
-def _for_backbone(request: CaptionRequest) -> CaptionRequest:
-    return request._replace(clip=request.clip.for_backbone) if isinstance(request.clip, FramePair) else request

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, Captioner, CaptionRequest, CaptionResult, Clip, LoadOptions
-from poet.inference.prompts import left_out_aspects, product_prompt, prompt_language
+from poet.inference.instructions import left_out_aspects, product_prompt, prompt_language
 from poet.models.vision_language import Prompt, VisionLanguageModel
 from poet.settings import Language
 from poet.text.aspects import Aspect
-from poet.text.segmentation import SENTENCE_ENDS, language_of, tokenize_reversibly, truncate_at_sentence
+from poet.text.layout import ends_with_bullet, tidy_lines
+from poet.text.segmentation import whole_sentences
 from poet.utils.storage import Location
 from poet.vision.frames import sample_frames
 
@@ -69,8 +70,5 @@ def _make_prompt(request: CaptionRequest) -> Prompt:
 
 def _tidy(draft: str) -> str:
     """Remove Markdown, and a last sentence that the limit on tokens cut off."""
-    text = _MARKUP.sub("", draft)
-    tokens, to_text = tokenize_reversibly(text, language_of(text))
-    if not SENTENCE_ENDS.intersection(tokens) or tokens[-1] in SENTENCE_ENDS:
-        return text
-    return to_text(truncate_at_sentence(tokens, len(tokens) - 1))
+    text = _MARKUP.sub("", tidy_lines(draft))
+    return text if ends_with_bullet(text) else whole_sentences(text) or text

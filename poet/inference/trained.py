@@ -39,6 +39,14 @@ MAX_BLANK_DEVIATION = 2  # in levels of 255
 TRAINED_WITHOUT_MEDIA = "this model was trained without media"
 
 
+class FramePair(Frames):
+    """The frames for a model that reads pictures. They carry the backbone's along, which are more and smaller."""
+
+    def __init__(self, shown: Frames, for_backbone: Frames) -> None:
+        super().__init__(shown, shown.unread)
+        self.for_backbone = for_backbone
+
+
 class TrainedCaptioner(Captioner):
     """The base of each model family's captioner. A subclass loads its own weights and implements `generate`."""
 
@@ -74,12 +82,20 @@ class TrainedCaptioner(Captioner):
             return features
         return _without_blanks(self.extractor.read(files))
 
+    def read_frame_pair(self, files: Sequence[Location], count: int, size: int) -> Clip:
+        """Decode a product's files twice: for the backbone, and as `count` frames of about `size` x `size` pixels."""
+        for_backbone = TrainedCaptioner.read_media(self, files)
+        if not files or not isinstance(for_backbone, Frames):  # released features come without frames
+            return for_backbone
+        return FramePair(sample_frames(files, count, size), for_backbone)
+
     def extract_features(self, requests: Sequence[CaptionRequest]) -> list[Features]:
         """Return each request's features. Those that hold frames go through the backbone together.
 
         A product without media has no rows.
         """
         clips = [request.clip if request.features is None else request.features for request in requests]
+        clips = [clip.for_backbone if isinstance(clip, FramePair) else clip for clip in clips]
         clips = [clip if len(clip) else FeatureLayout.of(self.extractor_spec).no_rows() for clip in clips]
         raw_clips = [clip for clip in clips if isinstance(clip, list)]
         extracted = iter(self.extractor.encode(raw_clips) if raw_clips else ())

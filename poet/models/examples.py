@@ -84,7 +84,7 @@ class ExampleIndex:
         )
         return index._calibrated()
 
-    def nearest(self, features: Features | None, aspects: Sequence[Aspect], count: int) -> list[Example]:
+    def nearest(self, features: Features, aspects: Sequence[Aspect], count: int) -> list[Example]:
         """Return the products most like this one, the nearest first."""
         picture = _picture_vector(features, self.mean, self.scale)
         similarity = self._signals(picture[None], [aspects])[0] @ self.weights
@@ -196,7 +196,7 @@ def _standardisation(features: Sequence[Features], frame_dim: int) -> tuple[Arra
     return np.mean(frames, 0), 1 / np.maximum(deviation, MIN_DEVIATION * deviation.mean() or 1)
 
 
-def _picture_vector(features: Features | None, mean: Array, scale: Array) -> Array:
-    if features is None or not features.size:
+def _picture_vector(features: Features, mean: Array, scale: Array) -> Array:
+    if not features.size:
         return np.zeros_like(mean)
     return unit((features[:, : len(mean)].mean(0, dtype=np.float32) - mean) * scale)

@@ -1,22 +1,28 @@
 """A language model in the hub's layout, which continues a prompt by a beam search that a check can steer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from poet.errors import PoetError
+from poet.settings import Search
 from poet.text.segmentation import detokenize, language_of, whole_sentences
 from poet.utils.devices import has_bf16
 
-TOKENS_TRIED = 8  # after each hypothesis, from the likeliest down
-TOKENS_KEPT = 3
-MAX_NATS_BELOW_BEST = 4  # a less likely token is not worth checking
-DEAD_END_PENALTY = 20
+TOKENS_TRIED = 8  # after each hypothesis
+MAX_NATS_BEHIND = 3  # a hypothesis that trails the best by more is not worth a row of the batch
 
 TextCheck = Callable[[str, bool], bool]  # given a text and whether it is finished: may it stand?
+
+
+class Hypothesis(NamedTuple):
+    ids: list[int]
+    log_probability: float
+    row: int  # in the batch of the step that wrote its last token
 
 
 class LanguageModel:
@@ -48,46 +54,48 @@ class LanguageModel:
 
     def decode(self, ids: Sequence[int]) -> str:
         text = self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        return detokenize(text.split(), language_of(text)) if self.is_wordpiece else text
+        return detokenize(text.split(), language_of(text)) if self.is_wordpiece else text.removeprefix(" ")
 
     def training_inputs(self, prompts: Sequence[str], replies: Sequence[str]) -> tuple[dict[str, Tensor], list[int]]:
         """Return the prompts with their replies as one batch, and how many of each row's last tokens are the reply."""
-        reply_ids = [[*self.encode(reply), self.end_id] for reply in replies]
+        reply_ids = [[*self.encode(f" {reply}"), self.end_id] for reply in replies]
         rows = [self.encode(prompt) + reply for prompt, reply in zip(prompts, reply_ids, strict=True)]
         return self._batch(rows), list(map(len, reply_ids))
 
     @torch.no_grad()
     def generate(
-        self, prompts: Sequence[str], checks: Sequence[TextCheck | None], max_tokens: int, beams: int, **options: Any
+        self, prompts: Sequence[str], checks: Sequence[TextCheck], max_tokens: int, search: Search
     ) -> list[list[str]]:
-        """Return each prompt's continuations, the best first. They pass its check wherever search can find a way."""
+        """Return each prompt's continuations that pass its check, the best first.
+
+        transformers' own search reads a prompt once for each beam, and computes finished rows until all are done.
+        """
+        from transformers import DynamicCache
+
+        beams = [_Beam(self, check, search, row) for row, check in enumerate(checks)]
         batch = self._batch(list(map(self.encode, prompts)))
-        prompt_length = batch["input_ids"].size(1)
-        steering = _Steering(self, [check for check in checks for _ in range(beams)], prompt_length)
-        ids = self.network.generate(
-            input_ids=batch["input_ids"],
-            attention_mask=batch["attention_mask"],
-            cache=self._prefill(batch, beams),
-            logits_processor=[steering],
-            max_new_tokens=max_tokens,
-            num_beams=beams,
-            num_return_sequences=beams,
-            early_stopping=True,
-            do_sample=False,
-            eos_token_id=self.end_id,
-            pad_token_id=self.end_id,
-            **options,
-        )
-        texts = list(map(self._finished_text, ids[:, prompt_length:].tolist()))
-        return [texts[start : start + beams] for start in range(0, len(texts), beams)]
+        cache = DynamicCache(config=self.network.config)
+        for _ in range(max_tokens):
+            output = self.network(**batch, cache=cache, use_cache=True, logits_to_keep=1)
+            top = output.logits[:, -1].float().log_softmax(-1).topk(TOKENS_TRIED)
+            choices = list(map(zip, top.indices.tolist(), top.values.tolist()))
+            live = []
+            for beam in beams:
+                live += beam.advance(choices, first_row=len(live))
+            if not live:
+                break
+            rows = batch["input_ids"].new_tensor([hypothesis.row for hypothesis in live])
+            cache.reorder_cache(rows)
+            batch = {
+                "input_ids": rows.new_tensor([hypothesis.ids[-1:] for hypothesis in live]),
+                "attention_mask": F.pad(batch["attention_mask"][rows], (0, 1), value=1),
+                "position_ids": batch["position_ids"][rows, -1:] + 1,
+            }
+        return [beam.texts() for beam in beams]
 
     def save(self, folder: Path) -> None:
         self.network.half().save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
-
-    def _finished_text(self, ids: list[int]) -> str:
-        text = self.decode(ids).strip()
-        return text if self.end_id in ids else whole_sentences(text) or text
 
     def _batch(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
         """Pad on the left, so that every row ends in the same column."""
@@ -100,42 +108,46 @@ class LanguageModel:
         positions = torch.arange(width, device=ids.device) - (width - lengths[:, None])
         return {"input_ids": ids, "attention_mask": (positions >= 0).long(), "position_ids": positions.clamp(min=0)}
 
-    def _prefill(self, batch: dict[str, Tensor], beams: int) -> Any:
-        """Read each prompt once. Left to itself, `generate` would read it once for each beam."""
-        all_but_last = {name: tensor[:, :-1] for name, tensor in batch.items()}
-        cache = self.network(**all_but_last, use_cache=True, logits_to_keep=1).past_key_values
-        cache.batch_repeat_interleave(beams)
-        return cache
 
+class _Beam:
+    """One prompt's search. A hypothesis is checked only when it would be kept."""
 
-class _Steering:
-    """A logits processor that keeps only the likeliest tokens after which a hypothesis passes its check."""
-
-    def __init__(self, model: LanguageModel, checks: Sequence[TextCheck | None], prompt_length: int) -> None:
+    def __init__(self, model: LanguageModel, check: TextCheck, search: Search, row: int) -> None:
         self.model = model
-        self.checks = checks
-        self.prompt_length = prompt_length
+        self.check = check
+        self.search = search
+        self.live = {row: Hypothesis([], 0, row)}  # by their rows in the next batch
+        self.finished: list[Hypothesis] = []
+        self.longest: list[int] = []
 
-    def __call__(self, ids: Tensor, scores: Tensor) -> Tensor:
-        written = ids[:, self.prompt_length :].tolist()
-        top_scores, top_tokens = scores.topk(TOKENS_TRIED)
-        steered = scores.clone()
-        for row, check in enumerate(self.checks):
-            if check is None or self.model.end_id in written[row]:
-                continue
-            choices = dict(zip(top_tokens[row].tolist(), top_scores[row].tolist(), strict=True))
-            if kept := self._passing_tokens(written[row], choices, check):
-                steered[row] = -torch.inf
-                steered[row, kept] = scores[row, kept]
-            else:  # it goes on all the same, so that there is a draft to cut if every hypothesis ends like this
-                steered[row] -= DEAD_END_PENALTY
-        return steered
+    def advance(self, choices: Sequence[Iterable[tuple[int, float]]], first_row: int) -> list[Hypothesis]:
+        """Extend the hypotheses by their rows' likeliest tokens, and return those that go on."""
+        extended = [
+            Hypothesis([*hypothesis.ids, token], hypothesis.log_probability + log_probability, row)
+            for row, hypothesis in self.live.items()
+            for token, log_probability in choices[row]
+        ]
+        extended.sort(key=lambda hypothesis: hypothesis.log_probability, reverse=True)
 
-    def _passing_tokens(self, written: list[int], choices: dict[int, float], check: TextCheck) -> list[int]:
-        kept: list[int] = []
-        for token, score in choices.items():
-            if len(kept) == TOKENS_KEPT or (kept and score < choices[kept[0]] - MAX_NATS_BELOW_BEST):
+        kept: list[Hypothesis] = []
+        for hypothesis in extended:
+            is_far_behind = kept and hypothesis.log_probability < kept[0].log_probability - MAX_NATS_BEHIND
+            if is_far_behind or len(kept) + len(self.finished) >= self.search.beams:
                 break
-            if check(self.model.decode([*written, token]), token == self.model.end_id):
-                kept.append(token)
+            if self.check(self.model.decode(hypothesis.ids), self._has_ended(hypothesis)):
+                (self.finished if self._has_ended(hypothesis) else kept).append(hypothesis)
+        self.live = dict(enumerate(kept, first_row))
+        self.longest = kept[0].ids if kept else self.longest
         return kept
+
+    def texts(self) -> list[str]:
+        """If no hypothesis ended, what counts is the whole sentences of the one that came furthest."""
+        ranked = sorted(self.finished, key=self._score, reverse=True)
+        texts = [self.model.decode(hypothesis.ids) for hypothesis in ranked]
+        return texts or [whole_sentences(self.model.decode(self.longest))]
+
+    def _has_ended(self, hypothesis: Hypothesis) -> bool:
+        return hypothesis.ids[-1] == self.model.end_id
+
+    def _score(self, hypothesis: Hypothesis) -> float:
+        return hypothesis.log_probability / len(hypothesis.ids) ** self.search.length_penalty

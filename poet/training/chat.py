@@ -1,25 +1,24 @@
 """The trainer of a model on a chat server, which only keeps the shop's products as examples. It sends nothing."""
 
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import torch
 
+from poet.evaluation.records import ModelKind
 from poet.models.chat import ChatSettings
-from poet.models.examples import ExampleIndex
 from poet.training.checkpoint import CheckpointStore
 from poet.training.events import Listener
-from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
+from poet.training.examples import ExampleTrainer
+from poet.training.job import TrainingJob, TrainingResult
 
 
-class ChatTrainer(ModelTrainer):
+class ChatTrainer(ExampleTrainer):
+    kind: ModelKind = "writer"
+
     def __init__(self, job: TrainingJob, **settings: Any) -> None:
         super().__init__(job)
         self.settings = ChatSettings.checked(settings, f"models.{job.spec.name}")
 
     def fit(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> TrainingResult:
-        examples = ExampleIndex.fit(self.items("train"), self.store, self.tokenizer.language)
-        return TrainingResult(examples, details={"chat": self.settings.model_dump()})
-
-    def save(self, result: TrainingResult, folder: Path) -> None:
-        result.best_weights.save(folder)
+        return replace(super().fit(device, checkpoints, listener), details={"chat": self.settings.model_dump()})

@@ -33,6 +33,7 @@ class TrainingJob:
     model_settings: Model
     seed: int = 0
     self_critical: bool = False
+    media_folder: Path = Path()  # where the items' files lie, on the machine that has the workspace
 
     def make_trainer(self) -> "ModelTrainer":
         """Return the trainer of the model's family. The entry's options go to it, unless a network takes them."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from poet.catalog.items import Item
-from poet.models.prompts import list_aspects
+from poet.models.prompts import aspects_line
 from poet.models.vision_language import Prompt, VisionLanguageModel
 from poet.settings import Count
 from poet.training.fine_tuning import FineTuner, Pair
@@ -46,5 +46,5 @@ class VlmTrainer(FineTuner):
 
     def _prompt(self, item: Item) -> Prompt:
         """Fine-tuning makes an instruction needless, and the model is faster without one."""
-        files = [locate(self.job.raw, name) for name in item.media]
-        return Prompt(sample_frames(files, self.frames, self.size) if files else [], list_aspects(item.aspects))
+        files = [locate(self.job.media_folder, name) for name in item.media]
+        return Prompt(sample_frames(files, self.frames, self.size) if files else [], aspects_line(item.aspects))

@@ -15,7 +15,7 @@ from poet import Captioner, PoetError, Wishes
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import PRETRAINED_NOTE, STYLE_IGNORED, CaptionRequest
 from poet.inference.loading import load_captioner
-from poet.inference.prompts import read_style
+from poet.inference.instructions import read_style
 from poet.models.chat import ChatServerError
 from poet.models.config import EXTRACTOR_FOLDER
 from poet.text.aspects import parse_aspects
