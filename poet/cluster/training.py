@@ -45,6 +45,7 @@ def train_on_cluster(
             job,
             items=StagedPath.of(job.items.path, cluster.storage),
             features=StagedPath.of(job.features.path, cluster.storage),
+            start_from=job.start_from and StagedPath.of(job.start_from.path, cluster.storage),
         )
         if job.settings.workers != 1:
             return _train_distributed(

@@ -20,6 +20,7 @@ from poet.training.events import Listener, Started
 from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
 from poet.training.loop import TrainingLoop, TrainingStage
 from poet.training.objectives import cross_entropy, self_critical
+from poet.training.transfer import Transfer
 from poet.training.validation import Validator, selection_metric
 from poet.utils.devices import describe_device
 
@@ -54,6 +55,17 @@ class CaptionModelTrainer(ModelTrainer):
             width=self.job.model_settings.width,
             dropout=self.job.model_settings.dropout,
         )
+
+    @cached_property
+    def transfer(self) -> Transfer | None:
+        """The weights to start from, if the job names a model that has this network."""
+        if not (self.job.start_from and self.learns):
+            return None
+        transfer = Transfer(self.job.start_from.unpack(), self.job.spec.build, self.sizes, self.tokenizer)
+        return transfer if transfer.fits() else None
+
+    def uses_start_model(self) -> bool:
+        return self.transfer is not None
 
     def build_model(self) -> CaptionModel:
         """Return a new, untrained model on the CPU."""
@@ -91,7 +103,10 @@ class CaptionModelTrainer(ModelTrainer):
         torch.manual_seed(job.seed)  # every worker starts from the same weights
         model = self.build_model().to(device)
         train = CaptionDataset(self.items("train"), self.store, self.tokenizer, model.copies)
-        model.scaler.fit(train.features, train.item_count)
+        if self.transfer:
+            self.transfer.load_into(model)  # its scaler too, as the weights expect features on that scale
+        else:
+            model.scaler.fit(train.features, train.item_count)
         train_loader = BatchLoader(train, model)
 
         if not self.learns:

@@ -32,6 +32,7 @@ class TrainingJob:
     model_settings: Model
     seed: int = 0
     self_critical: bool = False
+    start_from: StagedPath | None = None  # the folder of a trained model, which may be of any family
 
     def make_trainer(self) -> "ModelTrainer":
         """Return the trainer of the model's family. The entry's options go to it, unless a network takes them."""
@@ -74,6 +75,10 @@ class ModelTrainer(ABC):
     def items(self, split: str) -> Iterator[Item]:
         """Yield the items of "train" or "val" that have features."""
         return self.store.usable(read_items(self.job.items.unpack(), split))
+
+    def uses_start_model(self) -> bool:
+        """Whether `fit` starts from the weights in `job.start_from`. If not, the stage tells the user."""
+        return False
 
     def check(self) -> list[str]:
         """Raise PoetError if the job cannot run. Returns remarks for the user to read before it does."""
