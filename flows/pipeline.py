@@ -8,7 +8,7 @@ from pydantic import Field
 from flows.parameters import Epochs, LearningRate, OtherSettings, collect_overrides
 from flows.runs import Run, exclusive_run
 from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce
-from poet.workspace.updating import DatasetUpdate
+from poet.workspace.columns import catalog_update
 
 
 @flow(name="poet")
@@ -72,12 +72,13 @@ def refresh() -> None:
     """Take in new rows and traffic, extract only new media, retrain, and move `champion` if the new model wins."""
     with exclusive_run() as run:
         settings = run.workspace.settings
-        for name in settings.matrix.datasets:
+        catalogs = dict.fromkeys(settings.datasets_sharing(name)[0] for name in settings.matrix.datasets)
+        for name in catalogs:
             dataset = settings.datasets[name]
             if not (dataset.source or (dataset.traffic and dataset.traffic.source)):
                 run.summary.add_text(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
                 continue
-            for note in DatasetUpdate(run.workspace, name).take_export():
+            for note in catalog_update(run.workspace, name).take_export():
                 run.summary.add_text(note)
         _reproduce_all(run)
 

@@ -14,7 +14,7 @@ from ruamel.yaml import YAML, YAMLError
 from poet.errors import PoetError
 from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.utils.processes import child_process, exit_reason, python, stop_group
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import START_FOLDER, Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features", "details")
 CELL_STAGES = ("train", "evaluate")
@@ -31,6 +31,8 @@ def preparation_stages(workspace: Workspace, until: str = "details") -> list[str
     if "details" in dataset_stages and not _has_stage(workspace, "details"):
         dataset_stages.remove("details")  # an older workspace gets it from `poet upgrade`
     stages = ["fingerprint"]
+    if (workspace.root / f"{START_FOLDER}.dvc").exists():
+        stages.append(f"{START_FOLDER}.dvc")
     for name in workspace.settings.matrix.datasets:
         raw_data = f"data/raw/{name}.dvc"
         if name in workspace.settings.rendered:

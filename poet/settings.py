@@ -63,6 +63,16 @@ class Dataset(Section):
     ctr_unit: Literal["auto", "fraction", "percent"] = "auto"
     encoding: str | None = None
     release: Release | None = None
+    catalog_of: Name | None = None  # the data set whose catalogue, splits and features this one shares
+
+    @property
+    def written_column(self) -> str:
+        """The header of the column that the data set learns to write."""
+        return self.columns.get("description", "description")
+
+    def writing(self, header: str) -> Self:
+        """Return these settings for learning another column."""
+        return self.model_copy(update={"columns": {**self.columns, "description": header}})
 
     @field_validator("encoding")
     @classmethod
@@ -190,6 +200,7 @@ class Settings(Section):
     search: Search = Search()
     guard: Guard = Guard()
     cluster: Cluster = Cluster()
+    start_from: str | None = None  # the folder of a trained model, within the workspace
     workspace_id: Name | None = None
 
     @model_validator(mode="after")
@@ -209,6 +220,31 @@ class Settings(Section):
                 except ValidationError as error:
                     raise ValueError(describe_errors(error, f"models.{name}.{section}")) from None
         return self
+
+    @model_validator(mode="after")
+    def _shared_catalogs_exist(self) -> Self:
+        for name, entry in self.datasets.items():
+            if not entry.catalog_of:
+                continue
+            first = self.datasets.get(entry.catalog_of)
+            if first is None or first.catalog_of or first.release:
+                raise ValueError(f"datasets.{name}.catalog_of: {entry.catalog_of!r} has no catalogue of its own")
+            if entry.model_fields_set - {"catalog_of", "columns", "language"} or set(entry.columns) != {"description"}:
+                raise ValueError(f"datasets.{name}: beside catalog_of, set columns.description and at most language")
+        return self
+
+    def dataset(self, name: str) -> Dataset:
+        """Return a data set's settings, with those that it takes from the one whose catalogue it shares."""
+        entry = self.datasets[name]
+        if not entry.catalog_of:
+            return entry
+        shared = self.datasets[entry.catalog_of].writing(entry.written_column)
+        return shared.model_copy(update={"catalog_of": entry.catalog_of, "language": entry.language})
+
+    def datasets_sharing(self, name: str) -> list[str]:
+        """Return all data sets that read this one's catalogue. The first is the one that holds it."""
+        first = self.datasets[name].catalog_of or name
+        return [first, *(other for other, entry in self.datasets.items() if entry.catalog_of == first)]
 
     def train_for(self, name: str) -> Train:
         """Return the section `train` with the overrides of one entry under `models`."""

@@ -80,6 +80,15 @@ def assign_splits(
     return [item for item in items if item.id not in dropped_ids], dropped
 
 
+def follow_splits(items: Sequence[Item], placed: Sequence[Item]) -> None:
+    """Give each item that has no split that of a placed item with its id, or else of a placed twin."""
+    split_of = {key: item.split for item in placed for key in [("id", item.id), *_twin_keys(item)]}
+    for item in items:
+        known = [split_of[key] for key in [("id", item.id), *_twin_keys(item)] if key in split_of]
+        if known and not item.split:
+            item.split = known[0]
+
+
 def _twin_keys(item: Item) -> list[tuple[str, str]]:
     """Return what the item may share with a twin: each file, by its content or else its name, and its product."""
     digests = item.digests or [""] * len(item.media)

@@ -25,6 +25,7 @@ Clips = Annotated[
     Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
 ]
 NoFilter = Annotated[bool, typer.Option("--no-filter", help="Keep rows whatever their traffic.")]
+TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 DatasetName = Annotated[str | None, typer.Option("--dataset", help="Default: the first in params.yaml.")]
 

@@ -1,9 +1,11 @@
 """Commands that make or change a workspace."""
 
+import re
 import shlex
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -15,6 +17,7 @@ from poet.cli.options import (
     Encoding,
     LanguageChoice,
     NoFilter,
+    TrustCode,
     dataset_from_options,
     parse_assignments,
     resolve_dataset_name,
@@ -23,6 +26,9 @@ from poet.errors import PoetError
 from poet.settings import Filter
 from poet.utils.storage import absolute, as_location
 from poet.workspace.layout import Workspace
+
+if TYPE_CHECKING:
+    from poet.workspace.start_model import StartModel
 
 commands = typer.Typer()
 
@@ -41,6 +47,13 @@ def init(
     min_ctr: Annotated[float, typer.Option(min=0, max=0.999, help="and its rate above this.")] = Filter().min_ctr,
     no_filter: NoFilter = False,
     name: Annotated[str | None, typer.Option(help="A name for the catalogue's data set.")] = None,
+    write: Annotated[
+        str | None, typer.Option(metavar="COLUMNS", help="The columns to learn to write, such as description,title.")
+    ] = None,
+    start_from: Annotated[
+        str | None, typer.Option("--from", metavar="MODEL", help="Start from this model's folder or MLflow URI.")
+    ] = None,
+    trust_code: TrustCode = False,
     features: Annotated[
         list[str] | None, typer.Option(metavar="NAME=DIR", help="A data set released as features; repeatable.")
     ] = None,
@@ -57,19 +70,26 @@ def init(
 
     if (media or traffic) and not catalog:
         raise PoetError("--media and --traffic go with --catalog")
+    if (write or start_from) and not catalog:
+        raise PoetError("--write and --from go with --catalog")
+    if start_from and features:
+        raise PoetError("a model from --from cannot read the released features of --features")
     if catalog and Path(catalog).is_dir():
         raise PoetError("--catalog takes a sheet with descriptions; name the folder of clips with --media")
 
-    plan = WorkspacePlan()
+    plan = WorkspacePlan(follows_paper=preset == "paper")
     plan.update({"filter": {"enabled": not no_filter, "min_pv": min_pv, "min_ctr": min_ctr}})
     with ExitStack() as stack:
+        if start_from:
+            plan.start = stack.enter_context(_open_start_model(start_from, trust_code))
         if catalog:
             exports = {"source": absolute(traffic), "days": traffic_days} if traffic else None
             entry = dataset_from_options(
                 column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding, language=language
             )
             source = stack.enter_context(open_source(as_location(catalog), entry))
-            plan.add_catalog(source, entry, name)
+            columns = [header.strip() for header in re.split("[,，]", write)] if write else []
+            plan.add_catalog(source, entry, name, columns)
         for dataset, release_folder in parse_assignments(features, "--features").items():
             entry = dataset_from_options(column, encoding=encoding, language=language)
             plan.add_release(dataset, Path(release_folder).expanduser(), entry)
@@ -83,6 +103,23 @@ def init(
     print(*plan.notes, f"The workspace is ready. Next: {go_there}dvc repro", sep="\n")
 
 
+@contextmanager
+def _open_start_model(name: str, trust_code: bool) -> Iterator["StartModel"]:
+    """Yield the model that --from names. A download from MLflow lasts as long as the block."""
+    from poet.inference.loading import is_hub_name, load_captioner
+    from poet.tracking.resolve import resolve_model
+    from poet.workspace.start_model import StartModel
+
+    if is_hub_name(name):
+        raise PoetError(
+            f"--from takes the folder or the MLflow URI of a model that Poet trained, and {name} is neither"
+        )
+    with resolve_model(name, trust_code) as (folder, options):
+        start = StartModel(folder)
+        load_captioner(folder, options)  # which refuses code that is not trusted, before a workspace comes to hold it
+        yield start
+
+
 @commands.command()
 def update(
     catalog: Annotated[str | None, typer.Argument(help="Default: datasets.NAME.source in params.yaml.")] = None,
@@ -94,11 +131,15 @@ def update(
     encoding: Encoding = None,
 ) -> None:
     """Take in a newer export of the catalogue, with its media and traffic, or a sheet of corrections."""
+    from poet.workspace.columns import catalog_update
     from poet.workspace.importing import undo_update
-    from poet.workspace.updating import DatasetUpdate
 
     workspace = Workspace.here()
     name = resolve_dataset_name(workspace, dataset)
+    first = workspace.settings.datasets_sharing(name)[0]
+    if merge and name != first:
+        header = workspace.settings.datasets[name].written_column
+        raise PoetError(f"{name} is corrected by a sheet's column {header!r}; merge that with --dataset {first}")
     options = dataset_from_options(column, encoding=encoding)
     if undo and (catalog or merge):
         raise PoetError("--undo takes no catalogue")
@@ -106,12 +147,12 @@ def update(
         raise PoetError("merge a sheet of corrections with: poet update SHEET --merge [--column NAME=YOURS]")
 
     if undo:
-        undone_files = undo_update(workspace, name).relative_to(workspace.root)
+        undone_files = undo_update(workspace, first).relative_to(workspace.root)
         notes = [f"The last update is undone. Its files are in {undone_files}."]
     elif merge and catalog:
-        notes = DatasetUpdate(workspace, name, encoding).merge(catalog, options.columns)
+        notes = catalog_update(workspace, first, encoding).merge(catalog, options.columns)
     else:
-        notes = DatasetUpdate(workspace, name, encoding).take_export(catalog, allow_loss)
+        notes = catalog_update(workspace, first, encoding).take_export(catalog, allow_loss)
     print(*notes, "Next: dvc repro", sep="\n")
 
 

@@ -4,6 +4,7 @@ import shutil
 from contextlib import closing
 from typing import Any
 
+from poet.catalog.items import read_items
 from poet.cluster import cluster_address
 from poet.evaluation.records import Cell, DatasetInfo, TrainingRecord
 from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
@@ -18,12 +19,14 @@ from poet.utils.files import digest, file_digest, write_json
 from poet.utils.storage import StagedPath
 from poet.vision.spec import ExtractorSpec
 from poet.workspace.layout import Workspace
+from poet.workspace.start_model import StartModel
 
 
 def run(workspace: Workspace, cell: Cell) -> None:
     job = make_job(workspace, cell)
     trainer = job.make_trainer()
-    for remark in trainer.check():
+    start = StartModel(job.start_from.path) if job.start_from else None
+    for remark in [*trainer.check(), *(_start_remarks(start, trainer) if start else [])]:
         print(f"{cell}: {remark}")
 
     identity = _identity(workspace, cell, job)
@@ -61,7 +64,25 @@ def make_job(workspace: Workspace, cell: Cell) -> TrainingJob:
         model_settings=settings.model_for(cell.model),
         seed=cell.seed,
         self_critical=settings.models[cell.model].self_critical,
+        start_from=StagedPath(workspace.start_model) if workspace.start_model else None,
     )
+
+
+def _start_remarks(start: StartModel, trainer: ModelTrainer) -> list[str]:
+    """Say whether the cell starts from this model, and what that model has seen. Raises PoetError if it cannot."""
+    start.require_language(trainer.job.tokenizer.language)
+    if not trainer.uses_start_model():
+        return [f"trains from scratch, as its network differs from that of {start}"]
+    return [f"starts from the weights of {start}", *start.overlap_notes(read_items(trainer.job.items.path))]
+
+
+def _trained_on(trainer: ModelTrainer) -> list[str]:
+    """Return the hashes of the products that the weights have seen, here or in the model that they started from."""
+    job = trainer.job
+    marks = {mark for item in trainer.items("train") for mark in item.identity_hashes()}
+    if job.start_from and trainer.uses_start_model():
+        marks |= StartModel(job.start_from.path).inherited_marks(read_items(job.items.path))
+    return sorted(marks)
 
 
 def _fit(trainer: ModelTrainer, checkpoints: CheckpointStore, listener: Listener, settings: Settings) -> TrainingResult:
@@ -90,7 +111,7 @@ def _save_model(
     shutil.copyfile(data.lexicon, folder / LEXICON_FILE)
     trainer.tokenizer.save(folder / TOKENIZER_FILE)
     trainer.save(result, folder)
-    write_json(outputs.trained_on, sorted({mark for item in trainer.items("train") for mark in item.identity_hashes()}))
+    write_json(outputs.trained_on, _trained_on(trainer))
     # model.json makes the folder a model, so it comes last.
     ModelConfig(trainer.job.spec, cell.dataset, is_synthetic, details=result.details).save(folder)
 
@@ -117,4 +138,6 @@ def _logged_params(settings: Settings, cell: Cell, job: TrainingJob) -> dict[str
     sections["model"] = job.model_settings.model_dump() | job.spec.options | entry
     sections["train"] = job.settings.model_dump()
     dotted = {f"{section}.{key}": value for section, values in sections.items() for key, value in values.items()}
+    if job.start_from:
+        dotted["start_from"] = settings.start_from
     return vars(cell) | dotted

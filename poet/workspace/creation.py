@@ -3,56 +3,38 @@
 import re
 import uuid
 from collections import Counter
-from collections.abc import Callable, Mapping
-from copy import deepcopy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
-from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
-from poet.catalog.curation import catalog_language, keep_language, split_items
-from poet.catalog.digests import fill_digests
-from poet.catalog.items import SPLITS, Item
+from poet.catalog.curation import catalog_language, keep_language
+from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.rows import gather_items
-from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource
+from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource, read_catalog
 from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
 from poet.datasets.bfvd import find_release_files, read_release
 from poet.errors import PoetError
 from poet.evaluation import published
 from poet.models.registry import MODELS
-from poet.settings import Dataset, Filter, Settings, Split, describe_errors
+from poet.settings import Dataset, Filter, Language, Settings, describe_errors
 from poet.utils.storage import Location
+from poet.workspace.columns import datasets_to_write
 from poet.workspace.git import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import START_FOLDER, Workspace
+from poet.workspace.split_plan import SplitPlan
+from poet.workspace.start_model import CODE_FILE, StartModel
 
 TEMPLATES = files("poet.workspace") / "templates"  # none is named dvc.yaml, or DVC would take it for a pipeline
 # The sample's template makes these small; a real catalogue gets the schema's defaults.
 SIZED_FOR_THE_SAMPLE = ("split", "vision", "model", "train")
-SMALL_CATALOG_ITEMS = 4000
 WORKSPACE_ID_DIGITS = 15
-
-
-class SplitChoice(NamedTuple):
-    """Shares to try on a small catalogue. They will do if they give it `min_val_items` validation items."""
-
-    val: float
-    test: float
-    min_val_items: int
-
-
-SPLIT_CHOICES = (
-    SplitChoice(val=0.05, test=0.3, min_val_items=100),
-    SplitChoice(val=0.1, test=0.25, min_val_items=100),
-    SplitChoice(val=0.15, test=0.2, min_val_items=2),
-    SplitChoice(val=0.2, test=0.15, min_val_items=2),
-    SplitChoice(val=0.3, test=0.2, min_val_items=2),  # the only one that takes rows from training
-)
 
 
 def read_template(name: str) -> str:
@@ -68,8 +50,10 @@ def _sample_params() -> Any:
 class WorkspacePlan:
     """A workspace before anything is written, so that bad input leaves nothing behind. It starts as the sample's."""
 
+    follows_paper: bool = False  # whether a catalogue gets the paper's splits
+    start: StartModel | None = None  # the model that training starts from
     params: Any = field(default_factory=_sample_params)  # params.yaml, with its comments
-    importers: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each fills a data set's raw folder
+    importers: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each makes a data set's raw folder
     notes: list[str] = field(default_factory=list)  # for the user to read
 
     def update(self, changes: Mapping[str, Mapping[str, Any]]) -> None:
@@ -78,26 +62,41 @@ class WorkspacePlan:
             for key, value in values.items():
                 self.params[section][key] = value
 
-    def add_catalog(self, source: CatalogSource, dataset: Dataset, name: str | None) -> None:
-        """Add a shop's catalogue as a data set. Raises PoetError if none of its rows would be kept."""
+    def add_catalog(
+        self, source: CatalogSource, dataset: Dataset, name: str | None, columns: Sequence[str] = ()
+    ) -> None:
+        """Add a shop's catalogue as a data set, or as one for each of the `columns` to write.
+
+        Raises PoetError if a data set would keep no row.
+        """
+        written = datasets_to_write(source, dataset, columns) if columns else [dataset]
+        name = name or _dataset_name(Path(dataset.source or source.file))
         pattern = dataset.traffic and dataset.traffic.source
         exports = traffic_exports(pattern) if pattern else {}
-        items = self._kept_items(source, self._traffic_filter(source, dataset, exports))
-        language = catalog_language(items) if dataset.language == "auto" else dataset.language
+        traffic = self._traffic_filter(source, dataset, exports)
+        items: dict[str, list[Item]] = {}  # by the column's header
+        languages: dict[str, Language] = {}
+        for own in written:
+            items[own.written_column], languages[own.written_column] = self._kept_items(source, own, traffic)
+        if note := source.unmatched_note():
+            self.notes.append(note)
+        media_folder = source.find_media.local_folder
+        splits = SplitPlan(items, media_folder, self.start, self.follows_paper)
+        self.notes += splits.notes()
 
         def import_into(raw: Path) -> None:
             import_catalog(source, raw / source.file.name)
             import_files(exports, raw / TRAFFIC_FOLDER)
+            splits.save_pins(raw)
 
-        entry = {"catalog": source.file.name, "language": language} | dataset.model_dump(exclude_defaults=True)
-        self._add_dataset(name or _dataset_name(Path(dataset.source or source.file)), entry, import_into)
+        first, *further = languages
+        entry = {"catalog": source.file.name, "language": languages[first]}
+        self._add_dataset(name, entry | written[0].model_dump(exclude_defaults=True), import_into)
+        for header in further:
+            self._add_column(name, header, languages[header])
+        self.update({"split": splits.shares.model_dump()})
 
-        items, foreign = keep_language(items, language)
-        if foreign:
-            self.notes.append(f"Rows in another language than {language} are left out: {len(foreign):,}.")
-        media_folder = source.find_media.local_folder
-        self._choose_splits(items, media_folder)
-        if (media_folder / SYNTHETIC_MARKER_FILE).exists():
+        if (media_folder / SYNTHETIC_MARKER_FILE).exists() and not self.start:
             self.update({"vision": _sample_params()["vision"]})
             self.notes.append("The videos are rendered, so they are read at the sample's small frame settings.")
 
@@ -131,6 +130,8 @@ class WorkspacePlan:
     def create(self, root: Path) -> Workspace:
         """Write the workspace and return it. Raises PoetError if a setting is wrong or the folder holds one already."""
         workspace = Workspace(root.resolve())
+        if self.start:
+            self._take_over(self.start)
         self._assign_id()
         self._make_paths_portable(workspace)
         try:
@@ -139,11 +140,14 @@ class WorkspacePlan:
             raise PoetError(describe_errors(error)) from None
 
         raw_folders = {name: workspace.data(name).raw for name in self.importers}
-        for taken in (root / "params.yaml", root / "dvc.yaml", root / ".dvc", *raw_folders.values()):
+        names = ["params.yaml", "dvc.yaml", ".dvc", *([START_FOLDER, CODE_FILE] if self.start else [])]
+        for taken in (*(root / name for name in names), *raw_folders.values()):
             if taken.exists():
                 raise PoetError(f"{taken} exists already; name a new folder: poet init DIR")
+        if self.start:
+            self.start.copy_to(workspace.root / START_FOLDER, workspace.root)
         for name, raw in raw_folders.items():
-            raw.mkdir(parents=True)
+            raw.parent.mkdir(parents=True, exist_ok=True)
             self.importers[name](raw)
         self._create_repository(workspace.root)
         return workspace
@@ -156,6 +160,14 @@ class WorkspacePlan:
         self.params["matrix"]["datasets"].append(name)
         self.params["datasets"][name] = entry
         self.importers[name] = importer
+
+    def _add_column(self, first: str, header: str, language: Language) -> None:
+        """Add a further column as a data set. Its raw folder is a link to the first one's."""
+        name = f"{first}-{_slug(header).lower()}"
+        if not header.isascii() or name in self.importers:
+            name = f"{first}-{len(self.importers) + 1}"
+        entry = {"catalog_of": first, "columns": {"description": header}, "language": language}
+        self._add_dataset(name, entry, lambda raw: raw.symlink_to(first, target_is_directory=True))
 
     def _drop_sample(self) -> None:
         for section in SIZED_FOR_THE_SAMPLE:
@@ -180,40 +192,36 @@ class WorkspacePlan:
             self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")
         return TrafficFilter.for_table(source.table, Filter(**self.params["filter"]), dataset.ctr_unit, totals)
 
-    def _kept_items(self, source: CatalogSource, traffic: TrafficFilter | None) -> list[Item]:
-        items, dropped = gather_items(source.table, traffic, True, source.find_media)
-        if note := source.unmatched_note():
-            self.notes.append(note)
-        if items:
-            return items
+    def _kept_items(
+        self, source: CatalogSource, dataset: Dataset, traffic: TrafficFilter | None
+    ) -> tuple[list[Item], Language]:
+        """Return the items that a data set would learn from, and their language."""
+        table = read_catalog(source.file, dataset) if "description" in dataset.columns else source.table
+        items, dropped = gather_items(table, traffic, True, source.find_media)
+        if not items:
+            raise PoetError(_why_nothing_is_kept(source, dataset, dropped))
 
-        message = f"no row of {source.file.name} would be kept"
-        if dropped:
-            message += f"; row {dropped[0].row}: {dropped[0].reason}"
-        if any(row.kind in ("pv", "ctr") for row in dropped):
-            message += "; see --min-pv, --min-ctr and --no-filter"
-        if "caption" in source.table.header:
-            message += "; to learn from corrected captions, add --column description=caption"
-        raise PoetError(message)
+        language = catalog_language(items) if dataset.language == "auto" else dataset.language
+        if self.start:
+            self.start.require_language(language)
+        items, foreign = keep_language(items, language)
+        if foreign:
+            column = dataset.written_column
+            self.notes.append(
+                f"Rows whose {column} is in another language than {language} are left out: {len(foreign):,}."
+            )
+        return items, language
 
-    def _choose_splits(self, items: list[Item], media_folder: Path) -> None:
-        """Let a small catalogue validate on more rows, as a champion chosen on a few dozen is chosen by chance."""
-        chosen = Split(group_descriptions=True)
-        if len(items) <= SMALL_CATALOG_ITEMS and not all(item.split for item in items):
-            fill_digests(items, media_folder, [])  # rows that share a picture share a split
-            chosen = _split_for_small_catalog(items)
-        self.update({"split": chosen.model_dump()})
-
-        if chosen.val != Split().val:
-            shares = f"split.val is {chosen.val} and split.test {chosen.test}"
-            self.notes.append(f"The catalogue is small, so {shares} in params.yaml.")
-        if not chosen.group_descriptions:
-            self.notes.append("Too few descriptions differ to keep equal ones in one split, so scores will flatter.")
-        curated = split_items(items, [], chosen)
-        self.notes.append(curated.outlook())
-        empty = [split for split, count in curated.funnel()["items"].items() if not count]
-        if empty:
-            self.notes.append(f"The {empty[0]} split is empty, so `dvc repro` will stop until you add rows.")
+    def _take_over(self, start: StartModel) -> None:
+        """Put the start model in the matrix, with the settings that its weights depend on."""
+        self.update(start.feature_settings() | {"model": start.model_settings()})
+        self.params["models"][start.spec.name] = start.entry()
+        if start.spec.name not in self.params["matrix"]["models"]:
+            self.params["matrix"]["models"].insert(0, start.spec.name)
+        self.params.insert(len(self.params), "start_from", START_FOLDER, comment=f"a copy of {start}")
+        self.notes.append(f"Training starts from {start}, whose settings for features and width are in params.yaml.")
+        if start.config.synthetic:
+            self.notes.append(f"{start} was trained on synthetic data, so it knows nothing about real products.")
 
     def _assign_id(self) -> None:
         identifier = f"w{uuid.uuid4().hex[:WORKSPACE_ID_DIGITS]}"
@@ -235,9 +243,16 @@ class WorkspacePlan:
         self._write_files(root)
 
         staged = [".dvc", ".dvcignore", ".gitignore", "dvc.yaml", "params.yaml"]
-        if self.importers:
-            run_dvc(root, "add", *(f"data/raw/{name}" for name in self.importers))
-            staged += map(str, [*root.glob("data/raw/*.dvc"), *root.glob("data/raw/.gitignore")])
+        folders = [f"data/raw/{name}" for name in self.importers]
+        links = [folder for folder in folders if (root / folder).is_symlink()]
+        tracked = [folder for folder in folders if folder not in links]
+        if self.start:
+            tracked.append(START_FOLDER)
+            staged += [CODE_FILE] if (root / CODE_FILE).exists() else []
+        if tracked:
+            run_dvc(root, "add", *tracked)
+            staged += [*links, *(f"{folder}.dvc" for folder in tracked)]
+            staged += map(str, [*root.glob("data/.gitignore"), *root.glob("data/raw/.gitignore")])
         run_git(root, "add", *staged)
         if is_new_repository:
             run_git(root, "commit", "--quiet", "--message", "Create a Poet workspace")
@@ -252,14 +267,17 @@ class WorkspacePlan:
             ignored.write(read_template("gitignore.txt"))
 
 
-def _split_for_small_catalog(items: list[Item]) -> Split:
-    """Return the first choice that fills every split, if possible with equal descriptions kept together."""
-    for group_descriptions, choice in product((True, False), SPLIT_CHOICES):
-        split = Split(val=choice.val, test=choice.test, group_descriptions=group_descriptions)
-        counts = split_items(deepcopy(items), [], split).funnel()["items"]
-        if counts["val"] >= choice.min_val_items and all(counts.values()):
-            return split
-    return Split(group_descriptions=True)
+def _why_nothing_is_kept(source: CatalogSource, dataset: Dataset, dropped: list[DroppedRow]) -> str:
+    message = f"no row of {source.file.name} would be kept"
+    if "description" in dataset.columns:
+        message += f" to learn {dataset.written_column!r} from"
+    if dropped:
+        message += f"; row {dropped[0].row}: {dropped[0].reason}"
+    if any(row.kind in ("pv", "ctr") for row in dropped):
+        message += "; see --min-pv, --min-ctr and --no-filter"
+    if "caption" in source.table.header:
+        message += "; to learn from corrected captions, add --column description=caption"
+    return message
 
 
 def _describe_splits(name: str, items: list[Item]) -> str:
@@ -276,4 +294,8 @@ def _describe_splits(name: str, items: list[Item]) -> str:
 def _dataset_name(catalog: Path) -> str:
     """Return a name from the catalogue's file, or from its folder if the file's name says nothing."""
     stem = catalog.resolve().parent.name if catalog.stem.lower() in ("catalog", "catalogue") else catalog.stem
-    return re.sub(r"[^A-Za-z0-9]+", "-", stem).strip("-") or "shop"
+    return _slug(stem) or "shop"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")

@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from poet.evaluation.meteor import has_java
+from poet.models.config import EXTRACTOR_FOLDER
 from poet.models.registry import CAPTION_MODELS, MODELS, ModelSpec
 from poet.settings import Dataset, Rendered, Traffic
 from poet.utils.files import digest, file_digest, folder_digest, write_text
@@ -43,8 +44,11 @@ UNUSED_IN_EVALUATION = ("poet.vision", "poet.features.released")
 def write_fingerprints(workspace: Workspace) -> None:
     """Write the fingerprint of each stage, and of each model in the matrix. Raises PoetError for a wrong setting."""
     inputs = _stage_inputs(workspace)
+    start_model = workspace.start_model
+    weights = [folder_digest(start_model)] if start_model else []
+    inputs["parts"] += [folder_digest(start_model / EXTRACTOR_FOLDER)] if start_model else []
     for model in workspace.settings.matrix.models:
-        inputs[f"train/{model}"] = _training_inputs(workspace, model)
+        inputs[f"train/{model}"] = _training_inputs(workspace, model) + weights
     for name, values in inputs.items():
         write_text(workspace.fingerprint(name), digest(values) + "\n")
 
@@ -62,10 +66,12 @@ def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
 
 def _stage_inputs(workspace: Workspace) -> dict[str, list[Any]]:
     settings = workspace.settings
+    # The columns of one catalogue read each other's entries, which DVC does not know.
+    shared = [entry for name, entry in settings.datasets.items() if len(settings.datasets_sharing(name)) > 1]
     # All data sets share these files. So they hold the defaults of an entry, and DVC watches each entry's own values.
     return {
         "render": [_stage_code("render"), _values(Rendered())],
-        "curate": [_stage_code("curate"), _values(Dataset(), Traffic(), settings.filter, settings.split)],
+        "curate": [_stage_code("curate"), _values(Dataset(), Traffic(), settings.filter, settings.split, *shared)],
         "text": [_stage_code("text"), _values(settings.text)],
         "parts": [_stage_code("parts"), _values(settings.vision, settings.parts), _local_weights(workspace)],
         "features": [_stage_code("features"), _values(settings.features)],

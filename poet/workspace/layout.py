@@ -10,11 +10,13 @@ from typing import Self
 
 from poet.errors import PoetError
 from poet.evaluation.records import Cell, EvaluationRecord, FinishedCell, TrainingRecord
-from poet.models.config import TRAINED_ON_FILE, TRAINING_FILE
+from poet.models.config import CONFIG_FILE, TRAINED_ON_FILE, TRAINING_FILE
 from poet.models.registry import ModelSpec
 from poet.settings import Settings, load_settings
 from poet.utils.files import digest, write_text
 from poet.utils.storage import Folder, Location, as_location, is_remote, locate, shared_storage
+
+START_FOLDER = "data/start"  # where `poet init --from` keeps its copy of a model
 
 
 class DatasetPaths:
@@ -109,6 +111,16 @@ class Workspace:
     @property
     def checkpoints(self) -> Folder:
         return self._storage_folder("checkpoints")
+
+    @property
+    def start_model(self) -> Path | None:
+        """The folder of the model that training starts from, if any. Raises PoetError if it is not there."""
+        if not self.settings.start_from:
+            return None
+        folder = Path(self.resolve(self.settings.start_from))
+        if not (folder / CONFIG_FILE).is_file():
+            raise PoetError(f"start_from: {self.settings.start_from} holds no model; in a clone, run `dvc pull`")
+        return folder
 
     @property
     def trial_mark(self) -> Path:

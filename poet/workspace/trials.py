@@ -10,7 +10,7 @@ from typing import Any
 from poet.errors import PoetError
 from poet.settings import change_settings
 from poet.workspace.git import run_dvc, run_git
-from poet.workspace.layout import Workspace
+from poet.workspace.layout import START_FOLDER, Workspace
 
 SHARED_FOLDERS = ("mlflow", "features", "checkpoints")  # within .poet
 READ_WHILE_SAVING = ("dvc.yaml", "dvc.lock", ".dvc/config", ".dvc/config.local")  # so they stay files, even if links
@@ -50,7 +50,8 @@ def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> di
     shutil.copy(home.root / "params.yaml", copy.root / "params.yaml")
     change_settings(copy.root / "params.yaml", overrides)
 
-    raw_data = [str(path.relative_to(home.root)) for path in home.root.glob("data/raw/*.dvc")]
+    pointers = [*home.root.glob("data/raw/*.dvc"), *home.root.glob(f"{START_FOLDER}.dvc")]
+    raw_data = [str(path.relative_to(home.root)) for path in pointers]
     if raw_data:
         run_dvc(home.root, "--wait-for-lock", "repro", *raw_data)  # so that the copy gets it as it is today
     links = _copy_working_tree(home, copy)
@@ -69,6 +70,8 @@ def _copy_working_tree(home: Workspace, copy: Workspace) -> dict[str, Path]:
         if source.is_file():  # a link's content too, since a relative link would lead elsewhere from the copy
             (copy.root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, copy.root / name)
+        elif name in links and source.parent == home.root / "data" / "raw":  # a further column's raw folder
+            _restore_link(copy.root / name, links[name])
     return links
 
 
@@ -92,7 +95,7 @@ def _save_experiment(home: Workspace, copy: Workspace, name: str, links: Mapping
 
 
 def _restore_link(path: Path, target: Path) -> None:
-    if path.is_dir():  # a stage has written there
+    if path.is_dir() and not path.is_symlink():  # a stage has written there
         shutil.rmtree(path)
     path.unlink(missing_ok=True)
     path.parent.mkdir(parents=True, exist_ok=True)

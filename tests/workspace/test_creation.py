@@ -1,6 +1,7 @@
 """`poet init`: the templates, the copy of a catalogue, and the choice of its language and splits."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -11,7 +12,7 @@ from poet.settings import Dataset, Train, load_settings
 from poet.utils.files import folder_digest, read_json_lines
 from poet.workspace.creation import TEMPLATES, WorkspacePlan
 from poet.workspace.layout import Workspace
-from tests.support import ROOT, poet, run
+from tests.support import ROOT, poet, run, set_params
 from tests.workspace.catalogs import HEADER, curated, described, write_catalog
 
 
@@ -42,6 +43,7 @@ def test_init_copies_a_catalogue_and_leaves_the_originals(tmp_path):
 
     settings = Workspace(tmp_path / "w").settings
     assert "filter.enabled is false" in output
+    assert "withholds more than 15% from training" in output
     assert not settings.filter.enabled
     assert settings.datasets["autumn"].language == "zh"
     assert settings.train == Train()
@@ -79,6 +81,7 @@ def test_variants_with_one_description_share_a_split_but_not_in_an_older_workspa
         return len(pairs) - len({text for text, _ in pairs})
 
     assert straddling() == 0
+    set_params(root, split={"val": 0.15, "test": 0.2})
     lines = (root / "params.yaml").read_text().splitlines(keepends=True)
     (root / "params.yaml").write_text("".join(line for line in lines if "group_descriptions" not in line))
     assert straddling() > 20
@@ -112,11 +115,21 @@ def test_check_and_init_say_what_this_much_data_gives(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("rows", "shares"), [(600, (0.15, 0.2)), (1400, (0.1, 0.25)), (2600, (0.05, 0.3))])
-def test_a_small_catalogue_validates_on_more_rows_and_trains_on_as_many(rows, shares, tmp_path):
-    text = "".join(f"{name},{name}.mp4,,{description}\n" for name, description in described(rows).items())
+def test_check_init_and_the_pipeline_withhold_the_same_15_percent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # inside a workspace, `poet check` shows that one's splits
+    catalog = write_catalog(tmp_path / "shop.csv", described(100))
+    assert "(train 85, val 10, test 5)" in poet("check", catalog, "--skip-media")
+    output = poet("init", tmp_path / "w", "--catalog", catalog)
+    assert "85 items to train on, 10 to validate and 5 to test" in output
+    assert "more than 15%" not in output
+    assert Counter(item.split for item in curated(tmp_path / "w").values()) == {"train": 85, "val": 10, "test": 5}
+
+
+@pytest.mark.parametrize(("follows_paper", "shares"), [(False, 0.15), (True, 0.35)])
+def test_the_paper_preset_keeps_its_shares(follows_paper, shares, tmp_path):
+    text = "".join(f"{name},{name}.mp4,,{description}\n" for name, description in described(600).items())
     (tmp_path / "shop.csv").write_text(HEADER + text)
-    plan = WorkspacePlan()
+    plan = WorkspacePlan(follows_paper=follows_paper)
     with open_source(tmp_path / "shop.csv", Dataset()) as source:
         plan.add_catalog(source, Dataset(), None)
-    assert (plan.params["split"]["val"], plan.params["split"]["test"]) == shares
+    assert plan.params["split"]["val"] + plan.params["split"]["test"] == pytest.approx(shares, abs=0.03)
