@@ -1,10 +1,11 @@
 """`poet caption`, `poet explain` and `poet serve`."""
 
+import json
 import logging
 import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,17 +13,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, Encoding, Port, dataset_from_options
+from poet.cli.options import Clips, Columns, Encoding, Port, TrustCode, dataset_from_options
 from poet.errors import PoetError
 from poet.utils.files import write_text
 from poet.utils.processes import unwind_on_terminate
 from poet.utils.storage import as_location, is_remote
+from poet.workspace.layout import Workspace
 
 if TYPE_CHECKING:
     from poet.details.caption import Caption
     from poet.guard.constraints import Wishes
     from poet.inference.captioner import Captioner
     from poet.settings import Dataset
+    from poet.tracking.resolve import Champion
 
 MIN_TOKEN_LENGTH = 16
 FRAMES_SHOWN_FOR_A_GOAL = 3
@@ -33,7 +36,6 @@ log = logging.getLogger("poet")
 Aspects = Annotated[str | None, typer.Option(help="As in a catalogue: key:value|key:value.")]
 Model = Annotated[str | None, typer.Option(help="A folder, an MLflow URI or a hub name. Default: the champion.")]
 Guard = Annotated[bool, typer.Option(help="Keep out claims that the aspects lack, and unlawful wording.")]
-TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 
 
 @commands.command()
@@ -70,7 +72,11 @@ def caption(
     if not sheets and not folders:
         if out or media:
             raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
-        _caption_product(open_captioner(model, trust_code=trust_code), inputs, aspects, wishes, as_json)
+        if champions := _column_champions(model):
+            captioners = {column: open_captioner(name, trust_code=trust_code) for column, name in champions.items()}
+            _caption_columns(captioners, inputs, aspects, wishes, as_json)
+        else:
+            _caption_product(open_captioner(model, trust_code=trust_code), inputs, aspects, wishes, as_json)
         return
 
     if as_json:
@@ -99,12 +105,51 @@ def _caption_product(
     _log_doubts(result.checked)
 
 
-def _log_doubts(captions: Sequence["Caption"]) -> None:
+def _column_champions(model: str | None) -> dict[str, "Champion"]:
+    """Return the champion of each column, if no model is named and the first data set's catalogue has several."""
+    from poet.tracking.resolve import Champion
+
+    workspace = Workspace.find()
+    if model or workspace is None:
+        return {}
+    settings = workspace.settings
+    sharing = settings.datasets_sharing(settings.matrix.datasets[0])
+    names = [name for name in settings.matrix.datasets if name in sharing]
+    return {settings.datasets[name].written_column: Champion(name) for name in names} if len(names) > 1 else {}
+
+
+def _caption_columns(
+    captioners: dict[str, "Captioner"], media: list[str], aspects: str | None, wishes: "Wishes", as_json: bool
+) -> None:
+    """Print one product's captions behind each column's name. In JSON, the further columns are under `columns`."""
+    from poet.inference.columns import reads_alike, with_features
+    from poet.inference.reply import Captions
+
+    first = next(iter(captioners.values()))
+    (shared,) = with_features(first, [first.make_request(media, aspects, wishes)])
+    replies = {}
+    for column, captioner in captioners.items():
+        request = shared if reads_alike(first, captioner) else captioner.make_request(media, aspects, wishes)
+        try:
+            result = captioner.generate_one(request)
+        except PoetError as error:
+            raise PoetError(f"{column}: {error}") from None
+        reply = Captions.of(request, result, captioner.unused_aspects(request.aspects), captioner.note)
+        replies[column] = reply.model_dump(mode="json")
+        if not as_json:
+            print(*(f"{column}: {text}" for text in result.captions), sep="\n", flush=True)
+            _log_doubts(result.checked, column)
+    if as_json:
+        first_reply = replies.pop(next(iter(replies)))
+        print(json.dumps(first_reply | {"columns": replies}, ensure_ascii=False))
+
+
+def _log_doubts(captions: Sequence["Caption"], column: str = "caption") -> None:
     """A line for each caption goes to standard error, so that standard output can be piped."""
     from poet.inference.doubts import list_doubts
 
     for number, caption in enumerate(captions, 1):
-        name = f"Caption {number}" if len(captions) > 1 else "The caption"
+        name = f"{column.capitalize()} {number}" if len(captions) > 1 else f"The {column}"
         verdict = f"needs review ({' | '.join(list_doubts(caption))})" if caption.needs_review else "no doubts"
         log.warning("%s has confidence %s and %s.", name, f"{caption.confidence:.0%}", verdict)
 
@@ -120,8 +165,13 @@ def _caption_catalog(
 
     unwind_on_terminate()
     require_new_output(out)
-    with open_source(as_location(catalog), dataset) as source, resolve_model(model, trust_code) as (folder, options):
-        rows, failed, to_review = caption_catalog(source, folder, options, wishes, out, run_where_fastest)
+    further_champions = list(_column_champions(model).items())[1:]
+    with open_source(as_location(catalog), dataset) as source, ExitStack() as downloads:
+        folder, options = downloads.enter_context(resolve_model(model, trust_code))
+        further = {
+            column: downloads.enter_context(resolve_model(name, trust_code)) for column, name in further_champions
+        }
+        rows, failed, to_review = caption_catalog(source, folder, options, wishes, out, run_where_fastest, further)
     reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
     failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
     print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")

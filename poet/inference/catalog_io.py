@@ -63,17 +63,31 @@ class RowResult(NamedTuple):
     unused_aspects: list[str] = []  # noqa: RUF012
     unread_media: list[str] = []  # noqa: RUF012
     thumbnail: bytes = b""  # a JPEG
+    further: list[list[Caption]] = []  # noqa: RUF012  (the captions of each further column)
+
+    @property
+    def needs_review(self) -> bool:
+        return any(captions[0].needs_review for captions in (self.captions, *self.further) if captions)
+
+    def with_column(self, name: str, result: "RowResult") -> Self:
+        """Return this result with that of a further column. The first error stands for the row."""
+        error = self.error or (result.error and f"{name}: {result.error}")
+        return self._replace(error=error, further=[*self.further, result.captions])
 
     def to_json(self) -> list[Any]:
         captions = [caption.to_json() for caption in self.captions]
-        return [captions, self.error, self.unused_aspects, self.unread_media, base64.b64encode(self.thumbnail).decode()]
+        thumbnail = base64.b64encode(self.thumbnail).decode()
+        further = [[caption.to_json() for caption in column] for column in self.further]
+        return [captions, self.error, self.unused_aspects, self.unread_media, thumbnail, further]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> Self:
         """An older journal lacks the last fields, and has the captions as bare text."""
-        result = cls(*stored)
+        fields = dict(zip(cls._fields, stored, strict=False))
+        result = cls(**fields)
         captions = list(map(_stored_caption, stored[0]))
-        return result._replace(captions=captions, thumbnail=base64.b64decode(result.thumbnail))
+        further = [list(map(_stored_caption, column)) for column in fields.get("further", ())]
+        return result._replace(captions=captions, thumbnail=base64.b64decode(result.thumbnail), further=further)
 
 
 def _stored_caption(stored: str | dict[str, Any]) -> Caption:
@@ -177,11 +191,13 @@ def require_new_output(out: Path) -> None:
         raise PoetError(f"{out} exists already; name a new file")
 
 
-def write_output(out: Path, table: Table, results: Sequence[RowResult], candidates: int, note: str) -> None:
-    """Write the user's table with each row's result beside it."""
+def write_output(
+    out: Path, table: Table, results: Sequence[RowResult], candidates: int, note: str, further: Sequence[str] = ()
+) -> None:
+    """Write the user's table with each row's result beside it. `further` names the columns after the first."""
     suffix = out.suffix.lower()
     has_thumbnails = any(result.thumbnail for result in results)
-    output = _OutputTable(table, suffix, candidates, note, has_thumbnails)
+    output = _OutputTable(table, suffix, candidates, note, has_thumbnails, further)
     rows = (
         output.row(number, cells, result)
         for (number, cells), result in zip(table.read_data_rows(), results, strict=True)
@@ -198,7 +214,10 @@ class _OutputTable:
     and hides the rows and columns that the input hid. Other formats cannot, so they leave hidden columns out.
     """
 
-    def __init__(self, table: Table, suffix: str, candidates: int, note: str, has_thumbnails: bool) -> None:
+    def __init__(
+        self, table: Table, suffix: str, candidates: int, note: str, has_thumbnails: bool, further: Sequence[str]
+    ) -> None:
+        self.further = further
         self.table = table
         self.candidates = candidates
         self.note = note
@@ -216,11 +235,14 @@ class _OutputTable:
         added = ["caption", *(["thumbnail"] if self.has_thumbnails else []), *REVIEW_COLUMNS]
         for number in range(2, self.candidates + 1):
             added += [f"{name}_{number}" for name in ("caption", *REVIEW_COLUMNS)]
-        added += ["error", "unused_aspects", "unread_media"]
+        remarks = ["error", "unused_aspects", "unread_media"]
         if self.table.parts:
-            added.append("sheet")
+            remarks.append("sheet")
         if self.note:
-            added.append("note")
+            remarks.append("note")
+        for column in self.further:
+            added += self._further_names(column, taken={*leading, *added, *remarks})
+        added += remarks
         names = self._input_names(taken={*leading, *added})
         return [*leading, *(names[index] for index in self.kept), *added]
 
@@ -232,20 +254,39 @@ class _OutputTable:
 
         row: list[Any] = [product_id] if self.adds_id else []
         row += [cells[index] for index in self.kept]
-        best, *others = _padded(result.captions, self.candidates)
-        row.append(self._caption_cell(best))
+        best, *rest = self._column_cells(result.captions)
+        row.append(best)
         if self.has_thumbnails:
             row.append(Thumbnail(result.thumbnail) if result.thumbnail else None)
-        row += self._review_cells(best) if best else [0.0, self._flag_cell(True), self._doubts_cell(None)]
-        for caption in others:
-            row.append(self._caption_cell(caption))
-            row += self._review_cells(caption) if caption else [None, None, self._doubts_cell(None)]
+        row += rest
+        for captions in _padded(result.further, len(self.further)):
+            row += self._column_cells(captions or [])
         row += [self._remark(remark) for remark in (error, result.unused_aspects, result.unread_media)]
         if isinstance(number, SheetRow):
             row.append(number.sheet)
         if self.note:
             row.append(self.note)
         return HiddenRow(row) if number in self.table.hidden_rows else row
+
+    def _further_names(self, column: str, taken: set[str]) -> list[str]:
+        """Return the headers for a further column: title, title_confidence and so on, then title_2 and its own."""
+        while column in taken:
+            column += " (written)"
+        names = []
+        for number in range(1, self.candidates + 1):
+            name = column if number == 1 else f"{column}_{number}"
+            names += [name, *(f"{name}_{review}" for review in REVIEW_COLUMNS)]
+        return names
+
+    def _column_cells(self, captions: Sequence[Caption]) -> list[Any]:
+        """Return each candidate of one column, followed by its review cells."""
+        best, *others = _padded(captions, self.candidates)
+        cells = [self._caption_cell(best)]
+        cells += self._review_cells(best) if best else [0.0, self._flag_cell(True), self._doubts_cell(None)]
+        for caption in others:
+            cells.append(self._caption_cell(caption))
+            cells += self._review_cells(caption) if caption else [None, None, self._doubts_cell(None)]
+        return cells
 
     def _caption_cell(self, caption: Caption | None) -> Any:
         if caption is None:

@@ -2,9 +2,9 @@
 
 import io
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from poet.utils.storage import StagedPath
 ROWS_PER_TASK = 32
 
 log = logging.getLogger("poet")
-_loaded: dict[str, Captioner] = {}  # the last model that this process used, by its identity
+_loaded: dict[str, Captioner] = {}  # the models of the last job that this process worked on, by their identity
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,18 @@ class CaptionJob:
     identity: str  # of the model's files and the options
     options: LoadOptions
     wishes: Wishes
+    further: Mapping[str, "CaptionJob"] = field(default_factory=dict)  # for the columns after the first, by name
+
+    def staged(self, stage: Callable[[Path], StagedPath]) -> "CaptionJob":
+        """Return the job with every model put where workers can read it."""
+        further = {column: job.staged(stage) for column, job in self.further.items()}
+        return replace(self, model=stage(self.model.path), further=further)
 
 
 class JobSummary(NamedTuple):
     rows: int
     failed: int  # rows with an error
-    to_review: int  # rows whose best caption needs review
+    to_review: int  # rows whose best caption needs review, in any column
 
 
 FinishedRows = Iterator[list[tuple[RowTask, RowResult]]]
@@ -56,9 +62,16 @@ def run_here(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
 
 
 def caption_catalog(
-    source: CatalogSource, model: Path, options: LoadOptions, wishes: Wishes, out: Path, run: Runner = run_here
+    source: CatalogSource,
+    model: Path,
+    options: LoadOptions,
+    wishes: Wishes,
+    out: Path,
+    run: Runner = run_here,
+    further: Mapping[str, tuple[Path, LoadOptions]] | None = None,
 ) -> JobSummary:
-    """Write the catalogue to `out` with a caption in each row."""
+    """Write the catalogue to `out` with a caption in each row. `further` has the model of each further column."""
+    further_jobs = {column: _column_job(*loaded, wishes) for column, loaded in (further or {}).items()}
     rows = _checked_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
     tasks = [row for row in rows if isinstance(row, RowTask)]
     note = inspect_model(model).note
@@ -70,7 +83,9 @@ def caption_catalog(
         "model": folder_digest(model),
         "choice of options": repr((wishes, options.search, options.guard)),
     }
-    job = CaptionJob(StagedPath(model), digest(identity["model"], repr(options)), options, wishes)
+    job = CaptionJob(StagedPath(model), digest(identity["model"], repr(options)), options, wishes, further_jobs)
+    if further_jobs:
+        identity["model"] = digest(identity["model"], [(name, own.identity) for name, own in further_jobs.items()])
     with open_journal(out, identity) as journal:
         todo = [task for task in tasks if not journal.has(task)]
         if len(todo) < len(tasks):
@@ -80,22 +95,42 @@ def caption_catalog(
                 journal.add(finished)
                 bar.update(len(finished))
         results = [journal.result(row.row) if isinstance(row, RowTask) else row for row in rows]
-        write_output(out, source.table, results, wishes.candidates, note)
+        write_output(out, source.table, results, wishes.candidates, note, list(further_jobs))
 
     if partly_read := sum(bool(result.unread_media) for result in results):
         log.warning("%s rows were captioned without some of their files; see `unread_media`.", f"{partly_read:,}")
     if len(rows) > MAX_THUMBNAILS and any(result.thumbnail for result in results):
         log.warning("Only the first %s rows have a thumbnail.", f"{MAX_THUMBNAILS:,}")
     failed = sum(bool(result.error) for result in results)
-    to_review = sum(result.captions[0].needs_review for result in results if result.captions)
+    to_review = sum(result.needs_review for result in results)
     return JobSummary(len(rows), failed, to_review)
 
 
 def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
     """Caption one batch of rows. A row whose media cannot be read gets an error, and stops no other."""
-    import torch  # a driver that hands all rows to workers never needs it
-
     captioner = _load_once(job)
+    requests = _read_requests(captioner, tasks, job)
+    if not job.further:
+        return _caption_requests(captioner, tasks, requests)
+
+    from poet.inference.columns import reads_alike, with_features
+
+    extracted = iter(with_features(captioner, [one for one in requests if isinstance(one, CaptionRequest)]))
+    requests = [next(extracted) if isinstance(request, CaptionRequest) else request for request in requests]
+    results = _caption_requests(captioner, tasks, requests)
+    tasks = [task._replace(wants_thumbnail=False) for task in tasks]
+    for column, column_job in job.further.items():
+        other = _loaded[column_job.identity]
+        own_requests = requests if reads_alike(captioner, other) else _read_requests(other, tasks, job)
+        written = _caption_requests(other, tasks, own_requests)
+        results = [result.with_column(column, own) for result, own in zip(results, written, strict=True)]
+    return results
+
+
+def _read_requests(
+    captioner: Captioner, tasks: Sequence[RowTask], job: CaptionJob
+) -> list[CaptionRequest | MediaError]:
+    import torch  # a driver that hands all rows to workers never needs it
 
     def read(task: RowTask) -> CaptionRequest | MediaError:
         try:
@@ -104,7 +139,12 @@ def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
             return error
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        requests = list(pool.map(read, tasks))
+        return list(pool.map(read, tasks))
+
+
+def _caption_requests(
+    captioner: Captioner, tasks: Sequence[RowTask], requests: Sequence[CaptionRequest | MediaError]
+) -> list[RowResult]:
     readable = [request for request in requests if isinstance(request, CaptionRequest)]
     generated = iter(captioner.caption_batch(readable))
 
@@ -137,12 +177,18 @@ def _thumbnail(request: CaptionRequest, file_count: int) -> bytes:
 
 
 def _load_once(job: CaptionJob) -> Captioner:
-    if job.identity not in _loaded:
+    """Load all of a job's models, and return the first column's. Only that one is sure to need its backbone."""
+    jobs = {own.identity: own for own in (job, *job.further.values())}
+    if jobs.keys() != _loaded.keys():
         _loaded.clear()
-        captioner = load_captioner(job.model.unpack(), job.options)
-        captioner.warm_up()
-        _loaded[job.identity] = captioner
+        captioners = {identity: load_captioner(own.model.unpack(), own.options) for identity, own in jobs.items()}
+        captioners[job.identity].warm_up()
+        _loaded.update(captioners)
     return _loaded[job.identity]
+
+
+def _column_job(model: Path, options: LoadOptions, wishes: Wishes) -> CaptionJob:
+    return CaptionJob(StagedPath(model), digest(folder_digest(model), repr(options)), options, wishes)
 
 
 def _checked_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | RowResult]:
