@@ -108,8 +108,11 @@ def caption_catalog(
 
 def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
     """Caption one batch of rows. A row whose media cannot be read gets an error, and stops no other."""
+    import torch  # a driver that hands all rows to workers never needs it
+
+    threads = torch.get_num_threads()
     captioner = _load_once(job)
-    requests = _read_requests(captioner, tasks, job)
+    requests = _read_requests(captioner, tasks, job, threads)
     if not job.further:
         return _caption_requests(captioner, tasks, requests)
 
@@ -121,24 +124,22 @@ def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
     tasks = [task._replace(wants_thumbnail=False) for task in tasks]
     for column, column_job in job.further.items():
         other = _loaded[column_job.identity]
-        own_requests = requests if reads_alike(captioner, other) else _read_requests(other, tasks, job)
+        own_requests = requests if reads_alike(captioner, other) else _read_requests(other, tasks, job, threads)
         written = _caption_requests(other, tasks, own_requests)
         results = [result.with_column(column, own) for result, own in zip(results, written, strict=True)]
     return results
 
 
 def _read_requests(
-    captioner: Captioner, tasks: Sequence[RowTask], job: CaptionJob
+    captioner: Captioner, tasks: Sequence[RowTask], job: CaptionJob, threads: int
 ) -> list[CaptionRequest | MediaError]:
-    import torch  # a driver that hands all rows to workers never needs it
-
     def read(task: RowTask) -> CaptionRequest | MediaError:
         try:
             return captioner.make_request(task.media)._replace(aspects=task.aspects, wishes=job.wishes)
         except MediaError as error:
             return error
 
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(read, tasks))
 
 
