@@ -5,18 +5,18 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from poet.catalog.corrections import Corrections
+from poet.catalog.column_corrections import corrections_for
 from poet.catalog.digests import fill_digests, list_objects, read_manifest
 from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.rows import gather_items
 from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
-from poet.catalog.splits import assign_splits, earlier_splits
+from poet.catalog.splits import assign_splits, earlier_splits, follow_splits
 from poet.catalog.table import Table
 from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, TrafficTotals, sum_exports
 from poet.errors import MediaError, PoetError
@@ -87,12 +87,14 @@ def curate(
     shares: Split,
     memory: Path | None = None,
     release: Table | None = None,
+    placed: Sequence[Item] = (),
 ) -> CurationResult:
     """Read, filter and split a data set. Raises PoetError for a fault in the catalogue as a whole.
 
     `raw` is its raw folder, which holds the catalogue and its media, or their manifest if they are on S3.
     `memory` is a database of file digests, kept between runs.
     `release` holds the rows of a published data set. They take the catalogue's place, and are not filtered.
+    `placed` holds the items of the catalogue's earlier columns, whose splits this one follows.
     """
     totals = None
     if dataset.traffic and traffic.enabled:
@@ -101,7 +103,7 @@ def curate(
     if release:
         items, dropped = gather_items(release, traffic=None, need_description=True)
     else:
-        table = Corrections.stored_in(raw).applied_to(read_catalog(raw / dataset.catalog, dataset))
+        table = corrections_for(raw, dataset).applied_to(read_catalog(raw / dataset.catalog, dataset))
         traffic_filter = TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals)
         finder = _raw_media_finder(raw, dataset)
         items, dropped = gather_items(table, traffic_filter, need_description=True, find_media=finder)
@@ -115,12 +117,18 @@ def curate(
         items, foreign = keep_language(items, language)
         dropped += foreign
 
+    if placed:
+        follow_splits(items, placed)
     curated = split_items(items, dropped, shares, earlier_splits(raw, shares.model_dump()))
     return replace(curated, traffic=totals, language=language)
 
 
 def check(
-    source: CatalogSource, dataset: Dataset, traffic: TrafficFilter | None, shares: Split, open_media: bool
+    source: CatalogSource,
+    dataset: Dataset,
+    traffic: TrafficFilter | None,
+    shares: Callable[[list[Item]], Split],
+    open_media: bool,
 ) -> CurationResult:
     """Return what curation would keep of a catalogue, which may have no descriptions yet.
 
@@ -138,10 +146,10 @@ def check(
         log.warning(warning)
 
     if not open_media:
-        return split_items(items, dropped, shares)
+        return split_items(items, dropped, shares(items))
     remote_files = (name for item in items for name in item.media if is_remote(name))
     fill_digests(items, finder.local_folder, list_objects(remote_files))
-    return _drop_unreadable(split_items(items, dropped, shares), finder)
+    return _drop_unreadable(split_items(items, dropped, shares(items)), finder)
 
 
 def split_items(

@@ -11,7 +11,7 @@ from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageCh
 from poet.errors import PoetError
 from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
 from poet.models.registry import MODELS
-from poet.settings import Filter, Split
+from poet.settings import Filter
 from poet.utils.files import decode_filename, read_json_lines
 from poet.utils.storage import as_location
 from poet.workspace.layout import Workspace, finished_cells
@@ -41,12 +41,13 @@ def check(
 ) -> None:
     """Show which rows of a catalogue would be kept, and why the others would not."""
     from poet.catalog import curation
+    from poet.catalog.shares import shop_split
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
 
     workspace = Workspace.find()
     thresholds = workspace.settings.filter if workspace else Filter()
-    shares = workspace.settings.split if workspace else Split(group_descriptions=True)
+    shares = (lambda _: workspace.settings.split) if workspace else shop_split
     dataset = dataset_from_options(column, ctr_unit, media, encoding=encoding, language=language)
     with open_source(as_location(catalog), dataset) as source:
         traffic = None

@@ -1,7 +1,5 @@
 """Runs a long catalogue job on Ray's workers."""
 
-from dataclasses import replace
-
 from poet.cluster import cluster_address
 from poet.inference import catalog_job
 from poet.inference.catalog_io import RowResult, RowTask
@@ -25,8 +23,7 @@ def _run_on_ray(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
     from poet.cluster.tasks import CRASHED, map_tasks, stage_media, stage_model
 
     with ray_cluster() as cluster:
-        folder = job.model.path
-        staged_job = replace(job, model=stage_model(folder, folder / EXTRACTOR_FOLDER, cluster))
+        staged_job = job.staged(lambda folder: stage_model(folder, folder / EXTRACTOR_FOLDER, cluster))
         staged_tasks = (task._replace(media=[stage_media(file, cluster) for file in task.media]) for task in tasks)
         batches = map_tasks(_caption_rows, staged_tasks, len(tasks), catalog_job.ROWS_PER_TASK, cluster, staged_job)
         for batch, results in batches:

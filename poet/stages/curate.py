@@ -3,7 +3,7 @@
 import gc
 
 from poet.catalog.curation import CurationResult, curate, require_every_split
-from poet.catalog.items import save_items
+from poet.catalog.items import Item, save_items
 from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.bfvd import read_release
 from poet.evaluation import published
@@ -16,12 +16,17 @@ from poet.workspace.layout import Workspace
 
 def run(workspace: Workspace, dataset: str) -> None:
     settings = workspace.settings
-    source = settings.datasets[dataset]
+    source = settings.dataset(dataset)
     data = workspace.data(dataset)
 
     gc.disable()  # millions of objects and no cycles, so collecting only costs time
     release = read_release(data.raw, source, source.release) if source.release else None
-    curated = curate(data.raw, source, settings.filter, settings.split, workspace.digests(dataset), release)
+    sharing = settings.datasets_sharing(dataset)
+    memory = workspace.digests(sharing[0])
+    placed: list[Item] = []
+    for name in sharing[: sharing.index(dataset) + 1]:  # a column follows the splits of those before it
+        curated = curate(data.raw, settings.dataset(name), settings.filter, settings.split, memory, release, placed)
+        placed += curated.items
 
     # These come first, as they explain an empty split.
     write_json_lines(data.dropped, (row.record() for row in curated.dropped))

@@ -26,4 +26,5 @@ def write_part_media(workspace: Workspace, dataset: str) -> None:
     data = workspace.data(dataset)
     candidates = [item for item in load_items(data.items) if item.split == "train" and any(item.digests)]
     candidates.sort(key=lambda item: digest(item.id))
-    write_json(data.part_media, [item.media for item in candidates[:MAX_ITEMS]])
+    for name in workspace.settings.datasets_sharing(dataset):  # one list gives them one extractor
+        write_json(workspace.data(name).part_media, [item.media for item in candidates[:MAX_ITEMS]])

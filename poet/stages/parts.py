@@ -4,6 +4,7 @@ from poet.features.released import describe_release
 from poet.utils.devices import describe_device, select_device
 from poet.utils.files import read_json
 from poet.vision.extractor import fit_extractor
+from poet.workspace.extractors import copy_known_extractor, share_extractor
 from poet.workspace.layout import Workspace
 
 
@@ -14,6 +15,10 @@ def run(workspace: Workspace, dataset: str) -> None:
     if settings.datasets[dataset].release:
         describe_release(media).save(data.extractor)
         return
+    if origin := copy_known_extractor(workspace, dataset):
+        print(f"{dataset}: the extractor is that of {origin}")
+        return
     device = select_device()
     fit_extractor(media, settings.vision, settings.parts, data.extractor, device)
+    share_extractor(workspace, dataset)
     print(f"{dataset}: {settings.vision.backbone} with parts: {settings.parts.method}, on {describe_device(device)}")

@@ -177,9 +177,9 @@ class Registry:
         return bool(commit) and not has_commit(self.workspace.root, str(commit))
 
 
-def champion_uri(workspace: Workspace) -> str:
-    """Return the URI of the champion of the workspace's first data set. Raises PoetError if there is none."""
-    dataset = workspace.settings.matrix.datasets[0]
+def champion_uri(workspace: Workspace, dataset: str | None = None) -> str:
+    """Return the URI of the champion of a data set, by default the first. Raises PoetError if there is none."""
+    dataset = dataset or workspace.settings.matrix.datasets[0]
     with translate_mlflow_errors():
         registry = Registry(workspace, dataset)
         if registry.champion() is None:

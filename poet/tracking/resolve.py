@@ -5,7 +5,7 @@ import re
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,7 +24,14 @@ ModelName = str | os.PathLike[str] | None
 _URI = re.compile(r"[a-z][a-z0-9+-]+:/")
 
 
-def open_captioner(name: ModelName, device: str | None = None, trust_code: bool = False) -> Captioner:
+@dataclass(frozen=True)
+class Champion:
+    """Names the champion of one of the workspace's data sets."""
+
+    dataset: str
+
+
+def open_captioner(name: ModelName | Champion, device: str | None = None, trust_code: bool = False) -> Captioner:
     """Resolve a model and load it. Any download lasts as long as the captioner."""
     with ExitStack() as download:
         folder, options = download.enter_context(resolve_model(name, trust_code))
@@ -34,7 +41,7 @@ def open_captioner(name: ModelName, device: str | None = None, trust_code: bool 
 
 
 @contextmanager
-def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[Path, LoadOptions]]:
+def resolve_model(name: ModelName | Champion, trust_code: bool = False) -> Iterator[tuple[Path, LoadOptions]]:
     """Yield the folder of a path, an MLflow URI or a hub name, with the options to load it with.
 
     None is the champion of the workspace's first data set. A download from MLflow lasts as long as the block.
@@ -50,7 +57,9 @@ def resolve_model(name: ModelName, trust_code: bool = False) -> Iterator[tuple[P
         yield model.folder, options
 
 
-def _find_folder(path_or_uri: ModelName, workspace: Workspace | None, scratch: Path) -> Path:
+def _find_folder(path_or_uri: ModelName | Champion, workspace: Workspace | None, scratch: Path) -> Path:
+    if isinstance(path_or_uri, Champion):
+        return _registered_folder(None, workspace, scratch, path_or_uri.dataset)
     name = None if path_or_uri is None else os.fspath(path_or_uri)
     if name is None or _URI.match(name):
         return _registered_folder(name, workspace, scratch)
@@ -66,7 +75,7 @@ def _is_trusted(workspace: Workspace | None, model: ModelInfo) -> bool:
     return model.folder.is_relative_to(local_store(workspace)) or workspace.trusts_source(model.source)
 
 
-def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Path) -> Path:
+def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Path, dataset: str | None = None) -> Path:
     if uri and uri.startswith(("http:", "https:")):
         raise PoetError(
             f"{uri} is a web address; a model is a folder, a hub name or an MLflow URI such as models:/NAME/1"
@@ -74,7 +83,7 @@ def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Pa
     if uri is None and workspace is None:
         raise PoetError("this is not a workspace, so there is no champion; name a model (--model)")
 
-    cache = _ResolvedCache(workspace, uri) if workspace and is_local(workspace) else None
+    cache = _ResolvedCache(workspace, uri or dataset) if workspace and is_local(workspace) else None
     if cache and (folder := cache.read()):
         return folder
 
@@ -83,7 +92,7 @@ def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Pa
     use_running_s3(workspace)
     store.connect(workspace, create=False)
     if workspace and uri is None:
-        uri = registry.champion_uri(workspace)
+        uri = registry.champion_uri(workspace, dataset)
     if workspace and cache and (folder := registry.local_folder(workspace, str(uri))):
         cache.write(folder)
         return folder
