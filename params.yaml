@@ -50,6 +50,9 @@ model:  # shared by all models
 models:  # each model's own settings; no entry inherits another's
   poet-plus: {}
   poet: {layers: 2, gamma: 0.5}
+  poet-writer: {pretrained: auto}  # or a language model's hub name or folder
+  vlm: {pretrained: HuggingFaceTB/SmolVLM2-256M-Video-Instruct}
+  adapted: {}
   poet-pointer: {layers: 2, gamma: 0.5}
   poet-pointer-no-kl: {layers: 2}
   poet-no-kl: {layers: 2}

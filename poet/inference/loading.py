@@ -11,15 +11,13 @@ from pathlib import Path
 from poet.errors import PoetError
 from poet.inference.captioner import PRETRAINED_NOTE, Captioner, LoadOptions
 from poet.inference.notes import training_note
-from poet.models.config import CONFIG_FILE, EXPORT_NAME, TOKENIZER_FILE, ModelConfig
+from poet.models.config import CONFIG_FILE, EXPORT_NAME, NETWORK_FOLDER, TOKENIZER_FILE, ModelConfig
 from poet.models.registry import is_chat_name
 from poet.utils.files import read_json
-from poet.utils.hub import hub_snapshot
+from poet.utils.hub import find_writer, hub_snapshot
 
 TRUST_VARIABLE = "POET_TRUST_CODE"
 HUB_CONFIG_FILE = "config.json"
-HUB_NEEDED_FILES = [HUB_CONFIG_FILE, "model*.safetensors", "tokenizer*"]
-HUB_WANTED_FILES = [*HUB_NEEDED_FILES, "*.json", "*.txt", "*.jinja"]  # no code and no pickles
 NO_WRITER = "is not a vision-language model that writes text; a model such as SigLIP or CLIP is for vision.backbone"
 
 
@@ -71,7 +69,8 @@ def inspect_model(folder: Path) -> ModelInfo:
     config = ModelConfig.load(folder)
     if is_chat_name(config.spec.base):
         return ModelInfo(folder, training_note(config) or PRETRAINED_NOTE, is_remote=True)
-    return ModelInfo(folder, training_note(config), config.spec.source)
+    is_large = (folder / NETWORK_FOLDER).exists()
+    return ModelInfo(folder, training_note(config), config.spec.source, uses_every_core=is_large)
 
 
 def is_hub_name(name: str) -> bool:
@@ -84,7 +83,7 @@ def download_from_hub(name: str) -> Path:
     config_only = hub_snapshot(name, "main", [HUB_CONFIG_FILE], [HUB_CONFIG_FILE])
     if not _is_hub_model(config_only):
         raise PoetError(f"{name} {NO_WRITER}")
-    return hub_snapshot(name, "main", HUB_WANTED_FILES, HUB_NEEDED_FILES)
+    return find_writer(name)
 
 
 def _is_hub_model(folder: Path) -> bool:

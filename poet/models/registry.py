@@ -9,7 +9,7 @@ import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
@@ -24,7 +24,6 @@ class ModelFamily:
 
     trainer: str | type  # a poet.training.job.ModelTrainer, which trains and saves
     captioner: str | type  # a poet.inference.trained.TrainedCaptioner, which loads and captions
-    train: dict[str, Any] = field(default_factory=dict)  # values for the section `train`, unless an entry has its own
 
     def trainer_class(self) -> Any:
         return _import_class(self.trainer)
@@ -39,11 +38,19 @@ CAPTION_MODELS = ModelFamily(
 )
 HIERARCHICAL = replace(CAPTION_MODELS, trainer="poet.training.hierarchical:HierarchicalTrainer")
 ADAPTED = ModelFamily("poet.training.examples:ExampleTrainer", "poet.inference.adapted:AdaptedCaptioner")
-_FINE_TUNING = {"epochs": 2, "batch_size": 4, "lr": 0.001, "checkpoint_steps": 50}
-WRITERS = ModelFamily("poet.training.writer:WriterTrainer", "poet.inference.writer:WriterCaptioner", _FINE_TUNING)
-VLMS = ModelFamily("poet.training.vlm:VlmTrainer", "poet.inference.vlm:VlmCaptioner", _FINE_TUNING)
+WRITERS = ModelFamily("poet.training.writer:WriterTrainer", "poet.inference.writer:WriterCaptioner")
+VLMS = ModelFamily("poet.training.vlm:VlmTrainer", "poet.inference.vlm:VlmCaptioner")
 
-DEFAULT_WRITERS: dict[Language, str] = {"en": "HuggingFaceTB/SmolLM2-135M-Instruct", "zh": "Qwen/Qwen3-0.6B"}
+
+class HubWriter(NamedTuple):
+    name: str
+    parameters: float
+
+
+DEFAULT_WRITERS: dict[Language, HubWriter] = {
+    "en": HubWriter("HuggingFaceTB/SmolLM2-135M-Instruct", 135e6),
+    "zh": HubWriter("Qwen/Qwen3-0.6B", 600e6),
+}
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,10 @@ class Entry:
     summary: str
     options: dict[str, Any] = field(default_factory=dict)
     family: ModelFamily = CAPTION_MODELS
+    train: dict[str, Any] = field(default_factory=dict)  # its own values for the section `train`
 
 
+_FINE_TUNING = {"epochs": 2, "batch_size": 4, "lr": 0.001, "checkpoint_steps": 50}
 _POET = "poet.models.poet:Poet"
 _SEQ2SEQ = "poet.models.baselines.lstm:Seq2Seq"
 _HRL = "poet.models.hrl:Hierarchical"
@@ -65,8 +74,12 @@ MODELS = {
     "poet-plus": Entry(
         "poet.models.plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"
     ),
-    "poet-writer": Entry(None, "A language model from the hub, fine-tuned to write as the shop does", family=WRITERS),
-    "vlm": Entry(None, "A vision-language model from the hub, fine-tuned on the shop's pictures", family=VLMS),
+    "poet-writer": Entry(
+        None, "A language model from the hub, fine-tuned to write as the shop does", family=WRITERS, train=_FINE_TUNING
+    ),
+    "vlm": Entry(
+        None, "A vision-language model from the hub, fine-tuned on the shop's pictures", family=VLMS, train=_FINE_TUNING
+    ),
     "adapted": Entry(None, "No learning: similar items' descriptions, made to fit the product", family=ADAPTED),
     "poet-pointer": Entry(_POET, "Poet that also copies aspect words", {"pointer": True}),
     "poet-pointer-no-kl": Entry(
@@ -92,7 +105,7 @@ MODELS = {
         "poet.models.baselines.nearest:Nearest", "No learning: the description of the most similar training item"
     ),
 }
-
+WITHOUT_DOWNLOAD = [name for name, entry in MODELS.items() if entry.family not in (WRITERS, VLMS)]
 
 CHAT_PREFIX = "openai:"
 CHAT = Entry(
@@ -143,6 +156,10 @@ class ModelSpec:
             return built_in(self.base).family
         defined = self._defined_by_user()
         return defined if isinstance(defined, ModelFamily) else _inherited_family(defined)
+
+    def train_defaults(self) -> dict[str, Any]:
+        """Return the model's own values for the section `train`, which only its entry in params.yaml overrides."""
+        return built_in(self.base).train if self.source is None else {}
 
     def network_class(self) -> Any:
         """Return the model's subclass of CaptionModel, or None if its family has none."""

@@ -26,7 +26,7 @@ from poet.tracking.registry import Registry, Version, download
 from poet.utils.files import digest, file_digest, read_json
 from poet.utils.storage import AccessDenied
 from poet.vision.spec import ExtractorSpec
-from poet.workspace.fingerprints import code_digest
+from poet.workspace.fingerprints import captioner_modules, code_digest
 from poet.workspace.layout import Workspace
 
 PYFUNC_SOURCE = Path(__file__).with_name("pyfunc.py")
@@ -48,7 +48,7 @@ class ChampionSelection:
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions, the shop's word lists and a detector, and goes stale with any.
         self.package = digest(
-            code_digest("poet.inference.loading", "poet.inference.caption_model"),
+            code_digest("poet.inference.loading", *captioner_modules()),
             file_digest(PYFUNC_SOURCE),
             workspace.settings.guard.model_dump(),
             code_digest("poet.stages.details") if self.data.detector.exists() else None,  # None until `poet upgrade`

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from poet.errors import PoetError
-from poet.models.config import NETWORK_FOLDER
+from poet.models.config import NETWORK_FOLDER, ModelConfig
 from poet.training.checkpoint import CheckpointStore
 from poet.training.data import shuffled_batches
 from poet.training.distributed import ProcessGroup
@@ -88,10 +88,18 @@ class FineTuner(ModelTrainer):
 
     @cached_property
     def base_folder(self) -> Path:
+        if self.job.start_from and self.uses_start_model():
+            return self.job.start_from.unpack() / NETWORK_FOLDER
         try:
             return find_writer(self.pretrained, self.revision)
         except PoetError as error:
             raise PoetError(f"models.{self.job.spec.name}.pretrained: {error}") from None
+
+    def uses_start_model(self) -> bool:
+        if self.job.start_from is None:
+            return False
+        start = ModelConfig.load(self.job.start_from.unpack()).spec
+        return start.base == self.job.spec.base and start.options["pretrained"] == self.job.spec.options["pretrained"]
 
     def check(self) -> list[str]:
         if not find_spec("peft"):

@@ -33,6 +33,7 @@ class TrainingJob:
     model_settings: Model
     seed: int = 0
     self_critical: bool = False
+    start_from: StagedPath | None = None  # the folder of a trained model, which may be of any family
     media_folder: Path = Path()  # where the items' files lie, on the machine that has the workspace
 
     def make_trainer(self) -> "ModelTrainer":
@@ -77,6 +78,10 @@ class ModelTrainer(ABC):
     def items(self, split: str) -> Iterator[Item]:
         """Yield the items of "train" or "val" that have features."""
         return self.store.usable(read_items(self.job.items.unpack(), split))
+
+    def uses_start_model(self) -> bool:
+        """Whether `fit` starts from the weights in `job.start_from`. If not, the stage tells the user."""
+        return False
 
     def check(self) -> list[str]:
         """Raise PoetError if the job cannot run. Returns remarks for the user to read before it does."""

@@ -43,7 +43,8 @@ class WriterTrainer(FineTuner):
         examples: Annotated[int, Field(ge=0, le=8)] = 1,
     ) -> None:
         self.language = job.tokenizer.language
-        super().__init__(job, DEFAULT_WRITERS[self.language] if pretrained == "auto" else pretrained, revision, rank)
+        name = DEFAULT_WRITERS[self.language].name if pretrained == "auto" else pretrained
+        super().__init__(job, name, revision, rank)
         self.example_count = examples
 
     @cached_property

@@ -17,6 +17,8 @@ from poet.errors import PoetError
 CPU_TIMES = Path("/proc/stat")
 LOAD_POLL_SECONDS = 0.25
 SPARE_CORES = 0.3  # what other programs may take from ours before they count
+PROBE_SIZE = 1024
+PROBE_REPEATS = 5
 MIN_PARALLEL_ELEMENTS = 2**17  # torch keeps smaller operations on one thread
 
 
@@ -52,6 +54,19 @@ def has_bf16(device: torch.device) -> bool:
         return False
     flags = torch.cpu.get_capabilities()
     return bool(flags.get("avx512_bf16") or flags.get("amx_tile"))
+
+
+def operations_per_second() -> float:
+    """Return the measured rate of a large matrix product, on the device and in the precision that training takes."""
+    device = select_device()
+    matrix = torch.ones(PROBE_SIZE, PROBE_SIZE, device=device)
+    seconds = []
+    with autocast(device):
+        for _ in range(PROBE_REPEATS):
+            start = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()  # which waits for a GPU
+            seconds.append(time.perf_counter() - start)
+    return 2 * PROBE_SIZE**3 / min(seconds)
 
 
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:

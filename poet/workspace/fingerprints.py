@@ -15,7 +15,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from poet.evaluation.meteor import has_java
-from poet.models.registry import CAPTION_MODELS, MODELS, ModelSpec, built_in
+from poet.models.config import EXTRACTOR_FOLDER
+from poet.models.registry import CAPTION_MODELS, CHAT, MODELS, ModelSpec, built_in
 from poet.settings import Dataset, Rendered, Traffic
 from poet.utils.files import digest, file_digest, folder_digest, write_text
 from poet.vision.spec import backbone_digest
@@ -43,8 +44,11 @@ UNUSED_IN_EVALUATION = ("poet.vision", "poet.features.released")
 def write_fingerprints(workspace: Workspace) -> None:
     """Write the fingerprint of each stage, and of each model in the matrix. Raises PoetError for a wrong setting."""
     inputs = _stage_inputs(workspace)
+    start_model = workspace.start_model
+    weights = [folder_digest(start_model)] if start_model else []
+    inputs["parts"] += [folder_digest(start_model / EXTRACTOR_FOLDER)] if start_model else []
     for model in workspace.settings.matrix.models:
-        inputs[f"train/{model}"] = _training_inputs(workspace, model)
+        inputs[f"train/{model}"] = _training_inputs(workspace, model) + weights
     for name, values in inputs.items():
         write_text(workspace.fingerprint(name), digest(values) + "\n")
 
@@ -60,12 +64,19 @@ def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
     return digest({file.relative_to(PACKAGE_FOLDER).as_posix(): file_digest(file) for file in files})
 
 
+def captioner_modules() -> set[str]:
+    """Return the modules of the built-in families' captioners, which are imported by name."""
+    return {_module_of(entry.family.captioner) for entry in (*MODELS.values(), CHAT)}
+
+
 def _stage_inputs(workspace: Workspace) -> dict[str, list[Any]]:
     settings = workspace.settings
+    # The columns of one catalogue read each other's entries, which DVC does not know.
+    shared = [entry for name, entry in settings.datasets.items() if len(settings.datasets_sharing(name)) > 1]
     # All data sets share these files. So they hold the defaults of an entry, and DVC watches each entry's own values.
     return {
         "render": [_stage_code("render"), _values(Rendered())],
-        "curate": [_stage_code("curate"), _values(Dataset(), Traffic(), settings.filter, settings.split)],
+        "curate": [_stage_code("curate"), _values(Dataset(), Traffic(), settings.filter, settings.split, *shared)],
         "text": [_stage_code("text"), _values(settings.text)],
         "parts": [_stage_code("parts"), _values(settings.vision, settings.parts), _local_weights(workspace)],
         "features": [_stage_code("features"), _values(settings.features)],
@@ -84,8 +95,9 @@ def _training_inputs(workspace: Workspace, model: str) -> list[Any]:
         code_digest(*modules, without=UNUSED_IN_TRAINING),
         list(map(str, classes)),
         vars(spec),
+        _local_writer(workspace, spec),
         settings.models[model].self_critical,
-        _values(settings.train_for(model), settings.model_for(model)),
+        _values(settings.train_for(model, spec.train_defaults()), settings.model_for(model)),
     ]
 
 
@@ -105,8 +117,7 @@ def _imported_by_user(spec: ModelSpec) -> list[str]:
 
 
 def _evaluation_code() -> str:
-    captioners = {_module_of(entry.family.captioner) for entry in MODELS.values()}
-    return code_digest("poet.stages.evaluate", *captioners, without=UNUSED_IN_EVALUATION)
+    return code_digest("poet.stages.evaluate", *captioner_modules(), without=UNUSED_IN_EVALUATION)
 
 
 def _stage_code(stage: str) -> str:
@@ -127,6 +138,12 @@ def _local_weights(workspace: Workspace) -> list[str]:
     if settings.parts.method == "landmarks":
         hashes.append(folder_digest(workspace.root / settings.parts.detector))
     return hashes
+
+
+def _local_writer(workspace: Workspace, spec: ModelSpec) -> str:
+    """Return the hash of the model that is to be fine-tuned, if it is a folder."""
+    folder = workspace.root / str(spec.options.get("pretrained"))
+    return folder_digest(folder) if folder.is_dir() else ""
 
 
 def _ratings(workspace: Workspace) -> list[str]:
