@@ -113,9 +113,10 @@ def _statement(clause: Sequence[str]) -> Statement:
 
 @lru_cache(2**14)
 def _is_fact_word(word: str) -> bool:
-    return is_word(word) and word not in _filler_words()
+    return is_word(word) and word not in filler_words()
 
 
 @cache
-def _filler_words() -> frozenset[str]:
+def filler_words() -> frozenset[str]:
+    """Return the words that state no fact: grammar, filler and a seller's praise."""
     return frozenset(read_word_list(_WORDING_FILE).terms)

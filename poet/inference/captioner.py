@@ -90,6 +90,7 @@ class CaptionResult(NamedTuple):
     clip: Clip  # as the model read it, so that a second request need not extract features again
     checked: Sequence[Caption] = ()  # the same captions with their doubts, which `Captioner.caption_batch` adds
     error: str = ""  # why there are no captions, if it is not the constraints
+    is_stand_in: bool = False  # the model had nothing to say, so the caption only names the product or lists aspects
 
     @property
     def best(self) -> str:
@@ -104,6 +105,7 @@ class Captioner(ABC):
 
     reads_pictures = False  # whether stored features will not do for it
     takes_instructions = False  # whether it follows `Wishes.style`
+    reads_details = False  # whether it has heard the detector, so that no sure detail need be added to its captions
 
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         from poet.utils.devices import select_device  # a catalogue job's driver imports this file, and needs no torch
@@ -279,7 +281,7 @@ class Captioner(ABC):
 
     def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
         """If the guard left nothing of a caption, name the product, or else keep the caption for its doubts."""
-        named = self.apply_guard([product_type], request)
+        named = self.apply_guard([product_type], request)._replace(is_stand_in=True)
         has_wishes = bool(request.wishes.banned or request.wishes.max_length)
         if named.captions and not has_wishes:
             return named
@@ -326,7 +328,7 @@ class Captioner(ABC):
         return self.constraints(request, to_text, language)
 
     def _add_sure_details(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
-        if not (request.details and request.wishes.guard):
+        if self.reads_details or not (request.details and request.wishes.guard):
             return result
         captions: dict[str, Tokens] = {}
         for text, model_tokens in zip(result.captions, result.tokens, strict=True):
@@ -337,9 +339,11 @@ class Captioner(ABC):
         return result._replace(captions=list(captions), tokens=list(captions.values()))
 
     def _assess(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
-        if request.details:
+        if request.details and not result.is_stand_in:
             may_be_brief = request.wishes.max_length is not None
             return result._replace(checked=[request.details.assess(text, may_be_brief) for text in result.captions])
         reason = Reason.UNCHECKED if request.has_media else Reason.NO_MEDIA
+        if request.details:
+            reason = Reason.TOO_LITTLE if request.details.is_familiar else Reason.UNFAMILIAR
         unchecked = [Caption.doubted_whole(text, reason, language_of(text)) for text in result.captions]
         return result._replace(checked=unchecked)

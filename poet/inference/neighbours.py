@@ -79,8 +79,8 @@ class NeighbourCaptioner(TrainedCaptioner):
         unlimited = request._replace(wishes=replace(request.wishes, max_length=None))
         guarded = filter(None, dict.fromkeys(self.guarded(draft, unlimited) for draft in drafts))
         ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
-        ranked = ranked or [self._plain_text(request)]
-        return self.apply_guard(ranked, request)._replace(clip=product.features)
+        result = self.apply_guard(ranked or [self._plain_text(request)], request)
+        return result._replace(clip=product.features, is_stand_in=not ranked)
 
     def _merit(self, text: str, product: Product) -> float:
         details = product.request.details

@@ -66,7 +66,7 @@ class LanguageModel:
     def generate(
         self, prompts: Sequence[str], checks: Sequence[TextCheck], max_tokens: int, search: Search
     ) -> list[list[str]]:
-        """Return each prompt's continuations that pass its check, the best first.
+        """Return each prompt's continuations that pass its check, the best first. There may be none.
 
         transformers' own search reads a prompt once for each beam, and computes finished rows until all are done.
         """
@@ -118,7 +118,7 @@ class _Beam:
         self.search = search
         self.live = {row: Hypothesis([], 0, row)}  # by their rows in the next batch
         self.finished: list[Hypothesis] = []
-        self.longest: list[int] = []
+        self.sentences = ""  # the whole ones of the leading hypothesis
 
     def advance(self, choices: Sequence[Iterable[tuple[int, float]]], first_row: int) -> list[Hypothesis]:
         """Extend the hypotheses by their rows' likeliest tokens, and return those that go on."""
@@ -131,20 +131,23 @@ class _Beam:
 
         kept: list[Hypothesis] = []
         for hypothesis in extended:
-            is_far_behind = kept and hypothesis.log_probability < kept[0].log_probability - MAX_NATS_BEHIND
+            # Once there is a sentence to fall back on, a word that the model itself finds unlikely is no way out.
+            leaders = extended if self.sentences else kept
+            is_far_behind = leaders and hypothesis.log_probability < leaders[0].log_probability - MAX_NATS_BEHIND
             if is_far_behind or len(kept) + len(self.finished) >= self.search.beams:
                 break
             if self.check(self.model.decode(hypothesis.ids), self._has_ended(hypothesis)):
                 (self.finished if self._has_ended(hypothesis) else kept).append(hypothesis)
         self.live = dict(enumerate(kept, first_row))
-        self.longest = kept[0].ids if kept else self.longest
+        if kept:
+            self.sentences = whole_sentences(self.model.decode(kept[0].ids)) or self.sentences
         return kept
 
     def texts(self) -> list[str]:
-        """If no hypothesis ended, what counts is the whole sentences of the one that came furthest."""
+        """Return the hypotheses that ended, the best first, and the whole sentences of the one that came furthest."""
         ranked = sorted(self.finished, key=self._score, reverse=True)
         texts = [self.model.decode(hypothesis.ids) for hypothesis in ranked]
-        return texts or [whole_sentences(self.model.decode(self.longest))]
+        return list(dict.fromkeys(filter(None, [*texts, self.sentences])))
 
     def _has_ended(self, hypothesis: Hypothesis) -> bool:
         return hypothesis.ids[-1] == self.model.end_id
