@@ -72,14 +72,10 @@ _HRL = "poet.models.hrl:Hierarchical"
 MODELS = {
     "poet": Entry(_POET, "The paper's model: a graph of parts and frames that reads filtered aspects"),
     "poet-plus": Entry(
-        "poet.models.plus:PoetPlus", "The default: lets the video choose among the aspects, and copies them"
+        "poet.models.plus:PoetPlus", "For large shops: lets the video choose among the aspects, and copies them"
     ),
-    "poet-writer": Entry(
-        None, "A language model from the hub, fine-tuned to write as the shop does", family=WRITERS, train=_FINE_TUNING
-    ),
-    "vlm": Entry(
-        None, "A vision-language model from the hub, fine-tuned on the shop's pictures", family=VLMS, train=_FINE_TUNING
-    ),
+    "poet-writer": Entry(None, "For small shops: a hub language model, fine-tuned", family=WRITERS, train=_FINE_TUNING),
+    "vlm": Entry(None, "A hub vision-language model, fine-tuned", family=VLMS, train=_FINE_TUNING),
     "adapted": Entry(None, "No learning: similar items' descriptions, made to fit the product", family=ADAPTED),
     "poet-pointer": Entry(_POET, "Poet that also copies aspect words", {"pointer": True}),
     "poet-pointer-no-kl": Entry(

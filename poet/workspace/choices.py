@@ -63,9 +63,8 @@ def choose_models(columns: Sequence[Column]) -> ModelChoice:
     writer = DEFAULT_WRITERS[columns[0].language].name
     reason = f"`poet-writer` brings the language of {writer}, and learns the shop's voice in {epochs} epochs."
     cost = sum(_writer_cost(column, epochs) for column in columns)
-    return _choice(
-        "poet-writer", reason, columns, cost, {"poet-writer": {"pretrained": "auto", "train": {"epochs": epochs}}}
-    )
+    entry = {"pretrained": "auto", "train": {"epochs": epochs}}
+    return _choice("poet-writer", reason, columns, cost, {"poet-writer": entry})
 
 
 def _choice(

@@ -14,8 +14,8 @@ from PIL import Image
 from poet import Captioner, PoetError, Wishes
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import PRETRAINED_NOTE, STYLE_IGNORED, CaptionRequest
-from poet.inference.loading import load_captioner
 from poet.inference.instructions import read_style
+from poet.inference.loading import load_captioner
 from poet.models.chat import ChatServerError
 from poet.models.config import EXTRACTOR_FOLDER
 from poet.text.aspects import parse_aspects
