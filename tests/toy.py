@@ -50,6 +50,7 @@ class Toy:
     folder: Path
     rows: list
     min_count: int = 1
+    language: str = "en"
 
     def __post_init__(self):
         rng = np.random.default_rng(0)
@@ -58,7 +59,7 @@ class Toy:
         self.val = self._split("val")
         self.texts = [text for *_, text in self.rows]
         aspects = [item.aspects for item in self.items]
-        self.tokenizer = Tokenizer.fit(self.texts, aspects, "en", Text(min_count=self.min_count))
+        self.tokenizer = Tokenizer.fit(self.texts, aspects, self.language, Text(min_count=self.min_count))
         self.aspects = [self.tokenizer.encode_aspects(listed) for listed in aspects]
 
         items = self.items + self.val

@@ -30,7 +30,7 @@ class VlmCaptioner(TrainedCaptioner):
 
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
         beams = self.search.beams
-        results = []
+        results: list[CaptionResult] = []
         for batch in batched(requests, max(1, ROWS_AT_ONCE // beams)):
             drafts = self.model.generate(
                 [Prompt(request.pictures, aspects_line(request.aspects)) for request in batch],
@@ -39,6 +39,7 @@ class VlmCaptioner(TrainedCaptioner):
                 num_return_sequences=beams,
                 length_penalty=self.search.length_penalty,
                 early_stopping=True,
+                eos_token_id=self.model.processor.tokenizer.eos_token_id,  # which training ended each reply with
             )
             results += map(self.apply_guard, batched(drafts, beams), batch)
         return results

@@ -107,8 +107,8 @@ class ExampleIndex:
     def load(cls, folder: Path) -> Self:
         stored = check_format(read_json(folder / EXAMPLES_FILE), FORMAT, folder)
         examples = [Example([Aspect(*pair) for pair in aspects], text) for aspects, text in stored.pop("examples")]
-        arrays = {name: array.astype(np.float32) for name, array in load_file(folder / PICTURES_FILE).items()}
-        return cls(examples, **stored, **arrays)
+        stored |= {name: array.astype(np.float32) for name, array in load_file(folder / PICTURES_FILE).items()}
+        return cls(examples, **stored)
 
     @cached_property
     def description_words(self) -> list[list[str]]:

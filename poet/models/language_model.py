@@ -74,12 +74,12 @@ class LanguageModel:
 
         beams = [_Beam(self, check, search, row) for row, check in enumerate(checks)]
         batch = self._batch(list(map(self.encode, prompts)))
-        cache = DynamicCache(config=self.network.config)
+        cache: Any = DynamicCache(config=self.network.config)
         for _ in range(max_tokens):
             output = self.network(**batch, cache=cache, use_cache=True, logits_to_keep=1)
             top = output.logits[:, -1].float().log_softmax(-1).topk(TOKENS_TRIED)
             choices = list(map(zip, top.indices.tolist(), top.values.tolist()))
-            live = []
+            live: list[Hypothesis] = []
             for beam in beams:
                 live += beam.advance(choices, first_row=len(live))
             if not live:

@@ -1,0 +1,92 @@
+"""Fine-tuning a model from the hub: what it reads, resuming, and starting from another."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+
+from poet import PoetError
+from poet.catalog.items import save_items
+from poet.inference.loading import load_captioner
+from poet.settings import Cluster
+from poet.training.checkpoint import CheckpointStore
+from poet.training.events import EpochDone
+from poet.utils.storage import Folder, StagedPath
+from poet.vision.spec import NO_EXTRACTOR
+from tests.language_models import ROWS, captioner_of, job_of, untrained_llama
+from tests.qwen import untrained_qwen
+from tests.support import ROOT
+from tests.toy import Toy, fit, save_trained
+
+
+@pytest.fixture
+def options(tmp_path):
+    return {"pretrained": str(untrained_llama(tmp_path / "llama")), "rank": 2}
+
+
+@pytest.fixture
+def job(tmp_path, options):
+    return job_of(Toy(tmp_path, ROWS), "poet-writer", options, epochs=3, batch_size=4)
+
+
+def test_a_prompt_shows_a_neighbour_in_the_products_terms_and_never_its_own_text(tmp_path, options):
+    rows = [(0, "name:Alda|type:lamp", "Alda is round."), (0, "name:Brio|type:lamp", "Brio is tall.")]
+    first, _ = job_of(Toy(tmp_path, rows), "poet-writer", options).make_trainer().pairs("train")
+    assert first.prompt == "Similar: Alda is tall.\nProduct: name:Alda; type:lamp\nDescription:"
+    assert first.reply == "Alda is round."
+
+
+def test_an_interrupted_run_ends_with_the_same_adapters(job, tmp_path):
+    def interrupt(event):
+        if isinstance(event, EpochDone) and event.epoch == 2:
+            raise KeyboardInterrupt
+
+    checkpoints = CheckpointStore(Folder(tmp_path / "checkpoints"))
+    with pytest.raises(KeyboardInterrupt):
+        fit(job, checkpoints, interrupt)
+    events = []
+    resumed = fit(job, checkpoints, events.append)
+    assert [event.epoch for event in events if isinstance(event, EpochDone)] == [3]
+    torch.testing.assert_close(resumed.best_weights, fit(job).best_weights)
+    assert sum(map(torch.numel, resumed.best_weights.values())) < resumed.parameters / 10
+
+
+@pytest.mark.slow
+def test_two_ray_train_workers_learn_what_one_does(job, tmp_path, monkeypatch):
+    from poet.cluster.training import train_on_cluster
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    shared = replace(job, settings=job.settings.model_copy(update={"workers": 2}))
+    together = train_on_cluster(shared, CheckpointStore(Folder(tmp_path / "checkpoints")), lambda _: None, Cluster())
+    torch.testing.assert_close(together.best_weights, fit(job).best_weights, atol=1e-3, rtol=1e-2)
+
+
+def test_training_starts_from_another_writer(job, tmp_path, options):
+    (tmp_path / "first").mkdir()
+    first = captioner_of(tmp_path / "first", "poet-writer", options=options, epochs=8, batch_size=4)
+    continued = replace(job, start_from=StagedPath(first.folder))
+    assert continued.make_trainer().uses_start_model()
+    assert fit(continued).history[0]["train/loss"] < fit(job).history[-1]["train/loss"]
+
+
+def test_a_missing_extra_gives_its_command(job, monkeypatch):
+    monkeypatch.setattr("poet.training.fine_tuning.find_spec", lambda _: None)
+    with pytest.raises(PoetError, match=r"pip install '.\[writer\]'"):
+        job.make_trainer().check()
+
+
+@pytest.mark.parametrize("kind", ["qwen2_vl", "qwen3_vl"])
+def test_a_vision_language_model_learns_what_only_the_pictures_show(kind, tmp_path):
+    toy = Toy(tmp_path, [(0, "", "red"), (0, "", "blue")])
+    for item in [*toy.items, *toy.val]:
+        item.media = [f"{item.descriptions[0]}.png"]
+        Image.new("RGB", (56, 56), item.descriptions[0]).save(tmp_path / item.media[0])
+    save_items(tmp_path / "items.jsonl", [*toy.items, *toy.val])
+    options = {"pretrained": str(untrained_qwen(kind, tmp_path / "qwen")), "size": 56}
+    job = replace(job_of(toy, "vlm", options, epochs=25, patience=25, lr=0.01), media_folder=tmp_path)
+
+    NO_EXTRACTOR.save(tmp_path / "extractor")
+    save_trained(job, fit(job), tmp_path / "model", tmp_path / "extractor")
+    captioner = load_captioner(tmp_path / "model")
+    assert [captioner.caption(tmp_path / name, guard=False) for name in ("red.png", "blue.png")] == ["red", "blue"]
