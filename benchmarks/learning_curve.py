@@ -1,88 +1,123 @@
-"""`python -m benchmarks.learning_curve N...`, in a workspace: its first model, trained on N of its training items."""
+"""`python -m benchmarks.learning_curve N MODEL...`, in a workspace: models that are trained on N of its items.
 
-import sys
+Each gets a vocabulary, a lexicon and a detector from those items alone, and is scored with the guard on.
+The models and their captions are kept in .poet/learning_curve, so a second run only scores.
+"""
+
+import argparse
+import math
+import shutil
+import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-
-import numpy as np
 
 from poet.catalog.items import Item, load_items, save_items
-from poet.errors import PoetError
-from poet.evaluation.content import aspect_mentions
+from poet.details.fitting import fit_detector
 from poet.evaluation.metrics import cider, tokenize_corpus
 from poet.evaluation.records import Cell, DatasetInfo
 from poet.features.store import FeatureStore
-from poet.models.generation import generate_captions
-from poet.models.interface import CaptionModel
+from poet.guard.lexicon import Lexicon
+from poet.inference.captioner import Captioner, LoadOptions
+from poet.inference.loading import load_captioner
+from poet.inference.scoring import clip_reader, describe_items
+from poet.models.config import CONFIG_FILE, DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.stages.train import make_job
 from poet.text.tokenizer import Tokenizer
-from poet.training.caption_model import CaptionModelTrainer
 from poet.training.checkpoint import CheckpointStore
-from poet.training.job import TrainingJob
+from poet.training.events import ProgressBar
 from poet.utils.devices import select_device
-from poet.utils.files import digest
+from poet.utils.files import digest, write_json_lines
 from poet.utils.storage import Folder, StagedPath
+from poet.vision.text_tower import embed_phrases
 from poet.workspace.layout import Workspace
 
-TRAINING_ITEMS_PER_VALIDATION_ITEM = 13  # as in a split of 65 : 5
-MIN_VALIDATION_ITEMS = 2
+TRAINING_ITEMS_PER_VALIDATION_ITEM = 8.5  # as in a split of 85 : 10
+TIMED_ITEMS = 16
 
 
-def measure(workspace: Workspace, cell: Cell, count: int, scratch: Path) -> tuple[float, float]:
-    """Train on `count` items, and return the test split's CIDEr and aspect recall, without the guard."""
-    data = workspace.data(cell.dataset)
-    store = FeatureStore(data.features)
-    items = load_items(data.items)
-    train = sorted(store.split(items, "train"), key=lambda item: digest(item.id, cell.seed))[:count]
-    val = store.split(items, "val")[: max(MIN_VALIDATION_ITEMS, count // TRAINING_ITEMS_PER_VALIDATION_ITEM)]
-    test = store.split(items, "test")
-    model, tokenizer = _train(_make_job(workspace, cell, train, val, scratch), scratch)
+class Experiment:
+    """One cell of a workspace, on a part of its training items."""
 
-    features = [store[item.id] for item in test]
-    aspects = [tokenizer.encode_aspects(item.aspects) for item in test]
-    captions = generate_captions(model, tokenizer, features, aspects, workspace.settings.search)
-    corpus = tokenize_corpus(captions, [item.descriptions for item in test], tokenizer.language)
-    named, wanted = np.sum(aspect_mentions(corpus, [item.aspects for item in test], tokenizer.language), 0)
-    return cider(corpus), 100 * named / wanted
+    def __init__(self, workspace: Workspace, cell: Cell, count: int) -> None:
+        self.workspace = workspace
+        self.cell = cell
+        self.data = workspace.data(cell.dataset)
+        self.store = FeatureStore(self.data.features)
+        self.language = DatasetInfo.load(self.data.about).language
+        self.items = load_items(self.data.items)
+        self.train = sorted(self.split("train"), key=lambda item: digest(item.id, cell.seed))[:count]
+        self.folder = workspace.private / f"learning_curve/{cell.model}-{len(self.train)}"
 
+    def split(self, name: str) -> list[Item]:
+        return self.store.split(self.items, name)
 
-def _make_job(workspace: Workspace, cell: Cell, train: list[Item], val: list[Item], scratch: Path) -> TrainingJob:
-    """Return the cell's job on these items alone, with a vocabulary that is fitted to them."""
-    settings = workspace.settings
-    data = workspace.data(cell.dataset)
-    items_file = scratch / "items.jsonl"
-    save_items(items_file, train + val)
-    texts = [text for item in train for text in item.descriptions]
-    language = DatasetInfo.load(data.about).language
-    return TrainingJob(
-        spec=workspace.spec(cell.model).completed(),
-        tokenizer=Tokenizer.fit(texts, [item.aspects for item in train], language, settings.text),
-        items=StagedPath(items_file),
-        features=StagedPath(data.features),
-        settings=settings.train_for(cell.model),
-        model_settings=settings.model_for(cell.model),
-        seed=cell.seed,
-        self_critical=settings.models[cell.model].self_critical,
-    )
+    def captioner(self) -> Captioner:
+        """Return the model, which is trained unless an earlier run did that."""
+        if not (self.folder / CONFIG_FILE).exists():
+            self._train()
+        return load_captioner(self.folder, LoadOptions(search=self.workspace.settings.search, trust_code=True))
 
+    def score(self, captioner: Captioner, split: str, rows: int | None) -> str:
+        """Return a line with the guarded CIDEr and the share of captions that need review."""
+        items = self.split(split)[:rows]
+        read_clip = clip_reader(captioner, self.store, self.data.media)
+        captions = [candidates[0] for candidates in describe_items(captioner, items, read_clip)]
+        records = ({"id": item.id, **caption.to_json()} for item, caption in zip(items, captions, strict=True))
+        write_json_lines(self.folder / f"{split}.jsonl", records)
 
-def _train(job: TrainingJob, scratch: Path) -> tuple[CaptionModel, Tokenizer]:
-    trainer = job.make_trainer()
-    if not isinstance(trainer, CaptionModelTrainer):
-        raise PoetError(f"the learning curve needs a CaptionModel, and {job.spec.name} is none")
-    device = select_device()
-    result = trainer.fit(device, CheckpointStore(Folder(scratch)), lambda _: None)
-    model = trainer.build_model().to(device)
-    model.load_state_dict(result.best_weights)
-    model.temperature = result.details["temperature"]
-    return model, trainer.tokenizer
+        texts = [caption.text for caption in captions]
+        value = cider(tokenize_corpus(texts, [item.descriptions for item in items], self.language))
+        flagged = sum(caption.needs_review for caption in captions) / len(captions)
+        return f"CIDEr {value:.1f} on {len(items):,} {split} rows, of which {flagged:.0%} need review"
+
+    def time(self, captioner: Captioner) -> str:
+        """Return a line with the time from files to guarded text, in one batch."""
+        items = self.split("val")[:TIMED_ITEMS]
+        captioner.warm_up()
+        start = time.perf_counter()
+        describe_items(captioner, items, clip_reader(captioner, None, self.data.media))
+        return f"{(time.perf_counter() - start) / len(items):.2f} s a caption"
+
+    def _train(self) -> None:
+        folder = self.folder
+        val = self.split("val")[: math.ceil(len(self.train) / TRAINING_ITEMS_PER_VALIDATION_ITEM)]
+        save_items(folder / "items.jsonl", self.train + val)
+        texts = [text for item in self.train for text in item.descriptions]
+        aspects = [item.aspects for item in self.train]
+        tokenizer = Tokenizer.fit(texts, aspects, self.language, self.workspace.settings.text)
+        job = make_job(self.workspace, self.cell)
+        trainer = replace(job, tokenizer=tokenizer, items=StagedPath(folder / "items.jsonl")).make_trainer()
+
+        checkpoints = CheckpointStore(Folder(folder / "checkpoints"))
+        result = trainer.fit(select_device(), checkpoints, ProgressBar(folder.name).show)
+        trainer.save(result, folder)
+        trainer.tokenizer.save(folder / TOKENIZER_FILE)
+        self._save_checks(folder)
+        ModelConfig(job.spec, self.cell.dataset, synthetic=False, details=result.details).save(folder)
+
+    def _save_checks(self, folder: Path) -> None:
+        shutil.copytree(self.data.extractor, folder / EXTRACTOR_FOLDER, copy_function=shutil.copyfile)
+        Lexicon.fit([(item.aspects, item.descriptions) for item in self.train]).save(folder / LEXICON_FILE)
+        detector = fit_detector(self.train, self.store, self.language, partial(embed_phrases, self.data.extractor))
+        detector.save(folder / DETECTOR_FOLDER)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.learning_curve", description="On the first data set.")
+    parser.add_argument("count", type=int, help="training items")
+    parser.add_argument("models", nargs="+", help="entries under `models` in params.yaml")
+    parser.add_argument("--split", choices=["val", "test"], default="val")
+    parser.add_argument("--rows", type=int, help="score only the split's first rows")
+    parser.add_argument("--time", action="store_true", help="time the models, and do not score them")
+    options = parser.parse_args()
+
     workspace = Workspace.here()
-    for count in map(int, sys.argv[1:]):
-        with TemporaryDirectory() as scratch:
-            score, recall = measure(workspace, workspace.cells()[0], count, Path(scratch))
-        print(f"{count:>8,} items: CIDEr {score:.1f}, aspect recall {recall:.1f}", flush=True)
+    for model in options.models:
+        experiment = Experiment(workspace, replace(workspace.cells()[0], model=model), options.count)
+        captioner = experiment.captioner()
+        line = experiment.time(captioner) if options.time else experiment.score(captioner, options.split, options.rows)
+        print(f"{model} from {len(experiment.train):,} items: {line}", flush=True)
 
 
 if __name__ == "__main__":
