@@ -90,7 +90,7 @@ class CaptionResult(NamedTuple):
     clip: Clip  # as the model read it, so that a second request need not extract features again
     checked: Sequence[Caption] = ()  # the same captions with their doubts, which `Captioner.caption_batch` adds
     error: str = ""  # why there are no captions, if it is not the constraints
-    is_stand_in: bool = False  # the model had nothing to say, so the caption only names the product or lists aspects
+    is_stub: bool = False  # the model had next to nothing to say, so the whole caption is doubted
 
     @property
     def best(self) -> str:
@@ -281,7 +281,7 @@ class Captioner(ABC):
 
     def _last_resort(self, request: CaptionRequest, product_type: str) -> CaptionResult:
         """If the guard left nothing of a caption, name the product, or else keep the caption for its doubts."""
-        named = self.apply_guard([product_type], request)._replace(is_stand_in=True)
+        named = self.apply_guard([product_type], request)._replace(is_stub=True)
         has_wishes = bool(request.wishes.banned or request.wishes.max_length)
         if named.captions and not has_wishes:
             return named
@@ -339,7 +339,7 @@ class Captioner(ABC):
         return result._replace(captions=list(captions), tokens=list(captions.values()))
 
     def _assess(self, result: CaptionResult, request: CaptionRequest) -> CaptionResult:
-        if request.details and not result.is_stand_in:
+        if request.details and not result.is_stub:
             may_be_brief = request.wishes.max_length is not None
             return result._replace(checked=[request.details.assess(text, may_be_brief) for text in result.captions])
         reason = Reason.UNCHECKED if request.has_media else Reason.NO_MEDIA

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from scipy.special import softmax
 
@@ -22,6 +22,7 @@ from poet.text.segmentation import tokenize
 NEIGHBOURS = 20
 TEXTS_TO_TELL_TITLES = 50
 SHARPNESS = 0.45  # the index's logits are fitted to pick one neighbour, and a consensus wants several
+MIN_SHARE_OF_USUAL_LENGTH = 0.4  # "Hinges are sold separately." states nothing wrong, and describes nothing
 AGREEMENT_WEIGHT = 0.2  # of a draft's agreement with the detector, beside its consensus with the neighbours
 
 
@@ -80,7 +81,9 @@ class NeighbourCaptioner(TrainedCaptioner):
         guarded = filter(None, dict.fromkeys(self.guarded(draft, unlimited) for draft in drafts))
         ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
         result = self.apply_guard(ranked or [self._plain_text(request)], request)
-        return result._replace(clip=product.features, is_stand_in=not ranked)
+        usual_length = median(len(adapted.text) for adapted in product.neighbours)
+        is_stub = not ranked or len(ranked[0]) < MIN_SHARE_OF_USUAL_LENGTH * usual_length
+        return result._replace(clip=product.features, is_stub=is_stub)
 
     def _merit(self, text: str, product: Product) -> float:
         details = product.request.details
