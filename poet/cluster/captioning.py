@@ -12,13 +12,13 @@ ROWS_WORTH_A_CLUSTER = 256  # for fewer, starting Ray takes longer than it saves
 
 def run_where_fastest(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
     """Caption the rows on Ray if a cluster is running or is worth starting, and otherwise in this process."""
-    model = inspect_model(job.model.path)
-    if model.is_remote:  # workers would multiply the requests at once, and each would need the key
+    if not cluster_address() and len(tasks) < ROWS_WORTH_A_CLUSTER:
         return catalog_job.run_here(tasks, job)
-    is_worth_a_cluster = len(tasks) >= ROWS_WORTH_A_CLUSTER and not model.uses_every_core
-    if cluster_address() or is_worth_a_cluster:
-        return _run_on_ray(tasks, job)
-    return catalog_job.run_here(tasks, job)
+    models = [inspect_model(own.model.path) for own in (job, *job.further.values())]
+    # For a chat server, workers would multiply the requests at once, and each would need the key.
+    is_remote = any(model.is_remote for model in models)
+    fills_this_machine = not cluster_address() and any(model.uses_every_core for model in models)
+    return catalog_job.run_here(tasks, job) if is_remote or fills_this_machine else _run_on_ray(tasks, job)
 
 
 def _run_on_ray(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:

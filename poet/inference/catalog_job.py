@@ -19,6 +19,7 @@ from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, STYLE_IGNORED, Captioner, CaptionRequest, LoadOptions
 from poet.inference.catalog_io import MAX_THUMBNAILS, RowResult, RowTask, open_journal, read_rows, write_output
 from poet.inference.loading import captioner_class, inspect_model, load_captioner
+from poet.utils.batches import batched
 from poet.utils.files import digest, file_digest, folder_digest
 from poet.utils.storage import StagedPath
 
@@ -56,13 +57,12 @@ Runner = Callable[[list[RowTask], CaptionJob], FinishedRows]
 
 def run_here(tasks: list[RowTask], job: CaptionJob) -> FinishedRows:
     """Caption the rows in this process, a batch at a time."""
-    captioner = _load_once(job)
+    _load_once(job)
     try:
-        for start in range(0, len(tasks), ROWS_PER_TASK):
-            batch = tasks[start : start + ROWS_PER_TASK]
+        for batch in batched(tasks, ROWS_PER_TASK):
             yield list(zip(batch, caption_rows(batch, job), strict=True))
     finally:
-        if usage := captioner.take_usage():
+        for usage in filter(None, [captioner.take_usage() for captioner in _loaded.values()]):
             log.warning(usage)
 
 

@@ -12,6 +12,7 @@ from poet.settings import Language
 from poet.text.aspects import Aspect
 from poet.text.layout import ends_with_bullet, tidy_lines
 from poet.text.segmentation import whole_sentences
+from poet.utils.batches import batched
 from poet.utils.storage import Location
 from poet.vision.frames import sample_frames
 
@@ -42,9 +43,7 @@ class PretrainedCaptioner(Captioner):
 
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
         prompts = list(map(_make_prompt, requests))
-        greedy_drafts = []
-        for start in range(0, len(prompts), BATCH_SIZE):
-            greedy_drafts += self.model.generate(prompts[start : start + BATCH_SIZE])
+        greedy_drafts = [draft for batch in batched(prompts, BATCH_SIZE) for draft in self.model.generate(batch)]
         return [
             self.apply_guard([draft, *self.model.sample(prompt, request.wishes.candidates - 1)], request)
             for draft, prompt, request in zip(greedy_drafts, prompts, requests, strict=True)

@@ -20,6 +20,7 @@ from poet.text.segmentation import phrase_ends, tokenize
 from poet.text.special import EOS, PAD
 from poet.text.tokenizer import EncodedAspects, Tokenizer, caption_tokens, is_caption_token
 from poet.training.objectives import TrainingBatch
+from poet.utils.batches import batched
 from poet.utils.files import DiskList
 
 BATCHES_SORTED_TOGETHER = 8
@@ -209,10 +210,4 @@ class BatchLoader:
 
     def in_order(self, indices: Sequence[int]) -> Iterator[TrainingBatch]:
         """Yield these captions in consecutive batches."""
-        return map(self.load, in_batches(indices, BATCH_SIZE))
-
-
-def in_batches(indices: Sequence[int], size: int) -> Iterator[Sequence[int]]:
-    """Yield consecutive slices of at most `size` indices."""
-    for start in range(0, len(indices), size):
-        yield indices[start : start + size]
+        return map(self.load, batched(indices, BATCH_SIZE))

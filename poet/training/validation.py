@@ -10,9 +10,10 @@ from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, cider, tokenize_corpus
 from poet.models.generation import BATCH_SIZE, GREEDY, generate_captions
 from poet.models.search import beam_search
 from poet.settings import Search
-from poet.training.data import BatchLoader, in_batches
+from poet.training.data import BatchLoader
 from poet.training.distributed import ProcessGroup
 from poet.training.objectives import Objective, Ratio, TrainingBatch, mean_reward
+from poet.utils.batches import batched
 from poet.utils.devices import autocast
 
 # Below this, CIDEr comes from a few chance matches, and would pick cross-entropy epochs at random.
@@ -82,7 +83,7 @@ class Validator:
         dataset = self.loader.dataset
         all_items = range(dataset.item_count)
         captions = []
-        for items in in_batches(self.group.shard(all_items), BATCH_SIZE):
+        for items in batched(self.group.shard(all_items), BATCH_SIZE):
             features = [dataset.features(item) for item in items]
             aspects = [dataset.aspects(item) for item in items]
             captions += generate_captions(

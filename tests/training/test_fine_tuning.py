@@ -78,7 +78,7 @@ def test_a_missing_extra_gives_its_command(job, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["qwen2_vl", "qwen3_vl"])
 def test_a_vision_language_model_learns_what_only_the_pictures_show(kind, tmp_path):
-    toy = Toy(tmp_path, [(0, "", "red"), (0, "", "blue")])
+    toy = Toy(tmp_path, [(0, "", "Red"), (0, "", "Blue")])
     for item in [*toy.items, *toy.val]:
         item.media = [f"{item.descriptions[0]}.png"]
         Image.new("RGB", (56, 56), item.descriptions[0]).save(tmp_path / item.media[0])
@@ -89,4 +89,4 @@ def test_a_vision_language_model_learns_what_only_the_pictures_show(kind, tmp_pa
     NO_EXTRACTOR.save(tmp_path / "extractor")
     save_trained(job, fit(job), tmp_path / "model", tmp_path / "extractor")
     captioner = load_captioner(tmp_path / "model")
-    assert [captioner.caption(tmp_path / name, guard=False) for name in ("red.png", "blue.png")] == ["red", "blue"]
+    assert [captioner.caption(tmp_path / name, guard=False) for name in ("Red.png", "Blue.png")] == ["Red", "Blue"]

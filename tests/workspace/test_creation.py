@@ -48,7 +48,7 @@ def test_init_copies_a_catalogue_and_leaves_the_originals(tmp_path):
     assert settings.datasets["autumn"].language == "zh"
     assert settings.train == Train()
     assert settings.vision.frames == 30
-    assert settings.matrix.models == ["poet-plus", "nearest"]
+    assert settings.matrix.models == ["adapted", "nearest"]
     assert "siglip2" in settings.vision.backbone
     assert folder_digest(shop) == before
     assert len(list((tmp_path / "w/data/raw/autumn").rglob("*.mp4"))) == 12
