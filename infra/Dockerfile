@@ -12,7 +12,7 @@ WORKDIR /opt/poet
 COPY pyproject.toml requirements.lock README.md ./
 COPY poet poet
 COPY flows flows
-RUN pip install --no-cache-dir --constraint requirements.lock '.[serve,postgres]'
+RUN pip install --no-cache-dir --constraint requirements.lock '.[serve,writer,openai,postgres]'
 
 # Ray probes three clouds' metadata addresses unless its home holds this file. Compose may pick another user id.
 RUN useradd --create-home --uid 1000 poet \
