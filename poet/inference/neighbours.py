@@ -71,7 +71,8 @@ class NeighbourCaptioner(TrainedCaptioner):
         chances = softmax([SHARPNESS * example.similarity for example in examples]).tolist()
         references = list(map(Reference, [adapted.text for adapted in neighbours], chances))
         is_comparable = [self.index.is_comparable(example, request.aspects) for example in examples]
-        comparable = list(compress(neighbours, is_comparable))
+        # Without aspects there is nothing else to write from.
+        comparable = list(compress(neighbours, is_comparable)) if request.aspects else neighbours
         return Product(request, features, neighbours, comparable, Consensus(references, self._rarity))
 
     def _choose(self, drafts: Sequence[str], product: Product) -> CaptionResult:

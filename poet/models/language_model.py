@@ -75,7 +75,8 @@ class LanguageModel:
         beams = [_Beam(self, check, search, row) for row, check in enumerate(checks)]
         batch = self._batch(list(map(self.encode, prompts)))
         cache: Any = DynamicCache(config=self.network.config)
-        for _ in range(max_tokens):
+        room = self.network.config.max_position_embeddings - batch["input_ids"].size(1)
+        for _ in range(min(max_tokens, room)):
             output = self.network(**batch, cache=cache, use_cache=True, logits_to_keep=1)
             top = output.logits[:, -1].float().log_softmax(-1).topk(TOKENS_TRIED)
             choices = list(map(zip, top.indices.tolist(), top.values.tolist()))
