@@ -3,13 +3,14 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from poet.guard.facts import filler_words
 from poet.inference.captioner import LoadOptions
 from poet.inference.neighbours import NeighbourCaptioner, Product
 from poet.models.config import NETWORK_FOLDER
-from poet.models.language_model import LanguageModel, TextCheck
+from poet.models.language_model import Continuations, LanguageModel, TextCheck
 from poet.models.prompts import aspects_left_out, seen_details, writer_prompt
 from poet.text.aspects import Aspect
 from poet.text.segmentation import stop_words, tokenize
@@ -31,24 +32,25 @@ class WriterCaptioner(NeighbourCaptioner):
         self._wording = _Words([*stop_words(), *filler_words()])
 
     def draft(self, products: Sequence[Product]) -> list[list[str]]:
-        """Where steering finds no way, the model writes freely, and the guard then cuts."""
-        drafts = self._search(products, list(map(self._steering, products)))
-        stuck = [row for row, texts in enumerate(drafts) if not texts]
-        free_drafts = self._search([products[row] for row in stuck], [_any_text] * len(stuck))
-        for row, texts in zip(stuck, free_drafts, strict=True):
-            drafts[row] = texts
+        """Where steering cannot reach the end, the model writes again with sources alone, and the guard then cuts."""
+        steered = self._search(products, list(map(self._steering, products)))
+        drafts = [found.texts for found in steered]
+        stuck = [row for row, found in enumerate(steered) if not found.has_ended and self._is_steered(products[row])]
+        retried = [products[row] for row in stuck]
+        for row, found in zip(stuck, self._search(retried, list(map(self._source_check, retried))), strict=True):
+            drafts[row] += found.texts
         return drafts
 
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
         return aspects_left_out(aspects)
 
-    def _search(self, products: Sequence[Product], checks: Sequence[TextCheck]) -> list[list[str]]:
+    def _search(self, products: Sequence[Product], checks: Sequence[TextCheck]) -> list[Continuations]:
         most_candidates = max((product.request.wishes.candidates for product in products), default=1)
         search = self.search.model_copy(update={"beams": max(min(self.search.beams, MAX_BEAMS), most_candidates)})
         max_tokens = self.config.details["max_tokens"]
         prompts = list(map(self._prompt, products))
 
-        drafts: dict[int, list[str]] = {}
+        drafts: dict[int, Continuations] = {}
         by_length = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))
         for rows in batched(by_length, ROWS_AT_ONCE // search.beams):
             batch = [prompts[row] for row in rows]
@@ -61,19 +63,18 @@ class WriterCaptioner(NeighbourCaptioner):
         examples = [adapted.text for adapted in product.neighbours[: self.config.spec.options["examples"]]]
         return writer_prompt(aspects, seen_details(self.detector, product.features, aspects), examples, self.language)
 
-    def _steering(self, product: Product) -> TextCheck:
-        """Return the guard and the bans as a check of a text that grows by pieces of words.
+    def _is_steered(self, product: Product) -> bool:
+        wishes = product.request.wishes.with_shop_lists(self.shop_words)
+        return wishes.guard or bool(wishes.banned)
 
-        A Latin word must also have a source, so the model can neither misspell a name nor make up a feature.
-        """
-        request = product.request
-        constraints = self.constraints(request, self.tokenizer.detokenize, self.language)
-        own_words = _Words([*(aspect.value for aspect in request.aspects), *request.wishes.keywords])
-        details = seen_details(self.detector, product.features, request.aspects)
-        sources = [own_words, self._wording, _Words([*details, *(adapted.text for adapted in product.neighbours)])]
+    def _steering(self, product: Product) -> TextCheck:
+        """Return the guard and the bans as a check of a text that grows by pieces of words."""
+        constraints = self.constraints(product.request, self.tokenizer.detokenize, self.language)
+        own_words = _own_words(product)
+        has_sources = self._source_check(product)
 
         def check(text: str, finished: bool) -> bool:
-            if request.wishes.guard and not _has_source(text, sources, finished):
+            if not has_sources(text, finished):
                 return False
             open_end = None if finished else _OPEN_END.search(text)
             if open_end and (own_words.has_prefix(open_end[0]) or "\ufffd" in open_end[0]):  # the 1 of 120 is no claim
@@ -81,6 +82,14 @@ class WriterCaptioner(NeighbourCaptioner):
             return not constraints.forbids(tokenize(text, self.language), finished)
 
         return check
+
+    def _source_check(self, product: Product) -> TextCheck:
+        """Under the guard a Latin word needs a source, so the model cannot misspell a name or make up a word."""
+        if not product.request.wishes.guard:
+            return lambda text, finished: True
+        details = seen_details(self.detector, product.features, product.request.aspects)
+        borrowed = _Words([*details, *(adapted.without_foreign() for adapted in product.neighbours)])
+        return partial(_has_sources, [_own_words(product), self._wording, borrowed])
 
 
 class _Words:
@@ -100,13 +109,13 @@ class _Words:
         return self._sorted[position] if position < len(self._sorted) else ""
 
 
-def _has_source(text: str, sources: Sequence[_Words], finished: bool) -> bool:
+def _own_words(product: Product) -> _Words:
+    return _Words([*(aspect.value for aspect in product.request.aspects), *product.request.wishes.keywords])
+
+
+def _has_sources(sources: Sequence[_Words], text: str, finished: bool) -> bool:
     for word in list(_LATIN_WORD.finditer(text))[-2:]:  # the others were checked before
         is_whole = finished or word.end() < len(text)
         if not any(words.has(word[0]) if is_whole else words.has_prefix(word[0]) for words in sources):
             return False
-    return True
-
-
-def _any_text(text: str, finished: bool) -> bool:
     return True

@@ -22,6 +22,7 @@ MAX_PLAIN_VALUES = 2  # under one key
 MAX_PLAIN_LENGTH = 40  # of a value
 
 _PLACEHOLDERS = ("其他", "其它")
+_TRADEMARK = re.compile(r"([A-Za-z\d-]+)[™®]")
 _VALUE_SEPARATOR = re.compile(rf"[/,，、]|(?<=[{HAN}]) | (?=[{HAN}])")  # Casio/卡西欧; 白色 红色
 
 
@@ -30,6 +31,9 @@ class Adapted(NamedTuple):
 
     text: str
     foreign: list[str]  # the other's values that it still states, as this product has none to put in
+
+    def without_foreign(self) -> str:
+        return _pattern(self.foreign).sub(" ", self.text)
 
 
 class Slots:
@@ -61,6 +65,10 @@ class Slots:
                     replacements.setdefault(value.lower(), replacement)
                 else:
                     foreign.append(value)
+
+        has_other_brand = any(fold(brand) not in own_text for brand in values_under("brand", example.aspects))
+        if has_other_brand:
+            foreign += [mark for mark in _TRADEMARK.findall(example.text) if fold(mark) not in own_text]
 
         def replace(match: re.Match[str]) -> str:
             return _in_case_of(match[0], replacements.get(match[0].lower(), match[0]))

@@ -25,6 +25,13 @@ class Hypothesis(NamedTuple):
     row: int  # in the batch of the step that wrote its last token
 
 
+class Continuations(NamedTuple):
+    """What search found for one prompt."""
+
+    texts: list[str]  # the best first; there may be none
+    has_ended: bool  # if not, the check or the limit stopped every hypothesis, and the text is only a beginning
+
+
 class LanguageModel:
     """Any causal model, or an encoder such as BERT that is made to read from left to right."""
 
@@ -65,8 +72,8 @@ class LanguageModel:
     @torch.no_grad()
     def generate(
         self, prompts: Sequence[str], checks: Sequence[TextCheck], max_tokens: int, search: Search
-    ) -> list[list[str]]:
-        """Return each prompt's continuations that pass its check, the best first. There may be none.
+    ) -> list[Continuations]:
+        """Return each prompt's continuations that pass its check.
 
         transformers' own search reads a prompt once for each beam, and computes finished rows until all are done.
         """
@@ -92,7 +99,7 @@ class LanguageModel:
                 "attention_mask": F.pad(batch["attention_mask"][rows], (0, 1), value=1),
                 "position_ids": batch["position_ids"][rows, -1:] + 1,
             }
-        return [beam.texts() for beam in beams]
+        return [beam.continuations() for beam in beams]
 
     def save(self, folder: Path) -> None:
         self.network.half().save_pretrained(folder)
@@ -144,11 +151,11 @@ class _Beam:
             self.sentences = whole_sentences(self.model.decode(kept[0].ids)) or self.sentences
         return kept
 
-    def texts(self) -> list[str]:
+    def continuations(self) -> Continuations:
         """Return the hypotheses that ended, the best first, and the whole sentences of the one that came furthest."""
         ranked = sorted(self.finished, key=self._score, reverse=True)
         texts = [self.model.decode(hypothesis.ids) for hypothesis in ranked]
-        return list(dict.fromkeys(filter(None, [*texts, self.sentences])))
+        return Continuations(list(dict.fromkeys(filter(None, [*texts, self.sentences]))), has_ended=bool(texts))
 
     def _has_ended(self, hypothesis: Hypothesis) -> bool:
         return hypothesis.ids[-1] == self.model.end_id

@@ -22,7 +22,7 @@ MAX_ITEMS_FOR_THREE_EPOCHS = 200
 # The estimate of time. Each cost is in floating-point operations at the rate of a large matrix product.
 COST_OF_FRAME = 50e9
 COST_OF_ITEM = 22e9  # to train and score poet-plus
-COST_OF_TOKEN_PER_PARAMETER = 6  # to fine-tune on it. A caption costs about as much as learning one
+COST_OF_TOKEN_PER_PARAMETER = 8  # to fine-tune on it. A caption costs about as much as learning one
 SECONDS_FOR_STAGES = 150
 CHARACTERS_PER_TOKEN: dict[Language, float] = {"en": 4, "zh": 1.4}
 

@@ -52,6 +52,13 @@ def test_a_product_like_no_other_gets_its_aspects_and_no_strangers_text(prose):
     assert prose.caption(None, "name:Halo|type:swing|size:40 cm") == "Halo swing. Size: 40 cm."
 
 
+def test_a_trademark_stays_with_its_brand(tmp_path):
+    rows = [(0, "brand:Alda|type:glove", "- Gripmax™ palm\n- Long cuff"), (0, "brand:Brio|type:hat", "Round hat.")]
+    captioner = captioner_of(tmp_path, "adapted", rows)
+    assert captioner.caption(None, "brand:Alda|type:glove") == "- Gripmax™ palm\n- Long cuff"
+    assert captioner.caption(None, "brand:Brio|type:glove") == "- Long cuff"
+
+
 def test_wishes_hold(prose):
     aspects = "name:Zephyr|type:top"
     assert prose.caption(None, aspects, max_length=30) == "Zephyr top in soft jersey."

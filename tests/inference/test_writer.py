@@ -40,6 +40,10 @@ def test_a_material_that_the_aspects_lack_is_written_only_without_the_guard(writ
     assert guarded.startswith("Alda scarf") and "cotton" not in guarded
 
 
+def test_the_bullets_after_a_dead_end_are_still_written(writer):
+    assert writer.caption(None, DRESS, banned=["side", "pockets"]).endswith("long sleeves.\n- Round neck")
+
+
 def test_bans_and_limits_hold(writer):
     assert "sleeves" not in writer.caption(None, DRESS, banned=["sleeves"])
     assert writer.caption(None, DRESS, max_length=45) == "Cove dress in cotton with long sleeves."

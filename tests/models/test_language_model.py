@@ -68,7 +68,7 @@ def test_a_check_steers_the_search_to_other_words(llama):
 
 
 def test_a_prompt_whose_check_allows_nothing_gets_nothing(llama):
-    assert llama.generate(PROMPTS[:1], [lambda *_: False], TOKENS, Search(beams=2)) == [[]]
+    assert llama.generate(PROMPTS[:1], [lambda *_: False], TOKENS, Search(beams=2)) == [([], False)]
 
 
 def test_an_aspect_cannot_pose_as_the_end_of_the_text(llama):
