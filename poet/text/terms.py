@@ -60,7 +60,7 @@ def read_word_list(file: Path) -> WordList:
 @lru_cache(2**12)
 def normalise(text: str) -> str:
     """Return the form in which terms and text are compared: folded, and in Simplified characters."""
-    return to_simplified(fold(text))
+    return to_simplified(fold(text.replace("™", "®")))  # folding would make the letters tm of it
 
 
 def to_simplified(text: str) -> str:

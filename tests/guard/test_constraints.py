@@ -20,6 +20,10 @@ def test_what_the_advertising_law_forbids(caption, allowed, unlawful):
     assert Wishes(allowed=allowed).unwanted(caption) == unlawful
 
 
+def test_a_trademark_sign_hides_no_banned_word():
+    assert Wishes(banned=["gripmax", "Drytex™"]).unwanted("Gripmax™ palm and Drytex™ cuff") == ["gripmax", "drytex®"]
+
+
 @pytest.mark.parametrize(
     ("caption", "expected"),
     [

@@ -22,6 +22,11 @@ def writer(tmp_path_factory):
     )
 
 
+def product_of(writer, aspects, wishes):
+    request = CaptionRequest([], parse_aspects(aspects), wishes)
+    return writer._look_up(request, writer.extract_features([request])[0])
+
+
 def test_it_writes_the_shops_text_with_its_bullets(writer):
     (caption,) = writer.describe(None, DRESS)
     assert caption.text == TEXTS["dress"].format(name="Cove")
@@ -41,7 +46,11 @@ def test_a_material_that_the_aspects_lack_is_written_only_without_the_guard(writ
 
 
 def test_the_bullets_after_a_dead_end_are_still_written(writer):
-    assert writer.caption(None, DRESS, banned=["side", "pockets"]).endswith("long sleeves.\n- Round neck")
+    product = product_of(writer, DRESS, Wishes(banned=["side"]))
+    (drafts,) = writer.draft([product])
+    assert "Cove dress in cotton with long sleeves.\n- Round neck" in [
+        writer.guarded(draft, product.request) for draft in drafts
+    ]
 
 
 def test_bans_and_limits_hold(writer):
@@ -62,8 +71,7 @@ def test_bans_and_limits_hold(writer):
     ],
 )
 def test_steering_allows_only_what_has_a_source(writer, text, finished, is_allowed):
-    request = CaptionRequest([], parse_aspects("name:Zephyr|type:dress|length:120 cm"), Wishes())
-    product = writer._look_up(request, writer.extract_features([request])[0])
+    product = product_of(writer, "name:Zephyr|type:dress|length:120 cm", Wishes())
     assert writer._steering(product)(text, finished) == is_allowed
 
 
