@@ -81,7 +81,9 @@ class AdaptedCaptioner(NeighbourCaptioner):
         for first, last in sorted(itertools.product(firsts, lasts), key=lambda run: run[1] - run[0]):
             shorter = tokens[:first] + tokens[last:]
             seam = _trigrams(shorter)[first : first + 2]
-            if SENTENCE_BREAKS.isdisjoint(tokens[first:last]) and self._shop_trigrams.issuperset(seam):
+            is_whole_sentence = SENTENCE_BREAKS.issuperset([*tokens[:first][-1:], tokens[last]])
+            is_within_sentence = SENTENCE_BREAKS.isdisjoint(tokens[first:last]) and not is_whole_sentence
+            if is_within_sentence and self._shop_trigrams.issuperset(seam):
                 yield shorter
 
     @cached_property

@@ -10,6 +10,8 @@ from statistics import fmean, median
 
 from scipy.special import softmax
 
+from poet.catalog.curation import PRODUCTS_TO_LEARN_FROM
+from poet.details.caption import Caption, Reason
 from poet.features.store import Features
 from poet.guard.repair import is_title
 from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
@@ -55,6 +57,13 @@ class NeighbourCaptioner(TrainedCaptioner):
         products = list(map(self._look_up, requests, self.extract_features(requests)))
         return list(map(self._choose, self.draft(products), products))
 
+    def caption_batch(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
+        """On a small catalogue the few captions without a doubt are no safer than the others, so they get one."""
+        results = super().caption_batch(requests)
+        if len(self.index.examples) >= PRODUCTS_TO_LEARN_FROM:
+            return results
+        return [result._replace(checked=list(map(self._doubted, result.checked))) for result in results]
+
     @cached_property
     def writes_titles(self) -> bool:
         """Whether the shop's texts are runs of keywords, and not prose."""
@@ -64,6 +73,9 @@ class NeighbourCaptioner(TrainedCaptioner):
     def guarded(self, draft: str, request: CaptionRequest) -> str:
         """Return what the guard and the wishes leave of one draft."""
         return self.apply_guard([draft], request).best
+
+    def _doubted(self, caption: Caption) -> Caption:
+        return caption if caption.doubts else Caption.doubted_whole(caption.text, Reason.BORROWED, self.language)
 
     def _look_up(self, request: CaptionRequest, features: Features) -> Product:
         examples = self.index.nearest(features, request.aspects, NEIGHBOURS)

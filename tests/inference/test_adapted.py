@@ -3,6 +3,7 @@
 import pytest
 
 from poet import Wishes
+from poet.details.caption import Caption, Reason
 from tests.language_models import captioner_of
 
 PROSE = [
@@ -57,6 +58,20 @@ def test_a_trademark_stays_with_its_brand(tmp_path):
     captioner = captioner_of(tmp_path, "adapted", rows)
     assert captioner.caption(None, "brand:Alda|type:glove") == "- Gripmax™ palm\n- Long cuff"
     assert captioner.caption(None, "brand:Brio|type:glove") == "- Long cuff"
+
+
+def test_a_sentence_that_goes_whole_leaves_no_full_stop_behind(tmp_path):
+    captioner = captioner_of(tmp_path, "adapted", [(0, "type:lamp", "Sold alone. Takes 40 watts. It is round.")])
+    assert captioner.caption(None, "type:lamp") == "Sold alone. It is round."
+
+
+def test_a_small_shops_caption_needs_review_even_if_the_detector_has_no_doubt(prose, monkeypatch):
+    def assess(result, _request):
+        return result._replace(checked=[Caption(text, confidence=1) for text in result.captions])
+
+    monkeypatch.setattr(prose, "_assess", assess)
+    (caption,) = prose.describe(None, "name:Zephyr|type:top")
+    assert [doubt.reason for doubt in caption.doubts] == [Reason.BORROWED.in_language("en")]
 
 
 def test_wishes_hold(prose):
