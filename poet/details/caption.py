@@ -16,10 +16,7 @@ class Reason(Enum):
     TOO_LITTLE = ("too little could be said with confidence", "能确定的内容太少")
     CONTRADICTED = ("the photo seems to show something else", "图片里看起来不是这样")
     NOT_CLEAR = ("not clear in the photo", "图片里看不清")
-    BORROWED = (
-        "it may state features of similar products",
-        "可能带有相似商品的特点",
-    )
+    BORROWED = ("it may state features of similar products", "可能带有相似商品的特点")
     UNCHECKED = ("not checked against the photo", "没有对照图片核实")
     KEYWORD_BANNED = ("required, but banned or unlawful", "要求写入，但属于禁用词")
     KEYWORD_UNSUPPORTED = ("required, but the guard does not allow it", "要求写入，但没有通过检查")
