@@ -93,8 +93,7 @@ class AdaptedCaptioner(NeighbourCaptioner):
 
 
 def _banning(words: Sequence[str], request: CaptionRequest) -> CaptionRequest:
-    wishes = replace(request.wishes, banned=[*request.wishes.banned, *words], max_length=None)
-    return request._replace(wishes=wishes)
+    return request._replace(wishes=replace(request.wishes, banned=words))
 
 
 def _trigrams(tokens: Sequence[str]) -> list[Trigram]:

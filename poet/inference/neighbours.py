@@ -30,7 +30,7 @@ AGREEMENT_WEIGHT = 0.2  # of a draft's agreement with the detector, beside its c
 
 @dataclass(frozen=True)
 class Product:
-    """A request, with the descriptions of its neighbours put into its own terms."""
+    """A request without its bans and its limit, and the descriptions of its neighbours in its own terms."""
 
     request: CaptionRequest
     features: Features
@@ -40,7 +40,7 @@ class Product:
 
 
 class NeighbourCaptioner(TrainedCaptioner):
-    """A subclass writes several drafts. Of what the guard leaves, the one most like the shop's own would be wins."""
+    """A subclass writes several drafts. Of what the guard leaves, the one most like the neighbours' texts wins."""
 
     def __init__(self, folder: Path, options: LoadOptions) -> None:
         super().__init__(folder, options)
@@ -54,8 +54,9 @@ class NeighbourCaptioner(TrainedCaptioner):
         """Return some drafts for each product. The first wins a tie."""
 
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
-        products = list(map(self._look_up, requests, self.extract_features(requests)))
-        return list(map(self._choose, self.draft(products), products))
+        """Bans and the length limit only cut the chosen text, since another draft might state other facts."""
+        products = list(map(self._look_up, map(_unrestricted, requests), self.extract_features(requests)))
+        return list(map(self._choose, self.draft(products), products, requests))
 
     def caption_batch(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:
         """On a small catalogue the few captions without a doubt are no safer than the others, so they get one."""
@@ -87,11 +88,8 @@ class NeighbourCaptioner(TrainedCaptioner):
         comparable = list(compress(neighbours, is_comparable)) if request.aspects else neighbours
         return Product(request, features, neighbours, comparable, Consensus(references, self._rarity))
 
-    def _choose(self, drafts: Sequence[str], product: Product) -> CaptionResult:
-        """The ranking ignores the length limit, so that a shorter caption is a part of the longer one."""
-        request = product.request
-        unlimited = request._replace(wishes=replace(request.wishes, max_length=None))
-        guarded = filter(None, dict.fromkeys(self.guarded(draft, unlimited) for draft in drafts))
+    def _choose(self, drafts: Sequence[str], product: Product, request: CaptionRequest) -> CaptionResult:
+        guarded = filter(None, dict.fromkeys(self.guarded(draft, product.request) for draft in drafts))
         ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
         result = self.apply_guard(ranked or [self._plain_text(request)], request)
         usual_length = median(len(adapted.text) for adapted in product.neighbours)
@@ -107,3 +105,7 @@ class NeighbourCaptioner(TrainedCaptioner):
         """Return the aspects themselves, for when no draft can stand."""
         title = self.slots.plain_title(request.aspects) if self.writes_titles else ""
         return title or plain_description(request.aspects, self.language)
+
+
+def _unrestricted(request: CaptionRequest) -> CaptionRequest:
+    return request._replace(wishes=replace(request.wishes, banned=(), max_length=None))

@@ -17,7 +17,7 @@ from poet.text.segmentation import stop_words, tokenize
 from poet.utils.batches import batched
 
 ROWS_AT_ONCE = 48  # of beam search
-MAX_BEAMS = 3  # unless more candidates are wanted; each costs about as much as a caption
+MAX_BEAMS = 3  # each costs about as much as a caption
 
 _LATIN_WORD = re.compile(r"[A-Za-z\d]+")
 _OPEN_END = re.compile(r"[A-Za-z\d]+$|\ufffd+$")  # a word that may go on, or the first bytes of a character
@@ -35,7 +35,7 @@ class WriterCaptioner(NeighbourCaptioner):
         """Where steering cannot reach the end, the model writes again with sources alone, and the guard then cuts."""
         steered = self._search(products, list(map(self._steering, products)))
         drafts = [found.texts for found in steered]
-        stuck = [row for row, found in enumerate(steered) if not found.has_ended and self._is_steered(products[row])]
+        stuck = [row for row, found in enumerate(steered) if products[row].request.wishes.guard and not found.has_ended]
         retried = [products[row] for row in stuck]
         for row, found in zip(stuck, self._search(retried, list(map(self._source_check, retried))), strict=True):
             drafts[row] += found.texts
@@ -45,8 +45,7 @@ class WriterCaptioner(NeighbourCaptioner):
         return aspects_left_out(aspects)
 
     def _search(self, products: Sequence[Product], checks: Sequence[TextCheck]) -> list[Continuations]:
-        most_candidates = max((product.request.wishes.candidates for product in products), default=1)
-        search = self.search.model_copy(update={"beams": max(min(self.search.beams, MAX_BEAMS), most_candidates)})
+        search = self.search.model_copy(update={"beams": min(self.search.beams, MAX_BEAMS)})
         max_tokens = self.config.details["max_tokens"]
         prompts = list(map(self._prompt, products))
 
@@ -63,12 +62,8 @@ class WriterCaptioner(NeighbourCaptioner):
         examples = [adapted.text for adapted in product.neighbours[: self.config.spec.options["examples"]]]
         return writer_prompt(aspects, seen_details(self.detector, product.features, aspects), examples, self.language)
 
-    def _is_steered(self, product: Product) -> bool:
-        wishes = product.request.wishes.with_shop_lists(self.shop_words)
-        return wishes.guard or bool(wishes.banned)
-
     def _steering(self, product: Product) -> TextCheck:
-        """Return the guard and the bans as a check of a text that grows by pieces of words."""
+        """Return the guard as a check of a text that grows by pieces of words."""
         constraints = self.constraints(product.request, self.tokenizer.detokenize, self.language)
         own_words = _own_words(product)
         has_sources = self._source_check(product)

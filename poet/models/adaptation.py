@@ -23,7 +23,10 @@ MAX_PLAIN_LENGTH = 40  # of a value
 
 _PLACEHOLDERS = ("其他", "其它")
 _TRADEMARK = re.compile(r"([A-Za-z\d-]+)[™®]")
-_VALUE_SEPARATOR = re.compile(rf"[/,，、]|(?<=[{HAN}]) | (?=[{HAN}])")  # Casio/卡西欧; 白色 红色
+_VALUE_SEPARATOR = re.compile(
+    r"(?<!\d)[/,]|[/,](?!\d)|[，、]"  # Casio/卡西欧, but not 1/2 or 1,000
+    rf"|(?<=[{HAN}]) | (?=[{HAN}])"  # 白色 红色
+)
 
 
 class Adapted(NamedTuple):
@@ -45,7 +48,7 @@ class Slots:
         for example in examples[:MAX_EXAMPLES]:
             text = fold(example.text)
             for key, values in _values_by_key(example.aspects).items():
-                quoted = [value for value in values if fold(value) in text]
+                quoted = [value for value in values if len(value) > 1 and fold(value) in text]
                 self._listed.update([key, *(_entry(key, value) for value in values)])
                 self._quoted.update(_entry(key, value) for value in quoted)
                 self._quoted[key] += bool(quoted)
@@ -58,7 +61,7 @@ class Slots:
         foreign = []
         for key, values in _values_by_key(example.aspects).items():
             for value in values:
-                if fold(value) in own_text or not _pattern([value]).search(example.text):
+                if len(value) == 1 or fold(value) in own_text or not quotes(example.text, value):
                     continue
                 replacement = self._replacement(key, value, own.get(key, []))
                 if replacement and replacement not in replacements.values():
@@ -139,7 +142,7 @@ def _values_by_key(aspects: Iterable[Aspect]) -> dict[str, list[str]]:
     for aspect in aspects:
         values = by_key.setdefault(canonical_key(aspect.key), [])
         parts = map(str.strip, _VALUE_SEPARATOR.split(aspect.value))
-        values += [part for part in parts if len(part) > 1 and part not in (*values, *_PLACEHOLDERS)]
+        values += [part for part in parts if part and part not in (*values, *_PLACEHOLDERS)]
     return by_key
 
 

@@ -53,6 +53,21 @@ def test_a_product_like_no_other_gets_its_aspects_and_no_strangers_text(prose):
     assert prose.caption(None, "name:Halo|type:swing|size:40 cm") == "Halo swing. Size: 40 cm."
 
 
+def test_a_ban_cuts_the_caption_and_brings_no_other_neighbours_facts(prose):
+    aspects = "name:Zephyr|type:top"
+    neck = "round" if "round" in prose.caption(None, aspects) else "V-neck"
+    assert prose.caption(None, aspects, banned=neck) == "Zephyr top in soft jersey."
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [("1/2 inch", "Pipe of 1/2 inch. It is round."), ("1,000 mm", "Pipe of 1,000 mm. It is round.")],
+)
+def test_a_number_is_put_in_whole(size, expected, tmp_path):
+    captioner = captioner_of(tmp_path, "adapted", [(0, "type:pipe|size:40 mm", "Pipe of 40 mm. It is round.")])
+    assert captioner.caption(None, f"type:pipe|size:{size}") == expected
+
+
 def test_a_trademark_stays_with_its_brand(tmp_path):
     rows = [(0, "brand:Alda|type:glove", "- Gripmax™ palm\n- Long cuff"), (0, "brand:Brio|type:hat", "Round hat.")]
     captioner = captioner_of(tmp_path, "adapted", rows)
