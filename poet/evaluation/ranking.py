@@ -54,9 +54,9 @@ class Ranking:
         return Estimate(difference, difference, difference)
 
     def leads_clearly(self, other: "Ranking") -> bool:
-        """Return whether the lead is beyond the noise. A writer that matches a useful look-up on every row will do."""
+        """Return whether the lead is beyond the noise. A writer that matches `nearest` on every row will do."""
         is_exact_match = self.score == other.score > 0 and self.rows == other.rows
-        return (is_exact_match and self.kind == "writer") or self.lead(other).low > 0
+        return (is_exact_match and (self.kind, other.kind) == ("writer", "look-up")) or self.lead(other).low > 0
 
     def describe_lead(self, other: "Ranking") -> str:
         """Return the lead and its interval in words."""

@@ -61,6 +61,7 @@ _PHRASES = {
 }
 _CHATTER = re.compile(
     r"""\A (?:Sure|Certainly|Here\ is|Here['’]s|好的|以下是) .* [:：] \n   # Here is the description:
+    | \n (?:Let\ me\ know|I\ hope|Hope\ this|希望这|如需(?:修改|调整)) .* \s* \Z   # Let me know if you want changes!
     | ^ (?:```\w* | \#+\ ) | \*\*                                       # Markdown, except for its bullets
     """,
     re.VERBOSE | re.MULTILINE,

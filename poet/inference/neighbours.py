@@ -19,7 +19,7 @@ from poet.inference.consensus import Consensus, NgramRarity, Reference
 from poet.inference.trained import TrainedCaptioner
 from poet.models.adaptation import Adapted, Slots, plain_description
 from poet.models.examples import ExampleIndex
-from poet.text.segmentation import tokenize
+from poet.text.segmentation import is_word, tokenize
 
 NEIGHBOURS = 20
 TEXTS_TO_TELL_TITLES = 50
@@ -89,7 +89,7 @@ class NeighbourCaptioner(TrainedCaptioner):
         return Product(request, features, neighbours, comparable, Consensus(references, self._rarity))
 
     def _choose(self, drafts: Sequence[str], product: Product, request: CaptionRequest) -> CaptionResult:
-        guarded = filter(None, dict.fromkeys(self.guarded(draft, product.request) for draft in drafts))
+        guarded = filter(is_word, dict.fromkeys(self.guarded(draft, product.request) for draft in drafts))
         ranked = sorted(guarded, key=lambda text: self._merit(text, product), reverse=True)
         result = self.apply_guard(ranked or [self._plain_text(request)], request)
         usual_length = median(len(adapted.text) for adapted in product.neighbours)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from poet.details.vocabulary import TYPE_KEY
@@ -22,6 +22,7 @@ MAX_PLAIN_VALUES = 2  # under one key
 MAX_PLAIN_LENGTH = 40  # of a value
 
 _PLACEHOLDERS = ("其他", "其它")
+_VOWEL_SOUND = re.compile("(?!eu|one|uni|us[eu])[aeiou]|8|1[18]\\b", re.IGNORECASE)
 _TRADEMARK = re.compile(r"([A-Za-z\d-]+)[™®]")
 _VALUE_SEPARATOR = re.compile(
     r"(?<!\d)[/,]|[/,](?!\d)|[，、]"  # Casio/卡西欧, but not 1/2 or 1,000
@@ -73,10 +74,7 @@ class Slots:
         if has_other_brand:
             foreign += [mark for mark in _TRADEMARK.findall(example.text) if fold(mark) not in own_text]
 
-        def replace(match: re.Match[str]) -> str:
-            return _in_case_of(match[0], replacements.get(match[0].lower(), match[0]))
-
-        return Adapted(_pattern(replacements).sub(replace, example.text), foreign)
+        return Adapted(_replace_all(replacements, example.text), foreign)
 
     def plain_title(self, aspects: Sequence[Aspect]) -> str:
         """Return the product's names and type, and those of its values that the shop's titles tend to have."""
@@ -155,6 +153,18 @@ def _pattern(values: Iterable[str]) -> re.Pattern[str]:
         return re.escape(value) if has_chinese(value) else rf"(?<![a-z\d-]){re.escape(value)}(?![a-z\d-])"
 
     return re.compile("|".join(map(whole, sorted(values, key=len, reverse=True))) or "(?!)", re.IGNORECASE)
+
+
+def _replace_all(replacements: Mapping[str, str], text: str) -> str:
+    """Replace values, which are given in lower case, and make "a red" into "an orange"."""
+
+    def replace(match: re.Match[str]) -> str:
+        value = _in_case_of(match["value"], replacements.get(match["value"].lower(), match["value"]))
+        if not match["a"]:
+            return value
+        return f"{match['a']}n {value}" if _VOWEL_SOUND.match(value) else f"{match['a']} {value}"
+
+    return re.sub(rf"(?:\b(?P<a>a)n? )?(?P<value>{_pattern(replacements).pattern})", replace, text, flags=re.IGNORECASE)
 
 
 def _in_case_of(old: str, new: str) -> str:

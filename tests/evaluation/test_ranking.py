@@ -31,6 +31,7 @@ def finished(model, kind, rows, malformed=0):
         (None, ROWS, LUCKY, "nearest"),
         (None, ROWS, STEADY, "writer"),
         (None, ROWS, ROWS, "writer"),
+        (ROWS, ROWS, ROWS, "adapted"),
         (None, 0 * ROWS, 0 * ROWS, "nearest"),
         (None, [10], [500], "nearest"),
         (ROWS, LUCKY, LUCKY, "adapted"),

@@ -36,6 +36,7 @@ def titles(tmp_path_factory):
 def test_the_products_own_values_are_put_in(prose):
     caption = prose.caption(None, "name:Zephyr|type:dress|colour:Dark Blue|material:cotton")
     assert caption == "Zephyr is a dark blue dress in soft cotton jersey with pockets."
+    assert prose.caption(None, "name:Alda|type:dress|colour:Orange|material:cotton").startswith("Alda is an orange")
 
 
 def test_an_unsupported_word_goes_alone_where_the_shop_writes_the_rest(prose):

@@ -14,9 +14,10 @@ from PIL import Image
 from poet import Captioner, PoetError, Wishes
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import PRETRAINED_NOTE, STYLE_IGNORED, CaptionRequest
+from poet.inference.chat import _description_in
 from poet.inference.instructions import read_style
 from poet.inference.loading import load_captioner
-from poet.models.chat import ChatServerError
+from poet.models.chat import ChatServerError, Reply
 from poet.models.config import EXTRACTOR_FOLDER
 from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
@@ -376,3 +377,7 @@ def test_a_real_server_writes_a_caption(monkeypatch, caplog):
             process.terminate()
     assert "dress" in written.lower()
     assert re.search(r"used [1-9]\d+ prompt tokens and [1-9]\d* completion tokens", caplog.text)
+
+
+def test_a_closing_offer_is_no_part_of_the_description():
+    assert _description_in(Reply("Red dress.\n\nLet me know if you would like any changes!", False)) == "Red dress."
