@@ -29,6 +29,7 @@ _SPLIT_NAMES = {
     "": "",
 }
 _CONTROL_CODE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x09\x0b-\x1f\x7f\u200b\ufeff]")  # a model would learn them
+_FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # which a CSV file puts before a first bullet
 _LABEL_LIST = re.compile(r"[01](?:[ ,'\"]*[01])*")
 _NO_PART_OF_LABELS = re.compile(r"[^01 ,'\"\[\]]")
 
@@ -107,7 +108,7 @@ def read_aspects(row: Row) -> list[Aspect]:
 def _plain_description(cell: Any) -> str:
     if is_null(cell):
         return ""
-    text = cell_text(cell)
+    text = _FORMULA_GUARD.sub("", cell_text(cell))
     if len(text) <= MAX_CELL_LENGTH:
         text = tidy_lines(_CONTROL_CODE.sub(" ", plain_text(text, as_shown=True)))
     if len(text) > MAX_DESCRIPTION_LENGTH:

@@ -90,3 +90,8 @@ def test_stray_quotes_are_named_without_a_media_column(tmp_path):
 def test_a_description_may_have_lines_with_commas(tmp_path):
     content = 'id,description,media\n1,"Soft, warm\nRed, blue",a.jpg\n2,"Sizes\n30,32,34",b.jpg\n'
     assert kept_descriptions(check(tmp_path, content)) == ["Soft, warm\nRed, blue", "Sizes\n30,32,34"]
+
+
+def test_a_first_bullet_is_read_back_without_its_guard_against_formulas(tmp_path):
+    content = "id,aspects,description\n1,a:b,\"'- Soft\n- Warm\"\n2,a:b,'Tis warm\n"
+    assert kept_descriptions(check(tmp_path, content)) == ["- Soft\n- Warm", "'Tis warm"]
