@@ -33,21 +33,21 @@ class WriterCaptioner(NeighbourCaptioner):
 
     def draft(self, products: Sequence[Product]) -> list[list[str]]:
         """Where steering cannot reach the end, the model writes again with sources alone, and the guard then cuts."""
-        steered = self._search(products, list(map(self._steering, products)))
+        prompts = list(map(self._prompt, products))
+        steered = self._search(prompts, list(map(self._steering, products)))
         drafts = [found.texts for found in steered]
         stuck = [row for row, found in enumerate(steered) if products[row].request.wishes.guard and not found.has_ended]
-        retried = [products[row] for row in stuck]
-        for row, found in zip(stuck, self._search(retried, list(map(self._source_check, retried))), strict=True):
+        retried = self._search([prompts[row] for row in stuck], [self._source_check(products[row]) for row in stuck])
+        for row, found in zip(stuck, retried, strict=True):
             drafts[row] += found.texts
         return drafts
 
     def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]:
         return aspects_left_out(aspects)
 
-    def _search(self, products: Sequence[Product], checks: Sequence[TextCheck]) -> list[Continuations]:
+    def _search(self, prompts: Sequence[str], checks: Sequence[TextCheck]) -> list[Continuations]:
         search = self.search.model_copy(update={"beams": min(self.search.beams, MAX_BEAMS)})
         max_tokens = self.config.details["max_tokens"]
-        prompts = list(map(self._prompt, products))
 
         drafts: dict[int, Continuations] = {}
         by_length = sorted(range(len(prompts)), key=lambda row: len(prompts[row]))

@@ -69,10 +69,14 @@ def operations_per_second() -> float:
     return 2 * PROBE_SIZE**3 / min(seconds)
 
 
+def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
+    """Return whether `precision` is "bf16", or is "auto" and bfloat16 is native on the device."""
+    return precision == "bf16" or (precision == "auto" and has_bf16(device))
+
+
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
-    """Return a context that computes in bfloat16 if `precision` is "bf16", or is "auto" and bfloat16 is native."""
-    enabled = precision == "bf16" or (precision == "auto" and has_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled)
+    """Return a context that computes in bfloat16 where `uses_bf16` says so."""
+    return torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision))
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
