@@ -62,7 +62,7 @@ class Corrections(Record):
         if not self.by_id:
             return table
         corrected_columns = [column for cells in self.by_id.values() for column in cells]
-        columns = list(dict.fromkeys([*table.columns, *corrected_columns]))
+        columns = list(dict.fromkeys([*table.standard_columns, *corrected_columns]))
 
         def rows() -> Rows:
             return ((number, list(map(row.get, columns))) for number, row in self._corrected_rows(table))

@@ -20,6 +20,7 @@ from xml.etree.ElementTree import ParseError
 import chardet
 
 from poet.catalog.cells import MAX_TITLE_ROWS, Numeral, Rows, Sheet
+from poet.catalog.feeds import read_items
 from poet.errors import PoetError
 
 _BYTES_TO_DETECT = 16 * 2**20
@@ -127,14 +128,22 @@ def _parse_records(open_file: _Opener, of_file: str = "") -> Iterator[dict[str, 
 
 def _read_json_lines(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     open_file = _text_opener(path, options.encoding)
-    keys = list(dict.fromkeys(chain.from_iterable(_parse_records(open_file))))
+    yield _sheet_of_records(partial(_parse_records, open_file))
+
+
+def _read_feed(path: Path, options: ReadOptions) -> Iterator[Sheet]:
+    yield _sheet_of_records(partial(read_items, path))
+
+
+def _sheet_of_records(read: Callable[[], Iterator[dict[str, Any]]]) -> Sheet:
+    keys = list(dict.fromkeys(chain.from_iterable(read())))
 
     def rows() -> Rows:
-        yield 0, keys  # so that a record has its line's number
-        for number, record in enumerate(_parse_records(open_file), 1):
+        yield 0, keys  # so that a record has its own number, which in JSON Lines is its line's
+        for number, record in enumerate(read(), 1):
             yield number, list(map(record.get, keys))
 
-    yield Sheet(rows)
+    return Sheet(rows)
 
 
 def _read_delimited(path: Path, options: ReadOptions) -> Iterator[Sheet]:
@@ -200,4 +209,5 @@ READERS: dict[str, Callable[[Path, ReadOptions], Iterator[Sheet]]] = {
     ".xls": _read_workbook,
     ".jsonl": _read_json_lines,
     ".parquet": _read_parquet,
+    ".xml": _read_feed,
 }

@@ -12,11 +12,10 @@ from poet.catalog.source import MediaFinder
 from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_text, identifier
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
-from poet.text.aspects import Aspect, is_null, parse_aspects, plain_text
-from poet.text.layout import tidy_lines
+from poet.text.aspects import Aspect, is_null, parse_aspects
+from poet.text.markup import MAX_MARKUP_LENGTH, shown_text
 from poet.text.segmentation import is_word
 
-MAX_CELL_LENGTH = 200_000  # before markup is removed, so that a huge cell is refused without being parsed
 MAX_DESCRIPTION_LENGTH = 5_000
 MAX_ASPECTS = 1_000
 MAX_ASPECTS_LENGTH = 20_000  # of all of a row's aspects together
@@ -28,7 +27,6 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "测试", "测试集"), "test"),
     "": "",
 }
-_CONTROL_CODE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x09\x0b-\x1f\x7f\u200b\ufeff]")  # a model would learn them
 _FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # which a CSV file puts before a first bullet
 _LABEL_LIST = re.compile(r"[01](?:[ ,'\"]*[01])*")
 _NO_PART_OF_LABELS = re.compile(r"[^01 ,'\"\[\]]")
@@ -93,7 +91,7 @@ def read_aspects(row: Row) -> list[Aspect]:
         return []
     written = cell if isinstance(cell, list | dict) else cell_text(cell)
     written_length = len(str(written))
-    if written_length > MAX_CELL_LENGTH:
+    if written_length > MAX_MARKUP_LENGTH:
         raise PoetError(f"the aspects have {written_length:,} characters; the limit is {MAX_ASPECTS_LENGTH:,}")
 
     aspects = parse_aspects(written)
@@ -109,8 +107,8 @@ def _plain_description(cell: Any) -> str:
     if is_null(cell):
         return ""
     text = _FORMULA_GUARD.sub("", cell_text(cell))
-    if len(text) <= MAX_CELL_LENGTH:
-        text = tidy_lines(_CONTROL_CODE.sub(" ", plain_text(text, as_shown=True)))
+    if len(text) <= MAX_MARKUP_LENGTH:
+        text = shown_text(text)
     if len(text) > MAX_DESCRIPTION_LENGTH:
         raise PoetError(f"description has {len(text):,} characters; the limit is {MAX_DESCRIPTION_LENGTH:,}")
     return text

@@ -19,6 +19,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from poet.catalog.recognition import recognise_catalog
 from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
@@ -212,8 +213,7 @@ def open_corrections(
 
 def read_catalog(file: Path, dataset: Dataset) -> Table:
     """Read a local catalogue with the data set's own headers and encoding. Raises PoetError."""
-    required = ("id",) if dataset.clips else ("id", "media")
-    table = read_table(file, dataset.columns, required, dataset.encoding)
+    table = recognise_catalog(file, dataset)
     if _lacks_media_column(table, dataset) and (header := _header_of_file_names(table)) is not None:
         raise PoetError(
             f"{file.name} has no `media` column, but {header!r} names videos or photos. To read them, add "
@@ -244,7 +244,7 @@ def stored_name(reference: str) -> str:
 
 def _lacks_media_column(table: Table, dataset: Dataset) -> bool:
     """Return whether a catalogue has no media, though its user has not said so."""
-    return not (dataset.clips or "media" in table.columns or "media" in dataset.columns)
+    return not (dataset.clips or "media" in table.standard_columns or "media" in dataset.columns)
 
 
 def _header_of_file_names(table: Table) -> str | None:

@@ -5,26 +5,31 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from poet.catalog.cells import (
     MAX_TITLE_ROWS,
     ROUNDED_FROM,
+    ErrorValue,
     FormattedDate,
     FormattedNumber,
     RowReader,
     Rows,
     Sheet,
     SheetRow,
+    UncomputedFormula,
 )
 from poet.catalog.readers import READERS, EncodingError, ReadOptions
 from poet.errors import PoetError
 from poet.settings import Column
-from poet.text.aspects import NULLS, fold
+from poet.text.aspects import NULLS, fold, split_entries
+
+if TYPE_CHECKING:
+    from poet.catalog.platforms.export import Export
 
 # The headers that mean each standard column, without case, spaces and punctuation.
 HEADERS: dict[Column, tuple[str, ...]] = {
@@ -41,7 +46,19 @@ HEADERS: dict[Column, tuple[str, ...]] = {
 }
 # Tried in order for a column that has none of its own names. A product's number is an id only when nothing else is.
 LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
-    "id": ("sku", "itemid", "货号", "款号", "商品编码", "宝贝id", "productid", "商品id", "商品编号"),
+    "id": (
+        "sku",
+        "itemid",
+        "货号",
+        "款号",
+        "商品编码",
+        "宝贝id",
+        "productid",
+        "商品id",
+        "商品编号",
+        "handle",
+        "urlhandle",
+    ),
     "media": (
         "videopath",
         "filename",
@@ -66,7 +83,11 @@ CAPTION_JOB_HEADERS = frozenset(("needsreview", "doubts", "unusedaspects", "unre
 CONTENT_COLUMNS = ("media", "aspects", "description", "draft")  # those that describe a product
 TOTAL_LABELS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
 
+NAME_SEPARATOR = re.compile("[|｜]")  # between the files of a media cell
+
+_LISTED_COLUMNS = ("media", "aspects")  # for which a user may name several headers, or none
 _NO_VALUE = NULLS | {""}
+_DASHES = ("-", "--", "—", "/", "N/A", "n/a")  # typed for an attribute that does not apply
 _FILE_NAME = re.compile(r".*\S\.[A-Za-z]\w{1,3}")
 _PRODUCT_CODE = re.compile(r"[\w-]*\d[\w.-]*", re.ASCII)
 _SCIENTIFIC_NOTATION = re.compile(r"\d[.,]\d+E\+\d+")
@@ -89,6 +110,8 @@ class Table:
     hidden_columns: Collection[int] = ()
     merged: Collection[tuple[int, int]] = ()
     parts: Sequence["Table"] = ()  # if it joins several sheets; its row numbers are then SheetRows
+    spread: Mapping[str, Sequence[int]] = field(default_factory=dict)  # the further columns of media, and of aspects
+    export: "Export | None" = None  # if its rows are the products of a platform's export
 
     @classmethod
     def of(cls, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> "Table":
@@ -99,6 +122,11 @@ class Table:
     def headers(self) -> dict[str, str]:
         """The header of each standard column, as the file spells it."""
         return {column: str(self.header[i]) for column, i in self.columns.items()}
+
+    @property
+    def standard_columns(self) -> list[str]:
+        """The standard columns that its rows may have."""
+        return list(dict.fromkeys([*self.columns, *self.spread]))
 
     @property
     def has_texts(self) -> bool:
@@ -116,6 +144,13 @@ class Table:
     def cells_by_column(self, cells: Sequence[Any]) -> Row:
         """Return those of a row's cells that are in a standard column and have a value, by column."""
         row = {name: cells[i] for name, i in self.columns.items() if i < len(cells) and _has_value(cells[i])}
+        for column, positions in self.spread.items():
+            filled = {i: cells[i] for i in positions if i < len(cells) and _has_value(cells[i])}
+            filled.pop(self.columns.get("description", -1), None)
+            if filled and column == "media":
+                row[column] = _joined_media([row.get(column), *filled.values()])
+            elif filled:
+                row[column] = _joined_aspects(row.get(column), {self.header[i]: cell for i, cell in filled.items()})
         if isinstance(row.get("media"), list):
             row["media"] = list(filter(_has_value, row["media"]))
         return row
@@ -129,24 +164,33 @@ def read_table(
 ) -> Table:
     """Read a catalogue, with all its sheets, as one table. `columns` has the user's own header for a standard column.
 
-    Where no sheet has media, aspects will do in its place. An empty header for `media` leaves that column unread.
     Raises PoetError if no header row has the required columns, or one of the user's headers is missing.
     """
-    columns = columns or {}
-    names, loose = header_aliases(columns)
-    tables = find_tables(path, names, loose, required=required, encoding=encoding)
-    if not tables and "media" in required:
-        tables = find_tables(path, names, loose, required=("id", "aspects"), encoding=encoding)
-    if not tables:
-        raise PoetError(_no_header_message(path, required))
-
-    # A sheet of stock or prices has ids too.
-    with_content = [table for table in tables if table.columns.keys() & CONTENT_COLUMNS]
-    table = join_sheets(with_content or tables)
-    for column, header in _named_headers(columns).items():
-        if column not in table.columns:
-            raise PoetError(f"{path.name}: there is no column {header!r}")
+    table = find_table(path, columns or {}, [required], encoding)
+    if table is None:
+        raise PoetError(no_header_message(path, required))
+    require_named_headers(table, columns or {}, path)
     return table
+
+
+def find_table(
+    path: Path, columns: Mapping[Column, str], choices: Sequence[Sequence[str]], encoding: str | None
+) -> Table | None:
+    """Return, as one table, the sheets that have the first choice of required columns that any sheet has."""
+    names, loose = header_aliases(columns)
+    for required in choices:
+        if tables := find_tables(path, names, loose, required=required, encoding=encoding):
+            # A sheet of stock or prices has ids too.
+            with_content = [table for table in tables if table.columns.keys() & CONTENT_COLUMNS]
+            return join_sheets(with_content or tables)
+    return None
+
+
+def require_named_headers(table: Table, columns: Mapping[Column, str], path: Path) -> None:
+    """Raise PoetError if the table lacks one of the user's own headers."""
+    for column, header in _named_headers(columns).items():
+        if column not in table.standard_columns:
+            raise PoetError(f"{path.name}: there is no column {header!r}")
 
 
 def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -157,9 +201,9 @@ def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str
 
     def by_header(known: Mapping[Column, Sequence[str]]) -> dict[str, str]:
         others = [column for column in known if column not in columns]
-        return {_normalize_header(header): column for column in others for header in known[column]}
+        return {normalize_header(header): column for column in others for header in known[column]}
 
-    own = {_normalize_header(header): column for column, header in _named_headers(columns).items()}
+    own = {normalize_header(header): column for column, header in _named_headers(columns).items()}
     return by_header(HEADERS) | own, by_header(LOOSE_HEADERS)
 
 
@@ -186,7 +230,7 @@ def find_tables(
     loose = loose or {}
 
     def meanings(cell: Any) -> set[str]:
-        header = _normalize_header(cell)
+        header = normalize_header(cell)
         return {aliases[header] for aliases in (names, loose) if header in aliases}
 
     options = ReadOptions(encoding, is_heading=lambda cell: required[-1] in meanings(cell))
@@ -270,22 +314,13 @@ def identifier(cell: Any) -> str:
     return text
 
 
-def _has_value(cell: Any) -> bool:
-    """Return False for a blank cell, and for text such as NULL that stands for one."""
-    if isinstance(cell, str):
-        return cell.strip() not in _NO_VALUE
-    return cell is not None and cell == cell
-
-
-def _normalize_header(header: Any) -> str:
+def normalize_header(header: Any) -> str:
+    """Return a header without case, spaces and punctuation."""
     return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
 
 
-def _named_headers(columns: Mapping[Any, str]) -> dict[Any, str]:
-    return {column: header for column, header in columns.items() if header or column != "media"}
-
-
-def _no_header_message(path: Path, required: Sequence[str]) -> str:
+def no_header_message(path: Path, required: Sequence[str]) -> str:
+    """Return what to tell a user whose file lacks the required columns."""
     wanted = " and ".join(f"`{name}`" for name in required)
     noun = "columns" if len(required) > 1 else "column"
     place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
@@ -296,6 +331,37 @@ def _no_header_message(path: Path, required: Sequence[str]) -> str:
         f"{path.name}: found no header row with the {noun} {wanted}{place}; "
         f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"
     )
+
+
+def _has_value(cell: Any) -> bool:
+    """Return False for a blank cell, and for text such as NULL that stands for one."""
+    if isinstance(cell, str):
+        return cell.strip() not in _NO_VALUE
+    return cell is not None and cell == cell
+
+
+def _joined_media(cells: Sequence[Any]) -> list[Any]:
+    names = []
+    for cell in filter(None, cells):
+        names += cell if isinstance(cell, list) else NAME_SEPARATOR.split(cell_text(cell))
+    return list(dict.fromkeys(names))
+
+
+def _joined_aspects(written: Any, attributes: Mapping[Any, Any]) -> Any:
+    """Return the entries of an `aspects` cell, followed by a key and its values for each attribute's cell."""
+    try:
+        entries = split_entries(written if isinstance(written, list | dict | None) else cell_text(written))
+    except PoetError:
+        return written  # whoever reads the row reports it
+    for header, cell in attributes.items():
+        if not isinstance(cell, ErrorValue | UncomputedFormula):
+            values = cell if isinstance(cell, list) else NAME_SEPARATOR.split(cell_text(cell))
+            entries.append([cell_text(header), [value for value in values if value not in _DASHES]])
+    return entries
+
+
+def _named_headers(columns: Mapping[Any, str]) -> dict[Any, str]:
+    return {column: header for column, header in columns.items() if header or column not in _LISTED_COLUMNS}
 
 
 def _find_header(
@@ -325,7 +391,7 @@ def _find_header(
 
 def _locate_columns(header: Sequence[Any], names: Mapping[str, str], loose: Mapping[str, str]) -> dict[str, int]:
     """Return the position of each standard column. Raises PoetError if two headers mean the same one."""
-    normalized = list(map(_normalize_header, header))
+    normalized = list(map(normalize_header, header))
     columns: dict[str, int] = {}
     for i, name in enumerate(normalized):
         column = names.get(name)

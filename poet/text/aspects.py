@@ -1,21 +1,19 @@
 """Parses a product's aspects, however a catalogue or a caller writes them.
 
-It also cleans a shop's text of what tools leave in it: HTML, and the words that programs write for a missing value.
+It also knows the words that programs write for a missing value.
 """
 
 import ast
-import html
 import json
 import re
 import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
-from html.entities import html5
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from poet.errors import PoetError
-from poet.text.layout import BULLET_MARK
+from poet.text.markup import plain_text
 
 # In these letter cases only: `lining:none` and the brand NAN are values.
 NULLS = frozenset(("None", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "undefined", "\\N"))
@@ -23,6 +21,7 @@ NULLS = frozenset(("None", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "undefin
 _COLONS = ":："
 _COLON = re.compile(f"[{_COLONS}]")
 _HASH_NOTATION = re.compile(r"[^:：|｜#]+#")  # colour#red*size#M
+_EQUALS_NOTATION = re.compile(r"\s*[^\W\d][^:：|｜#=<>]*=")  # colour=red,size=M
 _LITERAL_START = re.compile(
     r"""[\[{] \s* (
         ["'\[\]{}]                          # ["colour:red"] or {"colour": "red"}, but not [new] dress
@@ -30,38 +29,6 @@ _LITERAL_START = re.compile(
     )""",
     re.VERBOSE,
 )
-
-_ENTITY = re.compile(
-    r"""& (?:amp;)? (               # some exports escape twice, as in &amp;nbsp;
-        \#\d{1,7};                  # &#160;
-        | \#[xX][\da-fA-F]{1,6};    # &#xA0;
-        | \w+;                      # &nbsp;
-    )""",
-    re.VERBOSE,
-)
-_ELEMENTS = (
-    "abbr|address|article|aside|big|blockquote|body|br|button|caption|center|code|col|colgroup|dd|del|details|div|dl|"
-    "dt|em|figcaption|figure|font|footer|h[1-6]|head|header|hr|html|iframe|img|ins|label|li|main|mark|nav|nobr|o:p|ol|"
-    "picture|pre|section|small|span|strike|strong|sub|summary|sup|table|tbody|td|tfoot|th|thead|"
-    "tr|ul|video|wbr"
-)
-_HIDDEN = "(?:script|style|title)"  # a parser drops all that follows one that is never closed
-# A parser would also take <UNK>, the size <S> and `a<b and c>d` for tags, so it is given only these as markup.
-_TAG = re.compile(
-    rf"""(
-        <!--.*?(?:-->|$)                                    # a comment: <!-- note -->
-        | <(?:!doctype|!\[|\?xml)[^<>]*>                    # a declaration: <!DOCTYPE html>
-        | </[a-z][\w:-]*\s*>                                # any end tag: </p>
-        | <[a-z][\w:-]*\s[\w\s:-]+=[^<>]*>                  # any start tag with an attribute's value: <a href="x">
-        | <(?:{_ELEMENTS})(?:\s[\w\s-]*)?/?>                # a known element: <br/>
-        | <{_HIDDEN}>(?=(?:(?!<{_HIDDEN}>).)*?</{_HIDDEN})  # a hidden element that is closed: <style>...</style>
-        | <(?:[abipu]|(?-i:s))\s*/?>                        # an element of one letter: <b>
-    )""",
-    re.IGNORECASE | re.DOTALL | re.VERBOSE | re.ASCII,
-)
-# A line's end in HTML source, unless a blank line or a typed bullet follows.
-_SOURCE_WRAP = re.compile(r"(?<!\s)[^\S\n]*\n[^\S\n]*+(?![\n•]|[-*] |-[A-Z])")
-_UNPARSABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # control codes, and halves of emoji
 
 
 class Aspect(NamedTuple):
@@ -80,25 +47,28 @@ class Aspect(NamedTuple):
 
 
 def parse_aspects(written: Any) -> list[Aspect]:
-    """Return the aspects in a list, a mapping, either as JSON, `key:value|key:value` or `key#value*key#value`.
+    """Return the aspects in a list, a mapping, either as JSON, or text.
 
+    Text is written as `key:value|key:value`, `key=value,key=a|b` or `key#value*key#value`.
     HTML becomes plain text. Repeats, and aspects whose value is missing, are left out.
     Raises PoetError for a broken list or mapping.
     """
-    if isinstance(written, str):
-        written = _split_entries(written.strip())
-    if isinstance(written, Mapping):
-        written = list(written.items())
-    if written is None:
-        return []
-    if not isinstance(written, list | tuple):
-        written = [written]
-
     by_name: dict[str, Aspect] = {}
-    for entry in written:
+    for entry in split_entries(written):
         is_hashable = isinstance(entry, (str, Aspect))
         by_name.update(_cached_aspects_by_name(entry) if is_hashable else _aspects_by_name(entry))
     return list(by_name.values())
+
+
+def split_entries(written: Any) -> list[Any]:
+    """Return the entries of aspects in any notation, each still to be parsed. Raises PoetError."""
+    if isinstance(written, str):
+        written = _split_text(written.strip())
+    if isinstance(written, Mapping):
+        return list(written.items())
+    if written is None:
+        return []
+    return list(written) if isinstance(written, list | tuple) else [written]
 
 
 def fold(text: str) -> str:
@@ -113,59 +83,31 @@ def is_null(value: Any) -> bool:
     return value is None or value != value  # only NaN differs from itself
 
 
-def plain_text(text: str, as_shown: bool = False) -> str:
-    """Return the text without HTML tags and entities, and with a line for each block. Any other `<` or `&` stays.
-
-    `as_shown` gives the lines that a browser shows: a list has bullets, and source that was wrapped is joined again.
-    Raises PoetError if a table is too large to lay out.
-    """
-    if "&" in text:  # before tags, since some exports escape those too
-        text = _ENTITY.sub(_unescape, text)
-    if "<" not in text or not _TAG.search(text):
-        return text
-
-    from inscriptis import get_text
-    from inscriptis.model.table import TableOutputLimitError
-
-    if as_shown:
-        text = _SOURCE_WRAP.sub(" ", text)
-    pieces = _TAG.split(_UNPARSABLE.sub(" ", text))  # text and tags by turns
-    pieces[::2] = (html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
-    try:
-        return get_text("".join(pieces), _parser_config(BULLET_MARK if as_shown else "")).strip()
-    except TableOutputLimitError:
-        raise PoetError("an HTML table is too large to read") from None
-
-
-def _unescape(entity: re.Match[str]) -> str:
-    name = entity[1]
-    is_known = name.startswith("#") or name in html5
-    return html.unescape(f"&{name}") if is_known else f"&{name}"
-
-
-@cache
-def _parser_config(bullet: str) -> Any:
-    """Return a layout with one kind of bullet, and no spaces around inline elements, which split Chinese words."""
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.model.config import ParserConfig
-    from inscriptis.model.tag import CustomHtmlTagHandlerMapping
-
-    def open_list_item(state: Any, attributes: Any) -> None:
-        state.tags[-1].list_bullet = bullet
-
-    handlers = CustomHtmlTagHandlerMapping({"li": open_list_item}, {})
-    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=handlers)
-
-
-def _split_entries(text: str) -> Any:
+def _split_text(text: str) -> Any:
     """Return the list or mapping of entries that a string holds."""
     if _LITERAL_START.match(text):
         return _parse_literal(text)
     text = plain_text(text)  # first, since tags and entities hold colons and semicolons
+    if _EQUALS_NOTATION.match(text):
+        return _split_assignments(text)
     if _HASH_NOTATION.match(text):
         entries = _split_at_separators(text, key_marks="#")
         return [Aspect(*entry.split("#", 1)) if "#" in entry else entry for entry in entries]
     return _split_at_separators(text, key_marks=_COLONS)
+
+
+def _split_assignments(text: str) -> list[Any]:
+    """Where commas or semicolons separate the keys, a bar separates the values of one key."""
+    has_lists = bool(re.search(r"[,，;；][^,，;；|｜=]+=", text))
+    entries: list[Any] = []
+    key = ""
+    for entry in _split_at_separators(text, key_marks="="):
+        if _EQUALS_NOTATION.match(entry):
+            key, _, value = entry.partition("=")
+            entries.append(Aspect(key, value))
+        else:
+            entries.append(Aspect(key, entry) if has_lists else entry)
+    return entries
 
 
 def _split_at_separators(text: str, key_marks: str) -> list[str]:

@@ -3,8 +3,8 @@
 import pytest
 
 from poet.settings import Text
-from poet.text.aspects import plain_text
 from poet.text.layout import tidy_lines, without_layout
+from poet.text.markup import plain_text
 from poet.text.segmentation import language_of, phrase_ends, scoring_tokens, tokenize_reversibly
 from poet.text.tokenizer import Tokenizer
 
