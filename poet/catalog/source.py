@@ -188,6 +188,8 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
         yield _folder_source(catalog)
     else:
         with _open_copy(catalog, dataset, partial(read_catalog, dataset=dataset)) as source:
+            if source.table.export:
+                log.warning(source.table.export.summary())
             if _lacks_media_column(source.table, dataset):
                 log.warning(NO_MEDIA_COLUMN)
             yield source

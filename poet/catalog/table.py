@@ -341,7 +341,7 @@ def _has_value(cell: Any) -> bool:
 
 
 def _joined_media(cells: Sequence[Any]) -> list[Any]:
-    names = []
+    names: list[Any] = []
     for cell in filter(None, cells):
         names += cell if isinstance(cell, list) else NAME_SEPARATOR.split(cell_text(cell))
     return list(dict.fromkeys(names))

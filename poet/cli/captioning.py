@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,15 +17,12 @@ from poet.cli.options import Clips, Columns, Encoding, Port, TrustCode, dataset_
 from poet.errors import PoetError
 from poet.utils.files import write_text
 from poet.utils.processes import unwind_on_terminate
-from poet.utils.storage import as_location, is_remote
-from poet.workspace.layout import Workspace
+from poet.utils.storage import is_remote
 
 if TYPE_CHECKING:
     from poet.details.caption import Caption
     from poet.guard.constraints import Wishes
     from poet.inference.captioner import Captioner
-    from poet.settings import Dataset
-    from poet.tracking.resolve import Champion
 
 MIN_TOKEN_LENGTH = 16
 FRAMES_SHOWN_FOR_A_GOAL = 3
@@ -47,6 +44,16 @@ def caption(
     aspects: Aspects = None,
     model: Model = None,
     out: Annotated[Path | None, typer.Option(help="For many: a new .xlsx, .csv, .jsonl or .parquet file.")] = None,
+    for_import: Annotated[
+        bool, typer.Option("--for-import", help="For a platform's export: make --out the file that it imports.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="With --for-import: also the products that have a description.")
+    ] = False,
+    accepted: Annotated[
+        Path | None,
+        typer.Option(metavar="SHEET", help="With --for-import: take the captions from this reviewed sheet."),
+    ] = None,
     media: Clips = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
     ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
@@ -68,10 +75,13 @@ def caption(
 ) -> None:
     """Write a description for one product, or for each row of a catalogue."""
     from poet.catalog.readers import READERS
+    from poet.cli.catalog_captions import CatalogCommand, column_champions
     from poet.guard.constraints import Wishes
     from poet.inference.instructions import read_style
     from poet.tracking.resolve import open_captioner
 
+    if (overwrite or accepted) and not for_import:
+        raise PoetError("--overwrite and --accepted go with --for-import")
     inputs = inputs or []
     if inputs:
         require_any_file(inputs)
@@ -90,9 +100,9 @@ def caption(
     sheets = [name for name in inputs if Path(name).suffix.lower() in READERS]
     folders = [name for name in inputs if Path(name).is_dir()]
     if not sheets and not folders:
-        if out or media:
-            raise PoetError("--out and --media are for a catalogue; one product's caption is printed")
-        if champions := _column_champions(model):
+        if out or media or for_import:
+            raise PoetError("--out, --media and --for-import are for a catalogue; one product's caption is printed")
+        if champions := column_champions(model):
             captioners = {column: open_captioner(name, trust_code=trust_code) for column, name in champions.items()}
             _caption_columns(captioners, inputs, aspects, wishes, as_json)
         else:
@@ -107,7 +117,11 @@ def caption(
     if len(inputs) > 1 or aspects or not out:
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
     dataset = dataset_from_options(column, clips=media, encoding=encoding)
-    _caption_catalog(inputs[0], dataset, model, trust_code, wishes, out)
+    command = CatalogCommand(inputs[0], dataset, model, trust_code, wishes)
+    if for_import:
+        command.write_import(out, overwrite, accepted)
+    else:
+        command.write_captions(out)
 
 
 def _caption_product(
@@ -124,19 +138,6 @@ def _caption_product(
     has_lines = any("\n" in text for text in result.captions)
     print(*result.captions, sep="\n\n" if has_lines else "\n", flush=True)
     _log_doubts(result.checked)
-
-
-def _column_champions(model: str | None) -> dict[str, "Champion"]:
-    """Return the champion of each column, if no model is named and the first data set's catalogue has several."""
-    from poet.tracking.resolve import Champion
-
-    workspace = Workspace.find()
-    if model or workspace is None:
-        return {}
-    settings = workspace.settings
-    sharing = settings.datasets_sharing(settings.matrix.datasets[0])
-    names = [name for name in settings.matrix.datasets if name in sharing]
-    return {settings.datasets[name].written_column: Champion(name) for name in names} if len(names) > 1 else {}
 
 
 def _caption_columns(
@@ -173,31 +174,6 @@ def _log_doubts(captions: Sequence["Caption"], column: str = "caption") -> None:
         name = f"{column.capitalize()} {number}" if len(captions) > 1 else f"The {column}"
         verdict = f"needs review ({' | '.join(list_doubts(caption))})" if caption.needs_review else "no doubts"
         log.warning("%s has confidence %s and %s.", name, f"{caption.confidence:.0%}", verdict)
-
-
-def _caption_catalog(
-    catalog: str, dataset: "Dataset", model: str | None, trust_code: bool, wishes: "Wishes", out: Path
-) -> None:
-    from poet.catalog.source import open_source
-    from poet.cluster.captioning import run_where_fastest
-    from poet.inference.catalog_io import require_new_output
-    from poet.inference.catalog_job import caption_catalog
-    from poet.tracking.resolve import resolve_model
-
-    unwind_on_terminate()
-    require_new_output(out)
-    further_champions = list(_column_champions(model).items())[1:]
-    with open_source(as_location(catalog), dataset) as source, ExitStack() as downloads:
-        folder, options = downloads.enter_context(resolve_model(model, trust_code))
-        further = {
-            column: downloads.enter_context(resolve_model(name, trust_code)) for column, name in further_champions
-        }
-        rows, failed, to_review = caption_catalog(source, folder, options, wishes, out, run_where_fastest, further)
-    reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
-    failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
-    print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")
-    if failed == rows:
-        raise typer.Exit(1)
 
 
 @commands.command()

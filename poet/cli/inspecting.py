@@ -1,6 +1,7 @@
 """Commands that only read: a catalogue, a video, captions, results."""
 
 import json
+from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -39,11 +40,12 @@ def check(
     encoding: Encoding = None,
     language: LanguageChoice = "auto",
 ) -> None:
-    """Show which rows of a catalogue would be kept, and why the others would not."""
+    """Show how a catalogue is read, which rows would be kept, and why the others would not."""
     from poet.catalog import curation
     from poet.catalog.shares import shop_split
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
+    from poet.catalog.understanding import Understanding
 
     workspace = Workspace.find()
     thresholds = workspace.settings.filter if workspace else Filter()
@@ -61,19 +63,28 @@ def check(
     for note in curated.notes():
         _print_note(note)
 
+    understanding = Understanding.of(source.table)
     if as_json:
-        output = _curation_as_json(curated)
+        output = _curation_as_json(curated) | {"read_as": asdict(understanding)}
         if media:
             output["unmatched_clips"] = [decode_filename(name) for name in source.find_media.unmatched()]
         print(json.dumps(output, ensure_ascii=False))
     else:
         _print_curation(curated)
+        print("", *understanding.lines(curated.items), sep="\n")
+        if any(item.descriptions for item in curated.items):
+            print(curated.outlook())
 
 
 def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
     kept = []
     for item in curated.items:
-        entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
+        entry = {
+            "id": item.id,
+            "media": list(map(decode_filename, item.media)),
+            "aspects": list(map(str, item.aspects)),
+            "descriptions": item.descriptions,
+        }
         kept.append({**entry, "model_written": True} if item.is_model_written else entry)
     dropped = []
     for row in curated.dropped:
@@ -89,8 +100,6 @@ def _print_curation(curated: "CurationResult") -> None:
     not_shown = len(faults_first) - DROPPED_ROWS_SHOWN
     if not_shown > 0:
         print(f"  and {not_shown:,} more; --json lists all")
-    if any(item.descriptions for item in curated.items):
-        print(curated.outlook())
 
 
 @commands.command()

@@ -105,8 +105,8 @@ class Platform(ABC):
         """Return the products, in the export's order."""
 
     @abstractmethod
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
-        """Write the smallest file that sets these cells. Every product has the same columns."""
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
+        """Write the smallest file that sets these cells. Each product has one for every key in `written`."""
 
     def texts(self, record: Record) -> dict[str, str]:
         """Return a record's filled texts, by Poet's names."""
@@ -138,11 +138,6 @@ def as_html(text: str) -> str:
 def escape(text: str) -> str:
     """Return text as HTML that a shop shows as it is."""
     return html.escape(text, quote=False).translate(_INERT)
-
-
-def written_keys(cells: Cells) -> list[str]:
-    """Return the keys of the columns that an import sets."""
-    return list(next(iter(cells.values()), ()))
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]], separator: str = ",") -> None:

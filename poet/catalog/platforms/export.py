@@ -51,6 +51,11 @@ class Export:
         texts = self.platform.text_columns.values()
         return [header for key, header in self.records.headers.items() if key in texts or self.platform.reads(key)]
 
+    def summary(self) -> str:
+        """Return a line that says what was recognised."""
+        count = len(self.products)
+        return f"Read as a {self.platform.name} export of {count:,} {'product' if count == 1 else 'products'}."
+
     def column_named(self, header: str) -> str | None:
         """Return Poet's name for a column of texts, given that name or the platform's."""
         for name, key in self.platform.text_columns.items():
@@ -94,11 +99,12 @@ class Export:
         if unknown := [name for name in texts if name not in products]:
             raise PoetError(f"the export has no product {unknown[0]!r}")
 
-        named = {name for new in texts.values() for name in new}
+        named = {name for new in texts.values() for name in new} or {"description"}
         lacking = {name: self.lacking(name) for name in self.platform.text_columns if name in named}
         cells = {name: self._cells(products[name], new, lacking) for name, new in texts.items()}
+        written = [self.platform.text_columns[name] for name in lacking]
         with atomic_write(path) as scratch:
-            self.platform.write_import(scratch, self.records, cells)
+            self.platform.write_import(scratch, self.records, written, cells)
 
     def _cells(
         self, product: Product, new: Mapping[str, str], lacking: Mapping[str, Collection[str]]

@@ -2,12 +2,12 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows, written_keys
+from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
 from poet.catalog.table import cell_text
 from poet.errors import PoetError
 from poet.text.layout import without_layout
@@ -66,13 +66,13 @@ class GoogleMerchant(Platform):
             raise PoetError(f"Google takes a {name} of at most {MAX_LENGTHS[name]:,} characters; use --max-length")
         return without_layout(text) if name == "title" else text
 
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
         """Write a supplemental feed, with an item for each variant."""
         items = {record.id("id"): cells[_product_id(record)] for record in records if _product_id(record) in cells}
         if path.suffix.lower() == ".xml":
             _write_xml(path, items)
             return
-        header = ["id", *(f"structured_{key}" for key in written_keys(cells))]
+        header = ["id", *(f"structured_{key}" for key in written)]
         rows = ([item, *map(_structured_cell, texts.values())] for item, texts in items.items())
         write_rows(path, header, rows, separator="\t")
 

@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from poet.catalog.attributes import is_internal, public
-from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows, written_keys
+from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
 
 MEDIA_FOLDER = "media"  # beside the export: the shop's pub/media/catalog/product
 
@@ -48,9 +48,8 @@ class Magento(Platform):
             product.add_media(*photos_of_children.get(product.id, ()))
         return products
 
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
         """Magento makes a new address of a new name, unless the file has the old one."""
-        written = written_keys(cells)
         keys = ["sku", *written, *(["urlkey"] if "name" in written else [])]
         found = (record for record in _default_rows(records) if record.id("sku") in cells)
         rows = (map(Record(record, **cells[record.id("sku")]).text, keys) for record in found)

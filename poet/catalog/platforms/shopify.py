@@ -1,12 +1,12 @@
 """Shopify's product CSV. Rows that share a handle are one product, and the first has its title and text."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from poet.catalog.attributes import is_internal, public
-from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows, written_keys
+from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
 from poet.catalog.table import cell_text
 from poet.errors import PoetError
 
@@ -68,12 +68,12 @@ class Shopify(Platform):
                 products[handle].add_aspect(option_names.get((handle, option), "option"), value)
         return products.values()
 
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
         """Shopify wants the title, and replaces the variants unless the file lists their options."""
         options = list(filter(_OPTION_KEY.fullmatch, records.headers))
         if not {"option1name", "option1value"}.issubset(options):
             raise PoetError("the export has no Option1 columns, without which an import would delete the variants")
-        keys = list(dict.fromkeys(["handle", "title", *written_keys(cells), *options]))
+        keys = list(dict.fromkeys(["handle", "title", *written, *options]))
 
         def rows() -> Iterator[list[str]]:
             for record in records:

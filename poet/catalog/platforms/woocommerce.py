@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from poet.catalog.attributes import public
-from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, escape, write_rows, written_keys
+from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, escape, write_rows
 from poet.errors import PoetError
 
 # WooCommerce writes its headers in the shop's language.
@@ -99,14 +99,14 @@ class WooCommerce(Platform):
         cell = super().cell(name, text, _FORMULA_GUARD.sub("", kept))  # an import would store the guard
         return escape(cell) if text and name == "title" else cell  # WordPress takes a title for HTML
 
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
         """A blank SKU would erase the shop's, so a file has either SKUs, which hold in any copy of the shop, or IDs."""
         found = [record for record in records if not _is_variation(record) and _product_id(record) in cells]
         match_by = "sku" if all("sku" in record for record in found) else "id"
         if not all(match_by in record for record in found):
             raise PoetError("some products have no ID and some no SKU; export again with the ID column")
         rows = ([record.id(match_by), *cells[_product_id(record)].values()] for record in found)
-        write_rows(path, [_IMPORT_HEADERS[key] for key in (match_by, *written_keys(cells))], rows)
+        write_rows(path, [_IMPORT_HEADERS[key] for key in (match_by, *written)], rows)
 
 
 def _product_id(record: Record) -> str:

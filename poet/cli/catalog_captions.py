@@ -1,0 +1,109 @@
+"""`poet caption` for many products: a sheet of captions, or a platform's import file."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from poet.catalog.source import CatalogSource, open_source
+from poet.errors import PoetError
+from poet.guard.constraints import Wishes
+from poet.settings import Dataset
+from poet.tracking.resolve import Champion, resolve_model
+from poet.utils.processes import unwind_on_terminate
+from poet.utils.storage import as_location
+from poet.workspace.layout import Workspace
+
+
+def column_champions(model: str | None) -> dict[str, Champion]:
+    """Return the champion of each column, if no model is named and the first data set's catalogue has several."""
+    champions = _workspace_champions(model)
+    return champions if len(champions) > 1 else {}
+
+
+@dataclass(frozen=True)
+class CatalogCommand:
+    """The options that both kinds of output share."""
+
+    catalog: str
+    dataset: Dataset
+    model: str | None
+    trust_code: bool
+    wishes: Wishes
+
+    def write_captions(self, out: Path) -> None:
+        """Write the catalogue with a caption in each row."""
+        from poet.inference.catalog_io import require_new_output
+
+        unwind_on_terminate()
+        require_new_output(out)
+        with open_source(as_location(self.catalog), self.dataset) as source:
+            self._caption(source, out)
+
+    def write_import(self, out: Path, overwrite: bool, accepted: Path | None) -> None:
+        """Write the platform's import file, from new captions or from the sheet `accepted`."""
+        from poet.inference.for_import import ImportPlan, review_sheet_for
+
+        unwind_on_terminate()
+        sheet = accepted or review_sheet_for(out)
+        if out.exists() or out.is_symlink():
+            raise PoetError(f"{out} exists already; name a new file")
+        if sheet.exists() and not accepted:
+            raise PoetError(f"{sheet} exists already; use its captions with --accepted, or name another --out")
+
+        with open_source(as_location(self.catalog), self.dataset) as source:
+            plan = ImportPlan.of(source, self._written_columns(), overwrite)
+            plan.export.require_import_name(out)
+            if not plan.ids:
+                print("Every product has its text already, so nothing was written. To replace them, add --overwrite.")
+                return
+            if not accepted:
+                self._caption(plan.to_caption(), sheet)
+            written, held_back, without_caption = plan.write(out, sheet, {})
+
+        platform = plan.export.platform
+        print(f"Wrote the texts of {written:,} of {len(plan.ids):,} products to {out}.")
+        if without_caption:
+            print(f"Without a caption in {sheet.name}: {without_caption:,}.")
+        if held_back:
+            print(
+                f"Held back for review: {held_back:,}. In {sheet}, correct each and put `yes` in `reviewed`. "
+                f"Then run this command again with --accepted {sheet} and a new --out."
+            )
+        if written:
+            print(f"In {platform.name}, load it under {platform.import_steps}.")
+
+    def _written_columns(self) -> list[str]:
+        """A named model does not say which column it learned, so --column description=NAME does."""
+        first, *further = _workspace_champions(self.model) or ["description"]
+        return [self.dataset.columns.get("description", first), *further]
+
+    def _caption(self, source: CatalogSource, out: Path) -> None:
+        from poet.cluster.captioning import run_where_fastest
+        from poet.inference.catalog_job import caption_catalog
+
+        with ExitStack() as downloads:
+            folder, options = downloads.enter_context(resolve_model(self.model, self.trust_code))
+            further = {
+                column: downloads.enter_context(resolve_model(champion, self.trust_code))
+                for column, champion in list(column_champions(self.model).items())[1:]
+            }
+            summary = caption_catalog(source, folder, options, self.wishes, out, run_where_fastest, further)
+        rows, failed, to_review = summary
+        reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
+        failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
+        print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")
+        if failed == rows:
+            raise typer.Exit(1)
+
+
+def _workspace_champions(model: str | None) -> dict[str, Champion]:
+    """Return the champion of each column that the first data set's catalogue has, unless a model is named."""
+    workspace = Workspace.find()
+    if model or workspace is None:
+        return {}
+    settings = workspace.settings
+    sharing = settings.datasets_sharing(settings.matrix.datasets[0])
+    names = [name for name in settings.matrix.datasets if name in sharing]
+    return {settings.datasets[name].written_column: Champion(name) for name in names}
