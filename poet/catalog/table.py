@@ -448,15 +448,14 @@ def _holds_several_rows(cells: Sequence[str], separator: str, width: int, column
 
     def looks_like_a_row(line: str) -> bool:
         fields = [field.strip(' "') for field in line.split(separator)]
-        if separator not in line or len(fields) < width:
-            return False
         if separator == "\t":  # prose has commas, but no tabs
             return True
         if "media" in columns:
             return bool(_FILE_NAME.fullmatch(fields[columns["media"]]))
         return bool(_PRODUCT_CODE.fullmatch(fields[columns.get("id", 0)]))
 
-    return sum(map(looks_like_a_row, text.splitlines())) > 1
+    full_lines = [line for line in text.splitlines() if line.count(separator) >= max(1, width - 1)]
+    return len(full_lines) > 1 and sum(map(looks_like_a_row, full_lines)) > 1
 
 
 @contextmanager

@@ -26,8 +26,9 @@ class Understanding:
     def of(cls, table: Table) -> Self:
         """Describe a catalogue's table."""
         if export := table.export:
-            used = export.used_headers
-            ignored = [header for header in export.records.headers.values() if header not in used]
+            used = list(export.records.headers.values())
+            ignored = [cell_text(header) for header in filter(None, export.records.table.header)]
+            ignored = [header for header in ignored if header not in used]
             return cls(export.platform.name, used, ignored, export.boilerplate)
 
         meanings = {i: column for column, positions in table.spread.items() for i in positions}

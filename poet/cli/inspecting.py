@@ -79,17 +79,13 @@ def check(
 def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
     kept = []
     for item in curated.items:
-        entry = {
-            "id": item.id,
-            "media": list(map(decode_filename, item.media)),
-            "aspects": list(map(str, item.aspects)),
-            "descriptions": item.descriptions,
-        }
+        entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
         kept.append({**entry, "model_written": True} if item.is_model_written else entry)
     dropped = []
     for row in curated.dropped:
         dropped.append({key: value for key, value in row.record().items() if key != "kind"})
-    return {"kept": kept, "dropped": dropped}
+    media = {item.id: list(map(decode_filename, item.media)) for item in curated.items}
+    return {"kept": kept, "dropped": dropped, "media": media}
 
 
 def _print_curation(curated: "CurationResult") -> None:

@@ -19,13 +19,16 @@ _TYPED_BULLETS = re.compile(
 )
 # A long line that stops in mid-sentence was wrapped by an editor.
 _HARD_WRAP = re.compile(r"(?<=.{50}[\w,]) ?\r?\n *(?=[a-z]+\b)")
+_LOWER_CASE_LINE = re.compile(r"\n *[a-z]")
 _LINE_END = re.compile(r"(?:(?P<stop>[.!?。！？])|[,;，；])?\n(?:- )?")
 
 
 def tidy_lines(text: str) -> str:
     """Return typed text in this layout: with one mark for all bullets, single spaces and no empty line."""
     lines = []
-    for typed in _HARD_WRAP.sub(" ", text).splitlines():
+    if _LOWER_CASE_LINE.search(text):  # far quicker to rule out than a wrap
+        text = _HARD_WRAP.sub(" ", text)
+    for typed in text.splitlines():
         line = " ".join(typed.split())
         if marks := _TYPED_BULLETS.match(line):
             rest = line[marks.end() :]

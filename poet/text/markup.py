@@ -2,12 +2,9 @@
 
 import html
 import re
-from functools import cache
 from html.entities import html5
-from typing import Any
 
-from poet.errors import PoetError
-from poet.text.layout import BULLET_MARK, tidy_lines
+from poet.text.layout import tidy_lines
 
 MAX_MARKUP_LENGTH = 200_000  # of a cell, so that a huge one is refused without being parsed
 
@@ -41,12 +38,14 @@ _TAG = re.compile(
 )
 # A line's end in HTML source, unless a blank line or a typed bullet follows.
 _SOURCE_WRAP = re.compile(r"(?<!\s)[^\S\n]*\n[^\S\n]*+(?![\n•]|[-*] |-[A-Z])")
+_NUMBERED_LIST = re.compile(r"(</?)ol\b", re.IGNORECASE)
+_NOT_SHOWN = ["title", "[hidden]", '[style*="display:none"]', '[style*="display: none"]']
 _UNPARSABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")  # control codes, and halves of emoji
 _CONTROL_CODE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x09\x0b-\x1f\x7f\u200b\ufeff]")  # a model would learn them
 
 
 def shown_text(markup: str) -> str:
-    """Return HTML or typed text as the paragraphs and bullets that a reader sees. Raises PoetError."""
+    """Return HTML or typed text as the paragraphs and bullets that a reader sees."""
     return tidy_lines(_CONTROL_CODE.sub(" ", plain_text(markup, as_shown=True)))
 
 
@@ -54,41 +53,24 @@ def plain_text(text: str, as_shown: bool = False) -> str:
     """Return the text without HTML tags and entities, and with a line for each block. Any other `<` or `&` stays.
 
     `as_shown` gives the lines that a browser shows: a list has bullets, and source that was wrapped is joined again.
-    Raises PoetError if a table is too large to lay out.
     """
     if "&" in text:  # before tags, since some exports escape those too
         text = _ENTITY.sub(_unescape, text)
     if "<" not in text or not _TAG.search(text):
         return text
 
-    from inscriptis import get_text
-    from inscriptis.model.table import TableOutputLimitError
+    from resiliparse.extract.html2text import extract_plain_text
 
-    if as_shown:
+    if as_shown and "\n" in text:
         text = _SOURCE_WRAP.sub(" ", text)
     pieces = _TAG.split(_UNPARSABLE.sub(" ", text))  # text and tags by turns
-    pieces[::2] = (html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
-    try:
-        return get_text("".join(pieces), _parser_config(BULLET_MARK if as_shown else "")).strip()
-    except TableOutputLimitError:
-        raise PoetError("an HTML table is too large to read") from None
+    pieces[::2] = (piece and html.escape(piece, quote=False).replace("\n", "<br>") for piece in pieces[::2])
+    markup = _NUMBERED_LIST.sub(r"\1ul", "".join(pieces))  # one kind of bullet
+    shown = extract_plain_text(markup, list_bullets=as_shown, alt_texts=False, skip_elements=_NOT_SHOWN)
+    return shown.replace("\t\t", " ").strip()  # between a table's cells
 
 
 def _unescape(entity: re.Match[str]) -> str:
     name = entity[1]
     is_known = name.startswith("#") or name in html5
     return html.unescape(f"&{name}") if is_known else f"&{name}"
-
-
-@cache
-def _parser_config(bullet: str) -> Any:
-    """Return a layout with one kind of bullet, and no spaces around inline elements, which split Chinese words."""
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.model.config import ParserConfig
-    from inscriptis.model.tag import CustomHtmlTagHandlerMapping
-
-    def open_list_item(state: Any, attributes: Any) -> None:
-        state.tags[-1].list_bullet = bullet
-
-    handlers = CustomHtmlTagHandlerMapping({"li": open_list_item}, {})
-    return ParserConfig(CSS_PROFILES["strict"], table_cell_separator=" ", custom_html_tag_handler_mapping=handlers)

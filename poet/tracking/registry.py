@@ -35,7 +35,6 @@ SCRIPT = Path(__file__).with_name("model_script.py")
 REQUIREMENTS = (
     "av",
     "filelock",
-    "inscriptis",
     "jieba",
     "numba",
     "numpy",
@@ -43,6 +42,7 @@ REQUIREMENTS = (
     "pillow",
     "pillow-heif",
     "pydantic",
+    "resiliparse",
     "ruamel.yaml",
     "safetensors",
     "scikit-learn",

@@ -26,7 +26,9 @@ class Record(dict[str, Any]):
 
     def text(self, key: str) -> str:
         """Return a cell as text, or "". Of a cell that is repeated, return the first."""
-        cell = self.get(key, "")
+        cell = self.get(key)
+        if cell is None:
+            return ""
         return cell_text(cell[0] if isinstance(cell, list) else cell)
 
     def id(self, key: str) -> str:
@@ -40,17 +42,20 @@ class Record(dict[str, Any]):
 
 
 class Records:
-    """An export's rows. Each pass reads the file again."""
+    """An export's rows, with only the columns that are read. Each pass reads the file again."""
 
-    def __init__(self, table: Table, keys: Sequence[str]) -> None:
+    def __init__(self, table: Table, keys: Mapping[int, str]) -> None:
         self.table = table
-        self.keys = keys
-        self.headers = {key: cell_text(header) for key, header in zip(keys, table.header, strict=True) if key}
+        self.keys = keys  # by position
+        self.headers = {key: cell_text(table.header[i]) for i, key in keys.items()}
 
     def __iter__(self) -> Iterator[Record]:
-        repeated = [key for key, count in Counter(self.keys).items() if key and count > 1]
+        repeated = [key for key, count in Counter(self.keys.values()).items() if count > 1]
+        width = len(self.table.header)
         for number, cells in self.table.read_data_rows():
-            filled = [(key, cell) for key, cell in zip(self.keys, cells, strict=False) if cell not in ("", None)]
+            if len(cells) < width:
+                cells = [*cells, *[None] * width]
+            filled = [(key, cells[i]) for i, key in self.keys.items() if cells[i] not in ("", None)]
             record = Record(filled)
             for name in record.keys() & repeated:
                 record[name] = [cell for key, cell in filled if key == name]
@@ -98,7 +103,7 @@ class Platform(ABC):
 
     @abstractmethod
     def reads(self, key: str) -> bool:
-        """Return whether `products` uses a column, other than those in `text_columns`."""
+        """Return whether a column is needed, besides those in `text_columns`."""
 
     @abstractmethod
     def products(self, records: Records) -> Iterable[Product]:

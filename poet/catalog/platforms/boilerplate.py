@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from poet.errors import PoetError
 from poet.text.layout import BULLET_MARK
 from poet.text.markup import MAX_MARKUP_LENGTH, shown_text
 
@@ -63,13 +62,8 @@ def without_boilerplate(markups: Sequence[str]) -> Cleaned:
 
 
 def _as_text(markup: str) -> str:
-    """What cannot be converted is returned as it is, so that only its own row is refused for it."""
-    if len(markup) > MAX_MARKUP_LENGTH:
-        return markup
-    try:
-        return shown_text(_TABLE.sub(_unless_sizes, markup))
-    except PoetError:
-        return markup
+    """A huge cell is returned as it is, so that only its own row is refused for it."""
+    return markup if len(markup) > MAX_MARKUP_LENGTH else shown_text(_TABLE.sub(_unless_sizes, markup))
 
 
 def _unless_sizes(table: re.Match[str]) -> str:

@@ -37,19 +37,15 @@ class Export:
         for platform in PLATFORMS:
             keys = list(map(platform.key, table.header))
             if platform.recognises(keys):
-                return cls(platform, Records(table, keys))
+                texts = platform.text_columns.values()
+                read = {i: key for i, key in enumerate(keys) if key in texts or platform.reads(key)}
+                return cls(platform, Records(table, read))
         return None
 
     @property
     def import_suffix(self) -> str:
         """How the name of an import file usually ends."""
         return self.platform.import_suffixes[0]
-
-    @property
-    def used_headers(self) -> list[str]:
-        """The export's own headers that are read."""
-        texts = self.platform.text_columns.values()
-        return [header for key, header in self.records.headers.items() if key in texts or self.platform.reads(key)]
 
     def summary(self) -> str:
         """Return a line that says what was recognised."""

@@ -44,7 +44,8 @@ class GoogleMerchant(Platform):
         return "id" in keys and "imagelink" in keys
 
     def reads(self, key: str) -> bool:
-        return key in ("id", "itemgroupid", "productdetail", "producthighlight", *_ASPECTS, *_PATHS, *_MEDIA)
+        named = ("id", "itemgroupid", "productdetail", "producthighlight", "structuredtitle", "structureddescription")
+        return key in (*named, *_ASPECTS, *_PATHS, *_MEDIA)
 
     def products(self, records: Records) -> Iterable[Product]:
         products: dict[str, Product] = {}

@@ -27,7 +27,7 @@ class Magento(Platform):
         return "sku" in keys and "attributesetcode" in keys
 
     def reads(self, key: str) -> bool:
-        named = ("sku", "storeviewcode", "categories", "countryofmanufacture")
+        named = ("sku", "urlkey", "storeviewcode", "categories", "countryofmanufacture")
         return key in (*named, "additionalattributes", "configurablevariations", *_MEDIA)
 
     def products(self, records: Records) -> Iterable[Product]:
