@@ -19,7 +19,8 @@ from poet.catalog.rows import gather_items
 from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
 from poet.catalog.splits import assign_splits, earlier_splits, follow_splits
 from poet.catalog.table import Table
-from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, TrafficTotals, sum_exports
+from poet.catalog.traffic import TrafficFilter, TrafficTotals
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER, sum_exports
 from poet.errors import MediaError, PoetError
 from poet.settings import Dataset, Filter, Language, Split
 from poet.text.segmentation import has_chinese, language_of
@@ -117,13 +118,12 @@ def curate(
     `placed` holds the items of the catalogue's earlier columns, whose splits this one follows.
     """
     totals = None
-    if dataset.traffic and traffic.enabled:
-        totals = sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic)
-
     if release:
         items, dropped = gather_items(release, traffic=None, need_description=True)
     else:
         table = corrections_for(raw, dataset).applied_to(read_catalog(raw / dataset.catalog, dataset))
+        if dataset.traffic and traffic.enabled:
+            totals = sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic, table)
         traffic_filter = TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals)
         finder = _raw_media_finder(raw, dataset)
         items, dropped = gather_items(table, traffic_filter, need_description=True, find_media=finder)

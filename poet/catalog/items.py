@@ -10,6 +10,7 @@ from poet.text.aspects import Aspect
 from poet.utils.files import digest, read_json_lines, write_json_lines
 
 SPLITS = ("train", "val", "test")
+NO_DESCRIPTION = "description is empty"
 NOTHING_TO_DESCRIBE = "media is empty, and there are no aspects to write from"
 
 _SHORT_HASH_LENGTH = 16

@@ -7,7 +7,7 @@ from typing import Any
 
 from poet.catalog.cells import require_values
 from poet.catalog.drafts import is_marked_reviewed
-from poet.catalog.items import NOTHING_TO_DESCRIBE, DroppedRow, Item
+from poet.catalog.items import NO_DESCRIPTION, NOTHING_TO_DESCRIBE, DroppedRow, Item
 from poet.catalog.source import MediaFinder
 from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_text, identifier
 from poet.catalog.traffic import TrafficFilter
@@ -131,7 +131,7 @@ def _parse_row(row: Row, number: int, need_description: bool, find_media: MediaF
     labels = _parse_segment_labels(row.get("seg_labels"), len(texts))
     descriptions = [text for text in texts if is_word(text)]
     if need_description and not descriptions:
-        raise PoetError("description is empty")
+        raise PoetError(NO_DESCRIPTION)
     if labels:
         labels = [own for text, own in zip(texts, labels, strict=True) if is_word(text)]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from poet.catalog.items import Item
+from poet.catalog.items import NO_DESCRIPTION, DroppedRow, Item
 from poet.catalog.table import Table, cell_text, is_blank
 
 PRODUCTS_SHOWN = 3
@@ -37,7 +37,7 @@ class Understanding:
         used = [_with_meaning(header, meanings[i]) for i, header in headers.items() if i in meanings]
         return cls(None, used, [header for i, header in headers.items() if i not in meanings], [])
 
-    def lines(self, items: Sequence[Item]) -> list[str]:
+    def lines(self, items: Sequence[Item], dropped: Sequence[DroppedRow]) -> list[str]:
         """Return the report for a person, with a few of the products that were kept."""
         lines = [f"Columns used: {', '.join(self.used)}"]
         if self.ignored:
@@ -56,7 +56,8 @@ class Understanding:
                 f"  description: {_shortened(' '.join(item.descriptions[:1]))}",
             ]
         described = sum(bool(item.descriptions) for item in items)
-        return [*lines, "", f"Products with a description: {described:,} of {len(items):,}."]
+        usable = {item.id for item in items} | {row.id for row in dropped if row.reason == NO_DESCRIPTION}
+        return [*lines, "", f"Products with a description: {described:,} of {len(usable):,}."]
 
 
 def _with_meaning(header: str, column: str) -> str:

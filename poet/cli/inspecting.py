@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from poet.catalog.items import NO_DESCRIPTION
 from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from_options
 from poet.errors import PoetError
 from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
@@ -71,7 +72,7 @@ def check(
         print(json.dumps(output, ensure_ascii=False))
     else:
         _print_curation(curated)
-        print("", *understanding.lines(curated.items), sep="\n")
+        print("", *understanding.lines(curated.items, curated.dropped), sep="\n")
         if any(item.descriptions for item in curated.items):
             print(curated.outlook())
 
@@ -90,7 +91,8 @@ def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
 
 def _print_curation(curated: "CurationResult") -> None:
     print(curated.summary())
-    faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr"))  # low traffic is no fault
+    # Low traffic is no fault, and neither is a description that is yet to be written.
+    faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr") or row.reason == NO_DESCRIPTION)
     for row in faults_first[:DROPPED_ROWS_SHOWN]:
         print(f"  row {row.row}, id {row.id!r}: {row.reason}")
     not_shown = len(faults_first) - DROPPED_ROWS_SHOWN

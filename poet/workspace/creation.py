@@ -17,7 +17,8 @@ from poet.catalog.curation import catalog_language, keep_language
 from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.rows import gather_items
 from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource, read_catalog
-from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
+from poet.catalog.traffic import TrafficFilter, has_traffic
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER, sum_exports
 from poet.datasets.bfvd import find_release_files, read_release
 from poet.errors import PoetError
 from poet.evaluation import published
@@ -197,7 +198,7 @@ class WorkspacePlan:
         if dataset.traffic:
             with TemporaryDirectory() as scratch:
                 import_files(exports, Path(scratch))
-                totals = sum_exports(Path(scratch), dataset, dataset.traffic)
+                totals = sum_exports(Path(scratch), dataset, dataset.traffic, source.table)
         elif not has_traffic(source.table):
             self.params["filter"]["enabled"] = False
             self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")

@@ -12,7 +12,7 @@ from poet.catalog.items import read_items
 from poet.catalog.source import open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
 from poet.catalog.table import Table
-from poet.catalog.traffic import TRAFFIC_FOLDER
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER
 from poet.errors import PoetError
 from poet.settings import Column, Dataset, change_settings
 from poet.utils.files import digest, read_json

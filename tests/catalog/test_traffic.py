@@ -120,3 +120,21 @@ def test_an_export_whose_only_chinese_is_its_header_is_detected(tmp_path):
 @given(st.integers(0, 10**10), st.sampled_from(["", ",", ".", " ", "'", "\u00a0"]))
 def test_a_count_survives_any_grouping(count, separator):
     assert parse_count(f"{count:,}".replace(",", separator), "pv") == count
+
+
+@pytest.mark.parametrize(("item_ids", "codes"), [(["007", "b"], ["-", "X2"]), (["768239824008", "5"], ["007", "b"])])
+def test_taobaos_report_is_read_as_saved_by_whichever_id_the_catalogue_has(item_ids, codes, tmp_path):
+    header = ["统计日期", "商品ID", "商品名称", "货号", "商品访客数", "商品浏览量", "商品详情页跳出率"]
+    rows = [
+        ["2026-03-01", item_ids[0], "连衣裙", codes[0], "820", "1,150", "31.00%"],
+        ["2026-03-01", item_ids[1], "衬衫", codes[1], "-", "-", "-"],
+    ]
+    (tmp_path / "traffic").mkdir()
+    report = tmp_path / "traffic" / "【生意参谋平台】商品_全部_2026-03-01_2026-03-01.xls"
+    save_workbook(report, Page([["数据说明：以下为所选日期的商品数据"], [], ["收藏网址"], [], [], header, *rows]))
+
+    curated = curate_with(tmp_path, {})
+    assert verdicts(curated) == {"007": "kept", "b": "pv", "c": "unmatched", "d": "unmatched"}
+    assert curated.traffic.summary().startswith("page views, but no clicks, of 2 ids")
+    with pytest.raises(PoetError, match="has clicks or a ctr and other exports have none"):
+        curate_with(tmp_path, {"20260302.csv": "id,pv,clicks\nc,5,1\n"})
