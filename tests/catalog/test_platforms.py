@@ -153,7 +153,7 @@ def test_googles_feed_marks_each_variants_text_as_generated(name, tmp_path):
 
 def test_a_generated_text_in_a_feed_is_neither_learned_nor_written_again(tmp_path):
     feed = "id\timage_link\tstructured_description\nhat\that.jpg\ttrained_algorithmic_media:A hat.\n"
-    assert check(tmp_path, feed, "f.tsv")["kept"] == []
+    assert check(tmp_path, feed, "f.tsv")["kept"][0]["descriptions"] == []
     assert open_export(tmp_path, "f.tsv", feed).lacking("description") == set()
 
 

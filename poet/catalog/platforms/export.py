@@ -75,7 +75,9 @@ class Export:
 
         header = ["id", "media", "aspects", *self._plain]
         read = [name for name in ("id", "media", "aspects") if name not in columns]
-        positions = {name: header.index(name) for name in read} | {"description": header.index(written)}
+        positions = {name: header.index(name) for name in read}
+        if any(self._plain[written]):  # or `poet check` would show no product
+            positions["description"] = header.index(written)
         return Table(header, positions, lambda: iter(rows), export=self)
 
     def lacking(self, name: str) -> set[str]:
