@@ -1,5 +1,6 @@
 """The schema of params.yaml. Defaults suit a real catalogue; docs/settings.md explains each key."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
@@ -70,6 +71,7 @@ class Dataset(Section):
     catalog: str = "catalog.csv"
     source: str | None = None
     clips: str | None = None
+    allow_hosts: list[str] = []  # media may be downloaded from these though they are not public
     traffic: Traffic | None = None
     language: Language | Literal["auto"] = "auto"
     columns: dict[Column, str] = {}
@@ -86,6 +88,14 @@ class Dataset(Section):
     def writing(self, header: str) -> Self:
         """Return these settings for learning another column."""
         return self.model_copy(update={"columns": {**self.columns, "description": header}})
+
+    @field_validator("allow_hosts")
+    @classmethod
+    def _are_hosts(cls, names: list[str]) -> list[str]:
+        for name in names:
+            if not re.fullmatch(r"[\w.:\[\]-]+", name):
+                raise ValueError(f"{name!r} is not a host, such as media.example.com or 10.0.0.5:8080")
+        return list(dict.fromkeys(name.lower() for name in names))
 
     @field_validator("encoding")
     @classmethod

@@ -74,6 +74,18 @@ class UncomputedFormula(str):
     """A formula that was saved without its result."""
 
 
+class Hyperlink(str):
+    """The text that a workbook's cell shows, with the path or URL that it links to."""
+
+    target: str
+
+    @classmethod
+    def of(cls, text: str, target: str) -> Self:
+        cell = cls(text)
+        cell.target = target
+        return cell
+
+
 class FormattedNumber(float):
     """A workbook's number with its number format, such as `000` or `0.0%`."""
 
@@ -129,6 +141,16 @@ class FormattedDate(date):
         if any(token.isascii() and token.isalpha() and token.lower() not in fields for token in tokens):
             return self.isoformat()
         return "".join(fields.get(token.lower()) or _literal_text(token) for token in tokens).strip()
+
+
+def link_target(cell: Any) -> Any:
+    """Return what a cell means in a media column: a hyperlink's target, and any other cell as it is.
+
+    A cell that lists several names keeps them, as a spreadsheet links only the first.
+    """
+    if isinstance(cell, Hyperlink) and "|" not in cell and cell.count("://") < 2:
+        return cell.target
+    return cell
 
 
 def require_values(row: Mapping[str, Any], columns: Iterable[str]) -> None:

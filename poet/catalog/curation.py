@@ -15,6 +15,7 @@ from poet.catalog.column_corrections import corrections_for
 from poet.catalog.digests import fill_digests, list_objects, read_manifest
 from poet.catalog.drafts import drafts_for_training
 from poet.catalog.items import SPLITS, DroppedRow, Item
+from poet.catalog.links import read_copies
 from poet.catalog.rows import gather_items
 from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
 from poet.catalog.splits import assign_splits, earlier_splits, follow_splits
@@ -123,9 +124,10 @@ def curate(
     if release:
         items, dropped = gather_items(release, traffic=None, need_description=True)
     else:
-        table = corrections_for(raw, dataset).applied_to(read_catalog(raw / dataset.catalog, dataset))
+        catalog = read_catalog(raw / dataset.catalog, dataset)
+        table = corrections_for(raw, dataset).applied_to(catalog)
         traffic_filter = TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals)
-        finder = _raw_media_finder(raw, dataset)
+        finder = _raw_media_finder(raw, dataset, catalog)
         items, dropped = gather_items(table, traffic_filter, need_description=True, find_media=finder)
 
     for item in items:
@@ -278,13 +280,14 @@ def _language_warning(counts: Counter[Language]) -> str:
     return f"training will leave out the descriptions in {LANGUAGE_NAMES[stray]}: {counts[stray]:,}"
 
 
-def _raw_media_finder(raw: Path, dataset: Dataset) -> MediaFinder:
+def _raw_media_finder(raw: Path, dataset: Dataset, catalog: Table) -> MediaFinder:
     """Return the finder for an imported catalogue. Its media was copied to `raw`, unless that is on S3."""
+    copies = read_copies(raw)
     if dataset.clips:
-        return MediaFinder(raw, Path(CLIPS_FOLDER))
+        return MediaFinder(raw, Path(CLIPS_FOLDER), needs_clip="media" not in catalog.columns, copies=copies)
     if dataset.source and is_remote(dataset.source):
-        return MediaFinder(parent(dataset.source))
-    return MediaFinder(raw)
+        return MediaFinder(parent(dataset.source), copies=copies)
+    return MediaFinder(raw, copies=copies)
 
 
 def _drop_unreadable(curated: CurationResult, finder: MediaFinder) -> CurationResult:

@@ -1,6 +1,7 @@
 """Open a catalogue where its owner keeps it, and find the media files of each row.
 
 A catalogue may be on this machine or on S3. It names its media, comes with a folder of clips, or has no media.
+Opening one sends no request for its links; `with_local_media` does that.
 """
 
 import logging
@@ -14,11 +15,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from poet.catalog.cells import link_target
+from poet.catalog.links import LocalCopy, is_link, is_url, link_path, split_urls
 from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
@@ -51,11 +54,17 @@ log = logging.getLogger("poet")
 
 @dataclass
 class MediaFinder:
-    """Finds the media files of a row, as references: s3:// addresses, absolute paths, or paths within `folder`."""
+    """Finds the media files of a row, as references: s3:// addresses, absolute paths, or paths within `folder`.
+
+    A link is its own reference while `copies` is None. After that it gives its copy, or is left out if it has none.
+    """
 
     folder: Location = field(default_factory=Path)  # the catalogue's
     clips: Path | None = None  # if given, rows are matched to its files by stem; as seen from `folder`
     listed: dict[str, str] = field(default_factory=dict)  # for a bare folder: the file that each cell stands for
+    needs_clip: bool = True  # with `clips`: whether a row that names no media must match one by its id
+    copies: Mapping[str, LocalCopy] | None = None  # by link
+    failures: Mapping[str, str] = field(default_factory=dict)  # why a link could not be fetched
     _matched_stems: set[str] = field(default_factory=set, init=False)
     _logged: set[str] = field(default_factory=set, init=False)
 
@@ -65,14 +74,39 @@ class MediaFinder:
         A local file that is no media is never returned, and is logged once.
         """
         references = self._references(row)
-        refused = [name for name in references if _is_non_media_file(os.path.join(self._local_folder_text, name))]  # noqa: PTH118
-        for name in refused:
-            if name not in self._logged:
-                self._logged.add(name)
-                log.warning("%s is not a video or a photo, and is left out", decode_filename(name))
-        if refused and len(refused) == len(references):
-            raise PoetError(f"media {decode_filename(refused[0])} is not a video or a photo")
-        return [name for name in references if name not in refused]
+        usable = [file for name in references if (file := self._usable_file(name))]
+        if references and not usable:
+            first = references[0]
+            if not is_link(first):
+                raise PoetError(f"media {decode_filename(first)} is not a video or a photo")
+            if "aspects" not in row:
+                raise PoetError(f"media {self._describe_dead(first)}; and there are no aspects to write from")
+        return list(dict.fromkeys(usable)) if self.copies else usable
+
+    def names(self, row: Row) -> list[str]:
+        """Return the row's media as its cell names it, or else the clip that its id matches. Raises PoetError."""
+        names = _media_names(row.get("media", ""))
+        if names or not self.clips:
+            return names
+        return [decode_filename(file.removeprefix(f"{self.clips}/")) for file in self._references(row)]
+
+    def links(self, row: Row) -> list[str]:
+        """Return the row's links that no clip stands for. A row that cannot be read has none."""
+        try:
+            return list(filter(is_link, self._references(row)))
+        except PoetError:
+            return []
+
+    def dead_links(self, row: Row) -> list[str]:
+        """Return each of the row's links that has no copy, with the reason."""
+        return [self._describe_dead(link) for link in self.links(row) if self._is_dead(link)]
+
+    def has_only_dead_links(self, row: Row) -> bool:
+        """Return whether the row names media, all of which is links without a copy."""
+        with suppress(PoetError):
+            references = self._references(row)
+            return bool(references) and all(map(self._is_dead, references))
+        return False
 
     def locate(self, reference: str) -> Location:
         """Return the path or address at which a reference can be opened."""
@@ -101,41 +135,66 @@ class MediaFinder:
             by_stem[_stem(name)].append(name)
         return dict(by_stem)
 
+    def _is_dead(self, reference: str) -> bool:
+        return self.copies is not None and is_link(reference) and reference not in self.copies
+
+    def _describe_dead(self, link: str) -> str:
+        return f"{link}: {self.failures.get(link, 'it was not fetched')}"
+
+    def _usable_file(self, reference: str) -> str | None:
+        if is_link(reference):
+            if self.copies is None:
+                return reference
+            return self.copies[reference].file if reference in self.copies else None
+        if not _is_non_media_file(os.path.join(self._local_folder_text, reference)):  # noqa: PTH118
+            return reference
+        if reference not in self._logged:
+            self._logged.add(reference)
+            log.warning("%s is not a video or a photo, and is left out", decode_filename(reference))
+        return None
+
     def _references(self, row: Row) -> list[str]:
         cell = row.get("media", "")
         if self.listed:
             return [self.listed[cell]]
         names = _media_names(cell)
         if self.clips:
-            return [self._find_by_stem(stem) for stem in self._wanted_stems(row, names)]
+            return self._match_clips(row, names)
         return [self._find_by_path(name) for name in names]
 
-    def _wanted_stems(self, row: Row, names: list[str]) -> list[str]:
-        """Return the stems of the files that the row names, if there are such clips, and otherwise that of its id."""
-        stems = [_stem(name) for name in names]
-        if stems and all(stem in self._clips_by_stem for stem in stems):
-            return stems
-        if "id" not in row:
-            return stems or [""]
-        item_id = identifier(row["id"])
-        return [item_id if "/" in item_id else _stem(item_id)]
+    def _match_clips(self, row: Row, names: list[str]) -> list[str]:
+        """Return the clips that the row names and its other links. If it names no clip, one of its id goes first."""
+        clips = [self._find_clip(_stem(link_path(name)), link_path(name)) for name in names]
+        stem = _stem(names[0]) if names else ""
+        if not any(clips) and "id" in row:
+            item_id = identifier(row["id"])
+            stem = item_id if "/" in item_id else _stem(item_id)
+            if clip := self._find_clip(stem):
+                return [clip]
 
-    def _find_by_stem(self, stem: str) -> str:
+        found = [clip or name for clip, name in zip(clips, names, strict=True) if clip or is_link(name)]
+        if not found and (names or self.needs_clip):
+            raise PoetError(f"no clip is named {stem}" if stem else "id is empty")
+        return list(dict.fromkeys(found))
+
+    def _find_clip(self, stem: str, path: str = "") -> str | None:
+        """Return the clip with this stem, if any. Of several, it is the one that is most like `path`."""
         files = self._clips_by_stem.get(stem)
         if not files:
-            raise PoetError(f"no clip is named {stem}" if stem else "id is empty")
+            return None
         self._matched_stems.add(stem)
-        videos = [file for file in files if PurePosixPath(file).suffix.lower() in VIDEO_SUFFIXES]
-        files = videos or files  # a photo that has a video's name is its cover
         if len(files) > 1:
-            raise PoetError(f"both {files[0]} and {files[1]} are named {stem}")
+            likeness = {file: _likeness(file, path) for file in files}
+            files = sorted(files, key=likeness.__getitem__, reverse=True)
+            if likeness[files[0]] == likeness[files[1]]:
+                raise PoetError(f"both {files[0]} and {files[1]} are named {stem}")
         return f"{self.clips}/{files[0]}"
 
     def _find_by_path(self, name: str) -> str:
-        if is_remote(name):
+        if is_remote(name) or is_link(name):
             return name
         if "://" in name:
-            raise PoetError(f"media {name} is a URL; only local files and s3:// addresses are read")
+            raise PoetError(f"media {name} is a URL that is not read; only http://, https:// and s3:// are")
         if isinstance(self.folder, str) and not name.startswith(f"{MERGED_FOLDER}/"):
             return str(locate(self.folder, name))
         if _WINDOWS_ROOT.match(name):
@@ -167,6 +226,20 @@ class CatalogSource:
             with suppress(PoetError):  # whoever reads the row reports it
                 names.update(self.find_media(row))
         return names
+
+    def links(self) -> list[str]:
+        """Return the links of all rows, each once, less those that a clip stands for."""
+        rows = self.table.rows if "media" in self.table.columns else ()
+        return list(dict.fromkeys(link for _, row in rows for link in self.find_media.links(row)))
+
+    def media_by_id(self) -> dict[str, list[str]]:
+        """Return each product's media as the catalogue names it, with any dead links, or else the clip of its id."""
+        by_id: dict[str, list[str]] = {}
+        for _, row in self.table.rows:
+            with suppress(PoetError):
+                item_id = identifier(row.get("id", ""))
+                by_id[item_id] = by_id.get(item_id) or self.find_media.names(row)
+        return by_id
 
     def unmatched_note(self) -> str:
         """Return a line that names the clips without a row, or "". Call it once every row has been read."""
@@ -285,7 +358,8 @@ def _open_copy(catalog: Location, dataset: Dataset, read: Callable[[Path], Table
                 shutil.copyfile(catalog, copy)
         except FileNotFoundError:
             raise PoetError(f"{catalog}: no such file") from None
-        yield CatalogSource(copy, read(copy), MediaFinder(parent(catalog), clips))
+        table = read(copy)
+        yield CatalogSource(copy, table, MediaFinder(parent(catalog), clips, needs_clip="media" not in table.columns))
 
 
 def _is_searched(folder: Path) -> bool:
@@ -294,10 +368,22 @@ def _is_searched(folder: Path) -> bool:
 
 
 def _media_names(cell: Any) -> list[str]:
-    entries = cell if isinstance(cell, list | tuple) else _NAME_SEPARATOR.split(cell_text(cell))
-    # Windows' "Copy as path" adds the quotes.
-    names = [str(entry).strip().strip('"').replace("\\", "/") for entry in entries]
+    entries = cell if isinstance(cell, list | tuple) else _NAME_SEPARATOR.split(cell_text(link_target(cell)))
+    names = []
+    for entry in entries:
+        name = str(link_target(entry)).strip().strip('"')  # Windows' "Copy as path" adds the quotes
+        names += split_urls(name) if is_url(name) else [name.replace("\\", "/")]
     return [name for name in names if name and not is_null(name)]
+
+
+def _likeness(clip: str, path: str) -> tuple[int, bool, bool]:
+    """Rank a clip by the folders that it shares with a path, then by being a video, then by having its suffix."""
+    found = PurePosixPath(fold(decode_filename(clip)))
+    wanted = PurePosixPath(fold(path))
+    folders = zip(reversed(found.parent.parts), reversed(wanted.parent.parts), strict=False)
+    shared_folders = len(list(takewhile(lambda pair: pair[0] == pair[1], folders)))
+    is_video = found.suffix in VIDEO_SUFFIXES  # a photo that has a video's name is its cover
+    return shared_folders, is_video, found.suffix == wanted.suffix
 
 
 def _stem(name: str) -> str:

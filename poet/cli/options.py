@@ -24,6 +24,10 @@ LanguageChoice = Annotated[
 Clips = Annotated[
     Path | None, typer.Option("--media", metavar="DIR", help="A folder of clips, matched to rows by file stem.")
 ]
+AllowHosts = Annotated[
+    list[str] | None,
+    typer.Option("--allow-host", metavar="HOST", help="Download media from here though it is not public; repeatable."),
+]
 NoFilter = Annotated[bool, typer.Option("--no-filter", help="Keep rows whatever their traffic.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Run the Python class that a model may hold.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
@@ -35,6 +39,14 @@ def resolve_dataset_name(workspace: Workspace, dataset: str | None) -> str:
     if dataset is not None and dataset not in workspace.settings.datasets:
         raise PoetError(f"params.yaml has no data set {dataset!r}")
     return dataset or workspace.settings.matrix.datasets[0]
+
+
+def allowed_hosts(named: list[str] | None) -> list[str]:
+    """Return the hosts that --allow-host names, and those that the data sets of a workspace here allow."""
+    workspace = Workspace.find()
+    datasets = workspace.settings.datasets.values() if workspace else ()
+    stored = [host for dataset in datasets for host in dataset.allow_hosts]
+    return dataset_from_options(None, allow_hosts=[*stored, *(named or ())]).allow_hosts
 
 
 def parse_assignments(arguments: list[str] | None, option: str) -> dict[str, str]:

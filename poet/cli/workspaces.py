@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from poet.cli.options import (
+    AllowHosts,
     Clips,
     Columns,
     CtrUnit,
@@ -37,8 +38,9 @@ commands = typer.Typer()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")] = Path(),
     preset: Annotated[Literal["sample", "paper"], typer.Option(help="Settings to start from.")] = "sample",
-    catalog: Annotated[str | None, typer.Option(help="Your catalogue. It is copied, with any local media.")] = None,
+    catalog: Annotated[str | None, typer.Option(help="Your catalogue. It is copied, with its media.")] = None,
     media: Clips = None,
+    allow_host: AllowHosts = None,
     traffic: Annotated[
         str | None, typer.Option(help="A file or a quoted glob of exports with id, pv and clicks.")
     ] = None,
@@ -85,7 +87,14 @@ def init(
         if catalog:
             exports = {"source": absolute(traffic), "days": traffic_days} if traffic else None
             entry = dataset_from_options(
-                column, ctr_unit, media, source=absolute(catalog), traffic=exports, encoding=encoding, language=language
+                column,
+                ctr_unit,
+                media,
+                source=absolute(catalog),
+                traffic=exports,
+                encoding=encoding,
+                language=language,
+                allow_hosts=allow_host or [],
             )
             source = stack.enter_context(open_source(as_location(catalog), entry))
             columns = [header.strip() for header in re.split("[,，]", write)] if write else []
@@ -126,6 +135,7 @@ def update(
     merge: Annotated[bool, typer.Option("--merge", help="Correct and add rows by id, and keep all others.")] = False,
     allow_loss: Annotated[bool, typer.Option("--allow-loss", help="Accept an export with far fewer rows.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Put back what the last update replaced.")] = False,
+    allow_host: AllowHosts = None,
     dataset: DatasetName = None,
     column: Columns = None,
     encoding: Encoding = None,
@@ -140,7 +150,7 @@ def update(
     if merge and name != first:
         header = workspace.settings.datasets[name].written_column
         raise PoetError(f"{name} is corrected by a sheet's column {header!r}; merge that with --dataset {first}")
-    options = dataset_from_options(column, encoding=encoding)
+    options = dataset_from_options(column, encoding=encoding, allow_hosts=allow_host or [])
     if undo and (catalog or merge):
         raise PoetError("--undo takes no catalogue")
     if (merge and not catalog) or (column and not merge):
@@ -150,9 +160,9 @@ def update(
         undone_files = undo_update(workspace, first).relative_to(workspace.root)
         notes = [f"The last update is undone. Its files are in {undone_files}."]
     elif merge and catalog:
-        notes = catalog_update(workspace, first, encoding).merge(catalog, options.columns)
+        notes = catalog_update(workspace, first, encoding, options.allow_hosts).merge(catalog, options.columns)
     else:
-        notes = catalog_update(workspace, first, encoding).take_export(catalog, allow_loss)
+        notes = catalog_update(workspace, first, encoding, options.allow_hosts).take_export(catalog, allow_loss)
     print(*notes, "Next: dvc repro", sep="\n")
 
 

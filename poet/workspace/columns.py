@@ -41,11 +41,13 @@ def datasets_to_write(source: CatalogSource, dataset: Dataset, columns: Sequence
     return datasets
 
 
-def catalog_update(workspace: Workspace, name: str, encoding: str | None = None) -> DatasetUpdate:
+def catalog_update(
+    workspace: Workspace, name: str, encoding: str | None = None, allow_hosts: Sequence[str] = ()
+) -> DatasetUpdate:
     """Return the update of a data set's catalogue, for all the columns that are written from it."""
     first, *further = workspace.settings.datasets_sharing(name)
     update = _ColumnsUpdate if further else DatasetUpdate
-    return update(workspace, first, encoding)
+    return update(workspace, first, encoding, allow_hosts)
 
 
 class _ColumnsUpdate(DatasetUpdate):

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 from poet.catalog.curation import catalog_language, keep_language
 from poet.catalog.items import SPLITS, DroppedRow, Item
+from poet.catalog.local_media import with_local_media
 from poet.catalog.rows import gather_items
 from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource, read_catalog
 from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
@@ -76,6 +77,7 @@ class WorkspacePlan:
         pattern = dataset.traffic and dataset.traffic.source
         exports = traffic_exports(pattern) if pattern else {}
         traffic = self._traffic_filter(source, dataset, exports)
+        source = with_local_media(source, dataset.allow_hosts)
         items: dict[str, list[Item]] = {}  # by the column's header
         languages: dict[str, Language] = {}
         for own in written:

@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,8 +19,16 @@ from tqdm import tqdm
 
 from poet.catalog.corrections import ProductCells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
+from poet.catalog.links import LINKED_FOLDER, LINKS_FILE, LocalCopy, is_link, read_copies, write_copies
 from poet.catalog.readers import READERS
-from poet.catalog.source import CLIPS_FOLDER, MERGED_FOLDER, SYNTHETIC_MARKER_FILE, CatalogSource, stored_name
+from poet.catalog.source import (
+    CLIPS_FOLDER,
+    MERGED_FOLDER,
+    SYNTHETIC_MARKER_FILE,
+    CatalogSource,
+    list_clips,
+    stored_name,
+)
 from poet.errors import PoetError
 from poet.settings import change_settings
 from poet.utils.files import Record, atomic_write, decode_filename, file_digest, write_text
@@ -111,13 +119,15 @@ def was_edited(catalog: Path) -> bool:
 
 
 def import_media(source: CatalogSource, raw: Path, backup: Backup | None = None, is_whole: bool = True) -> None:
-    """Copy the local media that a catalogue names, and record the versions of those on S3, which stay there.
+    """Copy the local and linked media that a catalogue names, and record the versions of those on S3, which stay.
 
     Rows that the filter drops keep their media too, since its thresholds may change. `is_whole` is False for a sheet
-    of corrections, which leaves the other rows' objects on record.
+    of corrections, which leaves the other rows' objects and links on record.
     """
     finder = source.find_media
-    names = source.references()
+    copies = finder.copies or {}
+    linked_files = {copy.file for copy in copies.values()}
+    names = {name for name in source.references() - linked_files if not is_link(name)}
 
     def name_in_raw(name: str) -> str:
         if finder.clips:
@@ -127,7 +137,9 @@ def import_media(source: CatalogSource, raw: Path, backup: Backup | None = None,
     files = {name_in_raw(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
     import_files(files | {SYNTHETIC_MARKER_FILE: locate(finder.folder, SYNTHETIC_MARKER_FILE)}, raw, backup)
     if finder.clips:
-        _remove_superseded_clips(files, raw, backup)
+        _remove_superseded_clips(files, finder.clips, raw, backup)
+        _keep_folder(raw / CLIPS_FOLDER, backup)
+    _import_copies(copies, raw, backup, is_whole)
     _pin_objects(filter(is_remote, names), raw, backup, is_whole)
 
 
@@ -138,10 +150,12 @@ def import_merged_media(
 
     A file is stored by its content, since under its own name it might replace another product's.
     """
-    finder = source.find_media
+    finder = replace(source.find_media, copies=None)  # so that a link keeps its name
     remote: list[str] = []
 
     def store(name: str) -> str:
+        if is_link(name):
+            return name
         file = finder.locate(name)
         if isinstance(file, str):
             remote.append(file)
@@ -160,8 +174,15 @@ def import_merged_media(
         stored = [store(name) for name in names]
         if stored != names:
             imported[product] = cells | {"media": "|".join(stored)}
+    _import_copies(source.find_media.copies or {}, raw, backup, is_whole=False)
     _pin_objects(remote, raw, backup, is_whole=False)
     return imported
+
+
+def imported_copies(raw: Path) -> dict[str, LocalCopy]:
+    """Return the copies of links that a raw folder holds, with absolute paths."""
+    copies = {link: copy.moved_to(raw / LINKED_FOLDER) for link, copy in read_copies(raw).items()}
+    return {link: copy for link, copy in copies.items() if Path(copy.file).is_file()}
 
 
 def traffic_exports(pattern: str) -> dict[str, Location]:
@@ -199,14 +220,37 @@ def _backups_folder(workspace: Workspace, dataset: str) -> Path:
     return workspace.private / "replaced" / dataset
 
 
-def _remove_superseded_clips(imported: Collection[str], raw: Path, backup: Backup | None) -> None:
-    """Remove the earlier file of a clip that changed its suffix or folder, or both would match its row."""
+def _remove_superseded_clips(imported: Collection[str], clips: Path, raw: Path, backup: Backup | None) -> None:
+    """Remove the earlier file of a clip that changed its suffix or folder in `clips`, or both would match its row."""
     stems = {Path(name).stem.casefold() for name in imported}
+    current = {f"{CLIPS_FOLDER}/{decode_filename(name)}" for name in list_clips(clips)}
     for file in (raw / CLIPS_FOLDER).rglob("*"):
-        if file.is_file() and file.relative_to(raw).as_posix() not in imported and file.stem.casefold() in stems:
+        if file.is_file() and file.relative_to(raw).as_posix() not in current and file.stem.casefold() in stems:
             if backup:
                 backup.keep(file)
             file.unlink()
+
+
+def _keep_folder(folder: Path, backup: Backup | None) -> None:
+    """Put a hidden file in a folder that nothing was copied to, since DVC keeps no empty one."""
+    if not any(folder.glob("*")):
+        if backup:
+            backup.keep(folder / ".keep")
+        write_text(folder / ".keep", "")
+
+
+def _import_copies(copies: Mapping[str, LocalCopy], raw: Path, backup: Backup | None, is_whole: bool) -> None:
+    """Copy the links' files, and record them. A changed file has a new name, so it replaces none."""
+    stored = {link: copy.moved_to(LINKED_FOLDER) for link, copy in copies.items()}
+    new = {stored[link].file: Path(copy.file) for link, copy in copies.items()}
+    import_files({name: file for name, file in new.items() if not (raw / name).exists()}, raw, backup)
+
+    recorded = read_copies(raw)
+    wanted = stored if is_whole else recorded | stored
+    if wanted != recorded:
+        if backup:
+            backup.keep(raw / LINKS_FILE)
+        write_copies(raw, wanted)
 
 
 def _pin_objects(addresses: Iterable[str], raw: Path, backup: Backup | None, is_whole: bool) -> None:

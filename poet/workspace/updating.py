@@ -1,7 +1,7 @@
 """`poet update`: a newer export in place of the catalogue, or a sheet of corrections over it."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from poet.catalog.corrections import CORRECTIONS_FILE, Corrections, ProductCells, read_corrections, read_products
 from poet.catalog.items import read_items
-from poet.catalog.source import open_corrections, open_source, read_catalog
+from poet.catalog.local_media import with_local_media
+from poet.catalog.source import CatalogSource, open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
 from poet.catalog.table import Table
 from poet.catalog.traffic import TRAFFIC_FOLDER
@@ -24,6 +25,7 @@ from poet.workspace.importing import (
     import_files,
     import_media,
     import_merged_media,
+    imported_copies,
     traffic_exports,
     was_edited,
 )
@@ -104,6 +106,7 @@ class DatasetUpdate:
     workspace: Workspace
     name: str
     encoding: str | None = None  # of the new file
+    allow_hosts: Sequence[str] = ()  # beside those that the data set allows already
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -149,6 +152,7 @@ class DatasetUpdate:
                 )
             rows = read_corrections(source.table, self.dataset.ctr_unit, table)
             self._require_whole(rows, known=read_products(self.corrections.applied_to(table), rows))
+            source = self._with_local_media(source)
             with backing_up(self.workspace, self.name) as backup:
                 if self.dataset.clips:
                     import_media(source, self.data.raw, backup, is_whole=False)
@@ -158,6 +162,7 @@ class DatasetUpdate:
                 difference = CatalogDiff.between(self.corrections.applied_to(table), corrections.applied_to(table))
                 self.notes += difference.lines(self.name)
                 self._save_corrections(corrections, backup)
+                self._change_settings({"allow_hosts": self._incoming_settings().allow_hosts}, backup)
                 self._pin_splits(backup)
         return self._report(backup)
 
@@ -194,8 +199,25 @@ class DatasetUpdate:
     def _incoming_settings(self) -> Dataset:
         """Return the data set's settings as they apply to the incoming file."""
         clips = self.dataset.clips and self.workspace.resolve(self.dataset.clips)
-        changes = {"clips": clips, "encoding": self.encoding or self.dataset.encoding}
+        changes = {
+            "clips": clips,
+            "encoding": self.encoding or self.dataset.encoding,
+            "allow_hosts": [*self.dataset.allow_hosts, *self.allow_hosts],
+        }
         return Dataset.model_validate(self.dataset.model_dump() | changes)
+
+    def _with_local_media(self, source: CatalogSource) -> CatalogSource:
+        """Fetch the new links, and ask the servers of all others whether their files have changed."""
+        known = imported_copies(self.data.raw)
+        hosts = self._incoming_settings().allow_hosts
+        local = with_local_media(source, hosts, known=known, max_age=0, tell=self.notes.append)
+
+        names = {link: Path(copy.file).name for link, copy in (local.find_media.copies or {}).items()}
+        changed = sum(names[link] != Path(known[link].file).name for link in names.keys() & known.keys())
+        added = len(names.keys() - known.keys())
+        if added or changed:
+            self.notes.append(f"{self.name}: {added:,} linked files added, {changed:,} changed.")
+        return local
 
     def _replace_catalog(self, origin: str, allow_loss: bool, backup: Backup) -> None:
         copy = self.catalog_copy
@@ -216,13 +238,14 @@ class DatasetUpdate:
             self.notes += difference.lines(self.name)
             if was_edited(copy):
                 self.notes.append(f"The edits in data/raw/{self.name}/{copy.name} are replaced.")
-            import_catalog(replace(source, table=corrections.applied_to(source.table)), copy, backup)
+            source = self._with_local_media(replace(source, table=corrections.applied_to(source.table)))
+            import_catalog(source, copy, backup)
             if note := source.unmatched_note():
                 self.notes.append(note)
         self._save_corrections(corrections, backup)
         # Without this, the next refresh would bring back the older export.
-        settings = {"source": self.workspace.portable(origin), "encoding": self._incoming_settings().encoding}
-        self._change_settings(settings, backup)
+        settings = self._incoming_settings().model_dump(include={"encoding", "allow_hosts"})
+        self._change_settings({"source": self.workspace.portable(origin), **settings}, backup)
 
     def _save_corrections(self, corrections: Corrections, backup: Backup) -> None:
         if corrections != self.corrections:
