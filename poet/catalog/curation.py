@@ -284,7 +284,7 @@ def _raw_media_finder(raw: Path, dataset: Dataset, catalog: Table) -> MediaFinde
     """Return the finder for an imported catalogue. Its media was copied to `raw`, unless that is on S3."""
     copies = read_copies(raw)
     if dataset.clips:
-        return MediaFinder(raw, Path(CLIPS_FOLDER), needs_clip="media" not in catalog.columns, copies=copies)
+        return MediaFinder(raw, Path(CLIPS_FOLDER), needs_clip="media" not in catalog.standard_columns, copies=copies)
     if dataset.source and is_remote(dataset.source):
         return MediaFinder(parent(dataset.source), copies=copies)
     return MediaFinder(raw, copies=copies)

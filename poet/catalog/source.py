@@ -22,6 +22,7 @@ from typing import Any
 
 from poet.catalog.cells import link_target
 from poet.catalog.links import LocalCopy, is_link, is_url, link_path, split_urls
+from poet.catalog.recognition import recognise_catalog
 from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
@@ -229,7 +230,7 @@ class CatalogSource:
 
     def links(self) -> list[str]:
         """Return the links of all rows, each once, less those that a clip stands for."""
-        rows = self.table.rows if "media" in self.table.columns else ()
+        rows = self.table.rows if "media" in self.table.standard_columns else ()
         return list(dict.fromkeys(link for _, row in rows for link in self.find_media.links(row)))
 
     def media_by_id(self) -> dict[str, list[str]]:
@@ -260,6 +261,8 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
         yield _folder_source(catalog)
     else:
         with _open_copy(catalog, dataset, partial(read_catalog, dataset=dataset)) as source:
+            if source.table.export:
+                log.warning(source.table.export.summary())
             if _lacks_media_column(source.table, dataset):
                 log.warning(NO_MEDIA_COLUMN)
             yield source
@@ -285,8 +288,7 @@ def open_corrections(
 
 def read_catalog(file: Path, dataset: Dataset) -> Table:
     """Read a local catalogue with the data set's own headers and encoding. Raises PoetError."""
-    required = ("id",) if dataset.clips else ("id", "media")
-    table = read_table(file, dataset.columns, required, dataset.encoding)
+    table = recognise_catalog(file, dataset)
     if _lacks_media_column(table, dataset) and (header := _header_of_file_names(table)) is not None:
         raise PoetError(
             f"{file.name} has no `media` column, but {header!r} names videos or photos. To read them, add "
@@ -317,7 +319,7 @@ def stored_name(reference: str) -> str:
 
 def _lacks_media_column(table: Table, dataset: Dataset) -> bool:
     """Return whether a catalogue has no media, though its user has not said so."""
-    return not (dataset.clips or "media" in table.columns or "media" in dataset.columns)
+    return not (dataset.clips or "media" in table.standard_columns or "media" in dataset.columns)
 
 
 def _header_of_file_names(table: Table) -> str | None:
@@ -359,7 +361,8 @@ def _open_copy(catalog: Location, dataset: Dataset, read: Callable[[Path], Table
         except FileNotFoundError:
             raise PoetError(f"{catalog}: no such file") from None
         table = read(copy)
-        yield CatalogSource(copy, table, MediaFinder(parent(catalog), clips, needs_clip="media" not in table.columns))
+        finder = MediaFinder(parent(catalog), clips, needs_clip="media" not in table.standard_columns)
+        yield CatalogSource(copy, table, finder)
 
 
 def _is_searched(folder: Path) -> bool:
