@@ -23,6 +23,7 @@ _FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|y+|m+|d+|.', re.
 _PLACEHOLDERS = ("0", "#")  # each stands for one digit
 
 Rows = Iterator[tuple[int, Sequence[Any]]]  # each with the number that a spreadsheet or an editor shows
+SparseRow = dict[int, Any]  # by column, from 0; an empty cell is left out, so one far away costs nothing
 RowReader = Callable[[], Rows]  # starts from the top on every call
 
 

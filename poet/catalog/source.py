@@ -86,7 +86,7 @@ class MediaFinder:
 
     def names(self, row: Row) -> list[str]:
         """Return the row's media as its cell names it, or else the clip that its id matches. Raises PoetError."""
-        names = _media_names(row.get("media", ""))
+        names = [row["media"]] if self.listed else _media_names(row.get("media", ""))
         if names or not self.clips:
             return names
         return [decode_filename(file.removeprefix(f"{self.clips}/")) for file in self._references(row)]
@@ -374,7 +374,7 @@ def _media_names(cell: Any) -> list[str]:
     entries = cell if isinstance(cell, list | tuple) else _NAME_SEPARATOR.split(cell_text(link_target(cell)))
     names = []
     for entry in entries:
-        name = str(link_target(entry)).strip().strip('"')  # Windows' "Copy as path" adds the quotes
+        name = str(entry).strip().strip('"')  # Windows' "Copy as path" adds the quotes
         names += split_urls(name) if is_url(name) else [name.replace("\\", "/")]
     return [name for name in names if name and not is_null(name)]
 

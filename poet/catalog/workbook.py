@@ -6,10 +6,11 @@ cells and takes an uncomputed formula for an empty cell.
 """
 
 import io
-import posixpath
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, time
 from functools import cache
@@ -20,10 +21,22 @@ from xml.etree.ElementTree import Element, TreeBuilder, XMLParser, parse
 from zipfile import ZipFile
 
 import xlrd
+from openpyxl.formula.tokenizer import TokenizerError
+from openpyxl.formula.translate import Translator, TranslatorError
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
-from openpyxl.utils.cell import column_index_from_string, range_boundaries
+from openpyxl.utils.cell import column_index_from_string, get_column_letter, range_boundaries
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH, from_excel, from_ISO8601
 
+from poet.catalog.cell_media import (
+    LINK_FORMULA,
+    MAX_FORMULA_LENGTH,
+    FloatingPicture,
+    LinkedRange,
+    add_hyperlinks,
+    add_link_formulas,
+    add_pictures,
+    name_picture_columns,
+)
 from poet.catalog.cells import (
     MAX_TITLE_ROWS,
     ErrorValue,
@@ -31,8 +44,11 @@ from poet.catalog.cells import (
     FormattedNumber,
     Rows,
     Sheet,
+    SparseRow,
     UncomputedFormula,
 )
+from poet.catalog.xlsx_package import Package, attribute
+from poet.catalog.xlsx_pictures import WorkbookPictures
 
 # What these show depends on the machine's region, which the file does not give.
 _REGIONAL_DATES = dict.fromkeys((14, *range(27, 37), *range(50, 59)), "yyyy-mm-dd")
@@ -44,7 +60,6 @@ _XML_CHUNK_BYTES = 2**12  # few elements at a time, so that they are freed befor
 _XML_TRUE = ("1", "true")
 _ESCAPED_CONTROL = re.compile("_x(00[0-9A-Fa-f]{2})_")
 
-SparseRow = dict[int, Any]  # by column, from 0; an empty cell is left out, so one far away costs nothing
 _NumberParser = Callable[[Any], Any]
 
 
@@ -58,11 +73,14 @@ class MergedRange(NamedTuple):
 
 @dataclass
 class SheetLayout:
-    """What a sheet hides and merges."""
+    """What a sheet keeps beside its values."""
 
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: list[range] = field(default_factory=list)
     merges: list[MergedRange] = field(default_factory=list)
+    hyperlinks: list[LinkedRange] = field(default_factory=list)
+    link_formulas: dict[tuple[int, int], str] = field(default_factory=dict)  # by row and column
+    pictures: list[FloatingPicture] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,7 @@ class Worksheet:
 def xlsx_sheets(path: Path) -> Iterator[Worksheet]:
     """Yield the visible sheets of an .xlsx file."""
     with ZipFile(path) as archive:
-        book = _XlsxBook(archive)
+        book = _XlsxBook(Package(archive, path.stat().st_size))
         for name, part in book.visible_sheets():
             layout = SheetLayout()
             yield Worksheet(name, book.rows(part, layout), layout)
@@ -107,11 +125,16 @@ def load_sheet(worksheet: Worksheet, is_heading: Callable[[Any], bool]) -> Sheet
     """
     filled = ((number, cells) for number, cells in worksheet.rows if cells)
     rows = dict(islice(filled, MAX_TITLE_ROWS + 1))
-    if not any(is_heading(cell) for cells in rows.values() for cell in cells.values()):
+    header_row = next((number for number, cells in rows.items() if any(map(is_heading, cells.values()))), None)
+    if header_row is None:
         return None
     rows.update(filled)
 
     layout = worksheet.layout
+    add_link_formulas(rows, layout.link_formulas)
+    add_hyperlinks(rows, layout.hyperlinks)
+    add_pictures(rows, _at_top_of_merges(layout.pictures, layout.merges), header_row)
+    name_picture_columns(rows, header_row)
     merged = _fill_merged(rows, layout.merges)
     columns = sorted(set[int]().union(*rows.values()))
     positions = {column: position for position, column in enumerate(columns)}
@@ -129,6 +152,20 @@ def load_sheet(worksheet: Worksheet, is_heading: Callable[[Any], bool]) -> Sheet
         hidden_columns={positions[column] for column in columns if is_hidden(column)},
         merged={(number, positions[column]) for number, column in merged},
     )
+
+
+def _at_top_of_merges(pictures: list[FloatingPicture], merges: list[MergedRange]) -> list[FloatingPicture]:
+    """Move each picture within a merged cell to its first row, which holds the value."""
+    by_column = defaultdict(list)
+    for merge in sorted(merges):
+        by_column[merge.column].append(merge)
+
+    def top_row(picture: FloatingPicture) -> int:
+        own = by_column[picture.column]
+        above = bisect_right(own, picture.row, key=lambda merge: merge.top)
+        return own[above - 1].top if above and picture.row <= own[above - 1].bottom else picture.row
+
+    return [picture._replace(row=top_row(picture)) for picture in pictures]
 
 
 def _fill_merged(rows: dict[int, SparseRow], merges: list[MergedRange]) -> list[tuple[int, int]]:
@@ -177,7 +214,15 @@ def _xls_layout(sheet: Any) -> SheetLayout:
         hidden_rows={row + 1 for row, info in sheet.rowinfo_map.items() if info.hidden},
         hidden_columns=[range(column, column + 1) for column, info in sheet.colinfo_map.items() if info.hidden],
         merges=[MergedRange(left, top + 1, bottom) for top, bottom, left, _ in sheet.merged_cells],
+        hyperlinks=[_xls_hyperlink(link) for link in sheet.hyperlink_list if link.url_or_path],
     )
+
+
+def _xls_hyperlink(link: Any) -> LinkedRange:
+    target = link.url_or_path
+    if isinstance(target, bytes):  # a path that has no Unicode spelling beside it
+        target = target.decode("cp1252", "replace")
+    return LinkedRange(range(link.frowx + 1, link.lrowx + 2), range(link.fcolx, link.lcolx + 1), target)
 
 
 def _xls_rows(sheet: Any, parsers: dict[int, _NumberParser]) -> Iterator[tuple[int, SparseRow]]:
@@ -219,15 +264,35 @@ class _XmlStream:
         yield from self.top.iterfind(f"{path}/*")
 
 
-class _XlsxBook:
-    """An open .xlsx archive, with the strings and styles that its sheets share. A "part" is a file in it."""
+class _LinkFormulas:
+    """Collects a sheet's HYPERLINK and IMAGE formulas in `found`. One that was filled down is stored only once."""
 
-    def __init__(self, archive: ZipFile) -> None:
-        self.archive = archive
-        self.file_names = {name.replace("\\", "/").lower(): name for name in archive.namelist()}
-        main_part = self._read_links("")["officeDocument"]
-        self.links = self._read_links(main_part)
-        self.root = parse(self._open(main_part)).getroot()
+    def __init__(self, found: dict[tuple[int, int], str]) -> None:
+        self.found = found
+        self.shared: dict[str | None, Translator] = {}
+
+    def add(self, formula: Element, number: int, column: int) -> None:
+        text = formula.text or ""
+        group = formula.get("si")
+        with suppress(TokenizerError, TranslatorError):
+            if LINK_FORMULA.match(text) and len(text) <= MAX_FORMULA_LENGTH:
+                self.found[number, column] = text
+                if group:
+                    self.shared[group] = Translator(f"={text}", f"{get_column_letter(column + 1)}{number}")
+            elif group in self.shared and not text:
+                moved = self.shared[group].translate_formula(f"{get_column_letter(column + 1)}{number}")
+                self.found[number, column] = moved.removeprefix("=")
+
+
+class _XlsxBook:
+    """An open .xlsx package, with the strings, styles and pictures that its sheets share."""
+
+    def __init__(self, package: Package) -> None:
+        self.package = package
+        main_part = package.relationships("")["officeDocument"]
+        self.parts = package.relationships(main_part)
+        self.pictures = WorkbookPictures(package, main_part)
+        self.root = parse(package.open(main_part)).getroot()
         self.namespace = self.root.tag.removesuffix("workbook")
         self.awaits_computing = self._is_set("calcPr", "fullCalcOnLoad")
         self.strings = self._shared_strings()
@@ -238,20 +303,23 @@ class _XlsxBook:
     def visible_sheets(self) -> Iterator[tuple[str, str]]:
         """Yield the name and the part of each visible sheet."""
         for sheet in self.root.iterfind("{*}sheets/{*}sheet"):
-            attributes = {key.rpartition("}")[2]: value for key, value in sheet.items()}  # without namespaces
-            link = attributes["id"]
             if sheet.get("state", "visible") == "visible":
-                yield sheet.attrib["name"], self.links[link]
+                yield sheet.attrib["name"], self.parts[attribute(sheet, "id")]
 
     def rows(self, part: str, layout: SheetLayout) -> Iterator[tuple[int, SparseRow]]:
         """Yield a sheet's numbered rows, and fill in its layout on the way."""
-        document = _XmlStream(self._open(part))
+        document = _XmlStream(self.package.open(part))
+        targets = self.package.relationships(part)
+        formulas = _LinkFormulas(layout.link_formulas)
+        row_points = {}
         number = 0
         for row in document.take_children("*/{*}sheetData"):
             number = int(row.get("r", number + 1))
             if row.get("hidden") in _XML_TRUE:
                 layout.hidden_rows.add(number)
-            yield number, self._row_cells(row)
+            if "drawing" in targets and "ht" in row.attrib:
+                row_points[number] = float(row.attrib["ht"])
+            yield number, self._row_cells(row, number, formulas)
 
         for columns in document.top.iterfind("*/{*}cols/{*}col"):
             if columns.get("hidden") in _XML_TRUE:
@@ -260,8 +328,14 @@ class _XlsxBook:
             left, top, _, bottom = range_boundaries(merge.attrib["ref"])
             if left and top:
                 layout.merges.append(MergedRange(left - 1, top, bottom))
+        for link in document.top.iterfind("*/{*}hyperlinks/{*}hyperlink"):
+            left, top, right, bottom = range_boundaries(link.attrib["ref"])
+            if left and top and (target := targets.get(attribute(link, "id"))):
+                layout.hyperlinks.append(LinkedRange(range(top, bottom + 1), range(left - 1, right), target))
+        if "drawing" in targets:
+            layout.pictures += self.pictures.floating(targets["drawing"], document.top[0], row_points)
 
-    def _row_cells(self, row: Element) -> SparseRow:
+    def _row_cells(self, row: Element, number: int, formulas: _LinkFormulas) -> SparseRow:
         """Return a row's values. Shared strings and numbers are most cells, so they are read without another call."""
         value_tag = self.namespace + "v"
         cells = {}
@@ -277,6 +351,8 @@ class _XlsxBook:
                 value = self.number_parsers.get(cell.get("s", "0"), float)(text)
             else:
                 value = self._other_value(cell, kind, text)
+                if (formula := cell.find(self.namespace + "f")) is not None:
+                    formulas.add(formula, number, column)
             if value != "":
                 cells[column] = value
         return cells
@@ -286,6 +362,8 @@ class _XlsxBook:
         if kind == "inlineStr":
             return "".join(map(self._string_text, cell.findall(self.namespace + "is")))
         formula = cell.findtext(self.namespace + "f")
+        if (formula or kind != "n") and (picture := self.pictures.in_cell(cell, formula or text or "")):
+            return picture
         if formula is not None:
             is_missing = text is None or (not text and kind != "str")
             is_placeholder = text == "0" and self.awaits_computing  # as XlsxWriter saves every formula
@@ -312,39 +390,20 @@ class _XlsxBook:
         return _unescape(text)
 
     def _shared_strings(self) -> list[str]:
-        if not self._has_part("sharedStrings"):
+        if not self.package.member(self.parts.get("sharedStrings")):
             return []
-        document = _XmlStream(self._open(self.links["sharedStrings"]))
+        document = _XmlStream(self.package.open(self.parts["sharedStrings"]))
         return list(map(self._string_text, document.take_children("*")))
 
     def _number_formats(self) -> list[str]:
         """Return the number format of each cell style."""
-        if not self._has_part("styles"):
-            return []
-        styles = parse(self._open(self.links["styles"]))
+        styles = self.package.parse(self.parts.get("styles"))
         custom = styles.iterfind("{*}numFmts/{*}numFmt")
         formats = _FORMATS_BY_ID | {int(code.attrib["numFmtId"]): code.get("formatCode", "") for code in custom}
         return [formats.get(int(style.get("numFmtId", 0)), "") for style in styles.iterfind("{*}cellXfs/{*}xf")]
 
-    def _read_links(self, part: str) -> dict[str, str]:
-        """Return the parts that a part refers to, both by the link's id and by its type."""
-        folder, name = posixpath.split(part)
-        relationships = parse(self._open(posixpath.join(folder, "_rels", f"{name}.rels"))).getroot()
-        links = {}
-        for link in relationships:
-            target = posixpath.normpath(posixpath.join(folder, link.attrib["Target"])).lstrip("/")
-            links[link.attrib["Id"]] = target
-            links[posixpath.basename(link.attrib["Type"])] = target
-        return links
-
-    def _is_set(self, tag: str, attribute: str) -> bool:
-        return any(element.get(attribute) in _XML_TRUE for element in self.root.iterfind(self.namespace + tag))
-
-    def _has_part(self, link: str) -> bool:
-        return self.links.get(link, "").lower() in self.file_names
-
-    def _open(self, part: str) -> IO[bytes]:
-        return self.archive.open(self.file_names[part.lower()])
+    def _is_set(self, tag: str, name: str) -> bool:
+        return any(element.get(name) in _XML_TRUE for element in self.root.iterfind(self.namespace + tag))
 
 
 @cache
