@@ -139,6 +139,8 @@ def _parse_row(row: Row, number: int, need_description: bool, find_media: MediaF
     item_id = identifier(row["id"])
     media = find_media(row)
     aspects = read_aspects(row)
+    if aspects and aspects[0].key == "title" and aspects[0].value in descriptions:  # the very text to be learned
+        del aspects[0]
     if not media and not aspects:
         raise PoetError(NOTHING_TO_DESCRIBE)
     return Item(

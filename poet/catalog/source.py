@@ -22,7 +22,9 @@ from typing import Any
 
 from poet.catalog.cells import link_target
 from poet.catalog.links import LocalCopy, is_link, is_url, link_path, split_urls
+from poet.catalog.platforms.export import Export
 from poet.catalog.recognition import recognise_catalog
+from poet.catalog.spread import spread_like
 from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
@@ -269,9 +271,9 @@ def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
 
 
 def open_corrections(
-    sheet: Location, dataset: Dataset, columns: Mapping[Column, str]
+    sheet: Location, dataset: Dataset, columns: Mapping[Column, str], catalog: Table
 ) -> AbstractContextManager[CatalogSource]:
-    """Open a sheet that has ids and any other columns. Raises PoetError.
+    """Open a sheet that has ids and any other columns, or an export of some products. Raises PoetError.
 
     Its headers may be the standard ones, the catalogue's own, or those given in `columns`.
     """
@@ -280,8 +282,10 @@ def open_corrections(
         names, loose = header_aliases({**dataset.columns, **columns})
         tables = find_tables(file, names, loose, required=("id",), encoding=dataset.encoding)
         present = tables[0].columns if tables else {}
+        if catalog.export and tables and (export := Export.recognise(tables[0])):
+            return export.table({**dataset.columns, **columns})
         inherited = {column: header for column, header in dataset.columns.items() if column in present or not header}
-        return read_table(file, {**inherited, **columns}, required=("id",), encoding=dataset.encoding)
+        return spread_like(read_table(file, {**inherited, **columns}, ("id",), dataset.encoding), catalog)
 
     return _open_copy(sheet, dataset, read)
 

@@ -53,6 +53,8 @@ def spread_like(sheet: Table, catalog: Table) -> Table:
     spread = {}
     for column, own in catalog.spread.items():
         headers = [catalog.header[i] for i in own]
+        if column in sheet.columns and column not in catalog.columns:  # the sheet gives them in one cell
+            continue
         present = [header for header in headers if normalize_header(header) in positions]
         if present == headers:
             spread[column] = [positions[normalize_header(header)] for header in headers]

@@ -1,6 +1,6 @@
 """What `poet check` tells a user about how their catalogue was read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,8 +37,8 @@ class Understanding:
         used = [_with_meaning(header, meanings[i]) for i, header in headers.items() if i in meanings]
         return cls(None, used, [header for i, header in headers.items() if i not in meanings], [])
 
-    def lines(self, items: Sequence[Item], dropped: Sequence[DroppedRow]) -> list[str]:
-        """Return the report for a person, with a few of the products that were kept."""
+    def lines(self, items: Sequence[Item], dropped: Sequence[DroppedRow], media: Mapping[str, list[str]]) -> list[str]:
+        """Return the report for a person, with a few of the products that were kept. `media` is by id."""
         lines = [f"Columns used: {', '.join(self.used)}"]
         if self.ignored:
             lines.append(f"Columns ignored: {_listed(self.ignored)}")
@@ -51,7 +51,7 @@ class Understanding:
             lines += [
                 "",
                 _shortened(item.id),
-                f"  media ({len(item.media)}): {_shortened(' | '.join(item.media))}",
+                f"  media ({len(media[item.id])}): {_shortened(' | '.join(media[item.id]))}",
                 f"  aspects ({len(item.aspects)}): {_shortened(' | '.join(map(str, item.aspects)))}",
                 f"  description: {_shortened(' '.join(item.descriptions[:1]))}",
             ]

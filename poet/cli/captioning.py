@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, Encoding, Port, TrustCode, dataset_from_options
+from poet.cli.options import AllowHosts, Clips, Columns, Encoding, Port, TrustCode, allowed_hosts, dataset_from_options
 from poet.errors import PoetError
 from poet.utils.files import write_text
 from poet.utils.processes import unwind_on_terminate
@@ -55,6 +55,7 @@ def caption(
         typer.Option(metavar="SHEET", help="With --for-import: take the captions from this reviewed sheet."),
     ] = None,
     media: Clips = None,
+    allow_host: AllowHosts = None,
     candidates: Annotated[int, typer.Option(help="Different captions for each product, up to 10.")] = 1,
     ban: Annotated[list[str] | None, typer.Option(metavar="WORDS", help="Never write these; repeatable.")] = None,
     require: Annotated[
@@ -116,7 +117,7 @@ def caption(
         media = Path(folders[0])
     if len(inputs) > 1 or aspects or not out:
         raise PoetError("caption many products with: poet caption CATALOG|FOLDER [--media DIR] --out FILE")
-    dataset = dataset_from_options(column, clips=media, encoding=encoding)
+    dataset = dataset_from_options(column, clips=media, encoding=encoding, allow_hosts=allowed_hosts(allow_host))
     command = CatalogCommand(inputs[0], dataset, model, trust_code, wishes)
     if for_import:
         command.write_import(out, overwrite, accepted)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import typer
 
+from poet.catalog.local_media import with_local_media
 from poet.catalog.source import CatalogSource, open_source
 from poet.errors import PoetError
 from poet.guard.constraints import Wishes
@@ -89,6 +90,7 @@ class CatalogCommand:
                 column: downloads.enter_context(resolve_model(champion, self.trust_code))
                 for column, champion in list(column_champions(self.model).items())[1:]
             }
+            source = with_local_media(source, self.dataset.allow_hosts)
             summary = caption_catalog(source, folder, options, self.wishes, out, run_where_fastest, further)
         rows, failed, to_review = summary
         reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"

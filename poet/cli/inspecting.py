@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from poet.catalog.items import NO_DESCRIPTION
-from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from_options
+from poet.cli.options import (
+    AllowHosts,
+    Clips,
+    Columns,
+    CtrUnit,
+    Encoding,
+    Json,
+    LanguageChoice,
+    NoFilter,
+    allowed_hosts,
+    dataset_from_options,
+)
 from poet.errors import PoetError
 from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
 from poet.models.registry import MODELS
@@ -33,9 +44,10 @@ commands = typer.Typer()
 def check(
     catalog: str,
     as_json: Json = False,
-    skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not open the media files.")] = False,
+    skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not download or open media.")] = False,
     no_filter: NoFilter = False,
     media: Clips = None,
+    allow_host: AllowHosts = None,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
     encoding: Encoding = None,
@@ -43,6 +55,7 @@ def check(
 ) -> None:
     """Show how a catalogue is read, which rows would be kept, and why the others would not."""
     from poet.catalog import curation
+    from poet.catalog.local_media import with_local_media
     from poet.catalog.shares import shop_split
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
@@ -58,7 +71,10 @@ def check(
             _print_note("the catalogue has no pv or ctr column, so no row is filtered by traffic")
         elif not no_filter:
             traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit)
+        if not skip_media:
+            source = with_local_media(source, allowed_hosts(allow_host))
         curated = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
+        named_media = source.media_by_id()
         if note := source.unmatched_note():
             _print_note(note)
     for note in curated.notes():
@@ -66,18 +82,18 @@ def check(
 
     understanding = Understanding.of(source.table)
     if as_json:
-        output = _curation_as_json(curated) | {"read_as": asdict(understanding)}
+        output = _curation_as_json(curated, named_media) | {"read_as": asdict(understanding)}
         if media:
             output["unmatched_clips"] = [decode_filename(name) for name in source.find_media.unmatched()]
         print(json.dumps(output, ensure_ascii=False))
     else:
         _print_curation(curated)
-        print("", *understanding.lines(curated.items, curated.dropped), sep="\n")
+        print("", *understanding.lines(curated.items, curated.dropped, named_media), sep="\n")
         if any(item.descriptions for item in curated.items):
             print(curated.outlook())
 
 
-def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
+def _curation_as_json(curated: "CurationResult", named_media: dict[str, list[str]]) -> dict[str, Any]:
     kept = []
     for item in curated.items:
         entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
@@ -85,7 +101,7 @@ def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
     dropped = []
     for row in curated.dropped:
         dropped.append({key: value for key, value in row.record().items() if key != "kind"})
-    media = {item.id: list(map(decode_filename, item.media)) for item in curated.items}
+    media = {item.id: named_media[item.id] for item in curated.items}
     return {"kept": kept, "dropped": dropped, "media": media}
 
 

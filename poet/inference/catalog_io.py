@@ -54,6 +54,7 @@ class RowTask(NamedTuple):
     aspects: list[Aspect]
     stamp: str  # of its local files' sizes and times, so that a replaced clip is captioned again
     wants_thumbnail: bool = False
+    dead_links: Sequence[str] = ()  # each with its reason
 
 
 class RowResult(NamedTuple):
@@ -119,7 +120,8 @@ def _read_task(source: CatalogSource, number: int, cells: Sequence[Any]) -> RowT
     if not files and not aspects:
         raise PoetError(NOTHING_TO_DESCRIBE)
     read_descriptions(row)  # raises past their limit, since the output is a catalogue too
-    return RowTask(number, files, aspects, digest(list(map(_size_and_time, files))))
+    stamp = digest(list(map(_size_and_time, files)))
+    return RowTask(number, files, aspects, stamp, dead_links=source.find_media.dead_links(row))
 
 
 def _require_fit_in_workbook(header: Sequence[Any], cells: Sequence[Any]) -> None:

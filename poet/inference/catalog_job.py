@@ -166,7 +166,8 @@ def _caption_requests(
         error = "" if captions else result.error or NOTHING_LEFT
         unused_aspects = captioner.unused_aspects(request.aspects)
         thumbnail = _thumbnail(request, len(task.media)) if task.wants_thumbnail and request.pictures else b""
-        results.append(RowResult(captions, error, unused_aspects, request.unread_media, thumbnail))
+        unread = [*task.dead_links, *request.unread_media]
+        results.append(RowResult(captions, error, unused_aspects, unread, thumbnail))
     return results
 
 
@@ -210,5 +211,9 @@ def _checked_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | R
 
 
 def _catalog_digest(source: CatalogSource, tasks: Sequence[RowTask]) -> str:
-    contents = [(task.row, list(map(str, task.media)), task.aspects) for task in tasks]
+    # A link that has changed or come back since is no other catalogue: its row's stamp has it captioned again.
+    linked = {copy.file for copy in (source.find_media.copies or {}).values()}
+    contents = [
+        (task.row, [file for file in map(str, task.media) if file not in linked], task.aspects) for task in tasks
+    ]
     return digest(contents, source.file.is_file() and file_digest(source.file))

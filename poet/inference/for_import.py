@@ -63,7 +63,9 @@ class ImportPlan:
         table = self.source.table
         ids = self.ids.difference(done)
         rows = [(number, cells) for number, cells in table.read_data_rows() if cells[table.columns["id"]] in ids]
-        chosen = replace(table, header=[*table.header, "reviewed"], read_data_rows=lambda: iter(rows))
+        # Under its own name, an old text would win over the accepted caption in `poet update --merge`.
+        header = [f"previous {name}" if name in self.wanted else name for name in table.header]
+        chosen = replace(table, header=[*header, "reviewed"], read_data_rows=lambda: iter(rows))
         return replace(self.source, table=chosen)
 
     def write(self, out: Path, sheet: Path | None, accepted: Texts) -> ImportSummary:

@@ -38,6 +38,12 @@ def datasets_to_write(source: CatalogSource, dataset: Dataset, columns: Sequence
         used[position] = "named"
         is_usual = column == "description" and not datasets
         datasets.append(dataset if is_usual else dataset.writing(cell_text(source.table.header[position])))
+
+    # A text that is to be written will be missing from new products, so no other may be learned from it.
+    attributes = source.table.spread.get("aspects", ())
+    if len(datasets) > 1 and not used.keys().isdisjoint(attributes):
+        others = "".join(f"{cell_text(source.table.header[i])}|" for i in attributes if i not in used)
+        return [own.model_copy(update={"columns": {**own.columns, "aspects": others}}) for own in datasets]
     return datasets
 
 
@@ -60,7 +66,8 @@ class _ColumnsUpdate(DatasetUpdate):
         self.column_corrections = ColumnCorrections.stored_in(self.data.raw)
 
     def merge(self, sheet: str, columns: Mapping[Column, str] | None = None) -> list[str]:
-        with open_corrections(as_location(sheet), self._incoming_settings(), columns or {}) as source:
+        catalog = read_catalog(self.catalog_copy, self.dataset)
+        with open_corrections(as_location(sheet), self._incoming_settings(), columns or {}, catalog) as source:
             rows = read_products(source.table)
             new_ids = [name for name, cells in rows.items() if cells.keys() - {"description"}]
             merged = [header for name in self.further if (header := self._merge_column(name, source, new_ids))]

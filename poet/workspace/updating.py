@@ -144,7 +144,7 @@ class DatasetUpdate:
         """
         columns = columns or {}
         table = read_catalog(self.catalog_copy, self.dataset)
-        with open_corrections(as_location(sheet), self._incoming_settings(), columns) as source:
+        with open_corrections(as_location(sheet), self._incoming_settings(), columns, table) as source:
             if "description" not in columns and _has_second_description(source.table):
                 raise PoetError(
                     "the sheet has both descriptions and captions; choose with --column description=caption, "

@@ -14,7 +14,7 @@ from tests.catalog.catalogs import HEADER, KEPT, ROWS, as_csv, check, kept_descr
     [
         ("id", "", "id is empty"),
         ("id", "1.23457E+18", "rounded the id"),
-        ("media", "https://example.com/a.mp4", "is a URL"),
+        ("media", "ftp://example.com/a.mp4", "is a URL that is not read"),
         ("description", " … ", "description is empty"),
         ("pv", "many", "pv 'many' is not a number"),
         ("pv", "-5", "pv '-5' is not a number"),

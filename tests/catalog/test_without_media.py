@@ -38,7 +38,7 @@ def test_file_names_under_an_unknown_header_are_refused_until_the_user_decides(t
 
 
 def test_a_media_column_can_be_left_unread(tmp_path):
-    content = ",id,media,aspects,description\n0,1,https://example.com/a.jpg,fit:slim,Tee.\n"
+    content = ",id,media,aspects,description\n0,1,ftp://example.com/a.jpg,fit:slim,Tee.\n"
     assert kept_ids(check(tmp_path, content)) == []
     assert check(tmp_path, content, "c.csv", "--column", "media=")["kept"][0]["aspects"] == ["fit:slim"]
 

@@ -39,7 +39,7 @@ class Shopify(Platform):
         return _NEWER_KEYS.get(key, key)
 
     def recognises(self, keys: Collection[str]) -> bool:
-        return "handle" in keys and "title" in keys and any(key in keys for key in ("option1name", "imagesrc"))
+        return "handle" in keys and any(key in keys for key in ("option1name", "imagesrc"))
 
     def reads(self, key: str) -> bool:
         named = ("handle", "tags", "productcategory", *_ASPECTS, *_MEDIA)
@@ -52,9 +52,9 @@ class Shopify(Platform):
         for record in records:
             handle = record.id("handle")
             product = products.get(handle) or products.setdefault(handle, Product(handle, record.row))
-            if "title" in record and not product.texts:  # not always the first row, once a sheet has been sorted
+            if not product.texts and (texts := self.texts(record)):  # in any row, if a sheet was sorted
                 product.row = record.row
-                product.texts = self.texts(record)
+                product.texts = texts
                 _add_own_aspects(product, record)
             for name, value in _OPTIONS:
                 if name in record:
@@ -71,8 +71,8 @@ class Shopify(Platform):
     def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
         """Shopify wants the title, and replaces the variants unless the file lists their options."""
         options = list(filter(_OPTION_KEY.fullmatch, records.headers))
-        if not {"option1name", "option1value"}.issubset(options):
-            raise PoetError("the export has no Option1 columns, without which an import would delete the variants")
+        if not {"title", "option1name", "option1value"}.issubset(records.headers):
+            raise PoetError("an import without Title and the Option1 columns would delete the variants; export them too")
         keys = list(dict.fromkeys(["handle", "title", *written, *options]))
 
         def rows() -> Iterator[list[str]]:
