@@ -3,6 +3,7 @@
 Items that share a product or a file are called twins.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from poet.text.layout import without_layout
 from poet.utils.files import Record, digest
 
 EARLIER_SPLITS_FILE = ".splits.json"  # in a raw folder
+MAX_TWINS_BY_FILE = 12  # a picture that more products have beside their own shows none of them
 
 _PRIORITY = {"test": 0, "val": 1, "train": 2, "": 3}  # of twins in two splits, the one that comes first here stays
 _DIGEST_RANGE = 2**128
@@ -59,8 +61,11 @@ def assign_splits(
     owners: dict[str, dict[str, Item]] = {"file": {}, "product": {}}  # the first item that has each of them
     split_of_text: dict[str, str] = {}
     dropped: list[DroppedRow] = []
+    shop_wide = _shop_wide_files(items)
     for item in sorted(items, key=lambda item: (_PRIORITY[item.split], item.id not in earlier)):
         keys = _twin_keys(item)
+        if shop_wide and not shop_wide.issuperset(_file_keys(item)):
+            keys = [key for key in keys if key not in shop_wide]
         twins = [(kind, owners[kind][key]) for kind, key in keys if key in owners[kind]]
         texts = [without_layout(text).casefold() for text in item.descriptions] if shares.group_descriptions else []
         if not item.split:
@@ -84,6 +89,8 @@ def assign_splits(
 def follow_splits(items: Sequence[Item], placed: Sequence[Item]) -> None:
     """Give each item that has no split that of a placed item with its id, or else of a placed twin."""
     split_of = {key: item.split for item in placed for key in [("id", item.id), *_twin_keys(item)]}
+    for key in _shop_wide_files(placed):
+        del split_of[key]
     for item in items:
         known = [split_of[key] for key in [("id", item.id), *_twin_keys(item)] if key in split_of]
         if known and not item.split:
@@ -92,8 +99,18 @@ def follow_splits(items: Sequence[Item], placed: Sequence[Item]) -> None:
 
 def _twin_keys(item: Item) -> list[tuple[str, str]]:
     """Return what the item may share with a twin: each file, by its content or else its name, and its product."""
-    digests = item.digests or [""] * len(item.media)
-    keys = [("file", content or name) for content, name in zip(digests, item.media, strict=True)]
+    keys = _file_keys(item)
     if item.product_id:
         keys.append(("product", item.product_id))
     return keys
+
+
+def _file_keys(item: Item) -> list[tuple[str, str]]:
+    digests = item.digests or [""] * len(item.media)
+    return [("file", content or name) for content, name in zip(digests, item.media, strict=True)]
+
+
+def _shop_wide_files(items: Sequence[Item]) -> set[tuple[str, str]]:
+    """Return the files that many galleries have, such as a size chart. They would tie a whole shop into one split."""
+    galleries = Counter(key for item in items if len(item.media) > 1 for key in set(_file_keys(item)))
+    return {key for key, count in galleries.items() if count > MAX_TWINS_BY_FILE}

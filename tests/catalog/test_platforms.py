@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from poet.catalog.platforms.base import as_html
 from poet.catalog.platforms.boilerplate import without_boilerplate
+from poet.catalog.rows import gather_items
 from poet.catalog.source import read_catalog
 from poet.errors import PoetError
 from poet.settings import Dataset
@@ -210,19 +211,20 @@ def test_a_shop_shows_a_text_as_it_was_written(lines):
         ("shopify-apparel.csv", 20, 20),
         ("woocommerce.csv", 18, 26),
         ("magento/products.csv", 10, 49),
-        ("google-merchant.xml", 5, 10),
+        ("google-merchant.xml", 5, 9),
     ],
 )
 def test_real_exports(name, products, photos, shared, tmp_path):
     file = shared / "exports" / name
-    result = check(tmp_path, file.read_bytes(), file.name)
-    assert len(result["kept"]) == products and not result["dropped"]
-    assert sum(map(len, result["media"].values())) == photos
-    texts = [text for product in result["kept"] for text in (*product["aspects"], *product["descriptions"])]
+    catalog = read_catalog(file, Dataset())
+    items, dropped = gather_items(catalog, None, need_description=True)
+    assert len(items) == products and not dropped
+    assert sum(len(item.media) for item in items) == photos
+    texts = [str(text) for item in items for text in (*item.aspects, *item.descriptions)]
     assert not re.findall(r"</?[a-z][^<>]*>|&#?\w+;|demonstration store", "\n".join(texts))
 
     if file.suffix == ".csv":
-        export = read_catalog(file, Dataset()).export
-        new = {product["id"]: {"description": "New."} for product in result["kept"]}
+        export = catalog.export
+        new = {item.id: {"description": "New."} for item in items}
         changed = changes(file.read_bytes().decode(), import_text(export, new, tmp_path / "import.csv"))
         assert len(changed) == products and all(shown_text(cell).startswith("New.") for _, _, cell in changed)

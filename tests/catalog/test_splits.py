@@ -24,6 +24,13 @@ def test_descriptions_that_differ_only_in_layout_share_a_split():
     assert [item.split for item in kept] == ["test", "test"]
 
 
+def test_a_size_chart_in_every_gallery_makes_no_twins():
+    items = [Item(str(i), [f"{i // 2}.jpg", "chart.jpg"], [], [f"Dress {i}."]) for i in range(200)]
+    kept, _ = assign_splits(items, Split(val=0.2, test=0.2))
+    assert len(kept) == 200 and {item.split for item in kept} == {"train", "val", "test"}
+    assert all(first.split == second.split for first, second in zip(kept[::2], kept[1::2], strict=True))
+
+
 def test_a_training_twin_of_a_test_file_is_dropped(tmp_path):
     for name in ("a.mp4", "copy.mp4"):
         (tmp_path / name).write_bytes(b"the same bytes")

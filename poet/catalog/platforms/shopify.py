@@ -72,7 +72,9 @@ class Shopify(Platform):
         """Shopify wants the title, and replaces the variants unless the file lists their options."""
         options = list(filter(_OPTION_KEY.fullmatch, records.headers))
         if not {"title", "option1name", "option1value"}.issubset(records.headers):
-            raise PoetError("an import without Title and the Option1 columns would delete the variants; export them too")
+            raise PoetError(
+                "an import without Title and the Option1 columns would delete the variants; export them too"
+            )
         keys = list(dict.fromkeys(["handle", "title", *written, *options]))
 
         def rows() -> Iterator[list[str]]:
