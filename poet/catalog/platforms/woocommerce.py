@@ -62,8 +62,8 @@ class WooCommerce(Platform):
         return key in ("id", "sku", "type", "parent", "images", *_TERMS) or bool(_ATTRIBUTE_KEY.fullmatch(key))
 
     def products(self, records: Records) -> Iterable[Product]:
-        numbers = [match[1] for key in records.headers if (match := _ATTRIBUTE_KEY.fullmatch(key))]
-        attributes = [(f"attribute{number}name", f"attribute{number}values") for number in dict.fromkeys(numbers)]
+        numbers = {int(match[1]) for key in records.headers if (match := _ATTRIBUTE_KEY.fullmatch(key))}
+        attributes = [(f"attribute{number}name", f"attribute{number}values") for number in sorted(numbers)]
         products = []
         parents: dict[str, Product] = {}
         variations: dict[str, Product] = {}  # all of a parent's in one, by the name that they give it
@@ -110,7 +110,8 @@ class WooCommerce(Platform):
 
 
 def _product_id(record: Record) -> str:
-    return record.id("sku") or (f"id:{record.id('id')}" if "id" in record else "")
+    number = record.id("id")
+    return record.id("sku") or (f"id:{number}" if number.isdigit() else number)  # a row of totals has a word there
 
 
 def _is_variation(record: Record) -> bool:
