@@ -1,28 +1,23 @@
-"""The HTTP API, and the checks that come before a request's body is read."""
+"""The HTTP API."""
 
-import base64
-import secrets
-from contextlib import nullcontext, suppress
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import FastAPI, File, Form, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
+from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
-from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
 from poet.inference.reply import Captions
 from poet.models.chat import ChatServerError
-from poet.web.service import CaptionService, Limits, ModelHandle, QueueFull, is_loopback
+from poet.web.components import mount_components
+from poet.web.middleware import HEALTH_PATH, AuthMiddleware, QueueMiddleware
+from poet.web.service import CaptionService, Limits, ModelHandle
 
 CAPTIONS_PATH = "/captions"
-HEALTH_PATH = "/health"
-WEBSOCKET_POLICY_VIOLATION = 1008
 REFUSALS = {
     401: "The token is missing or wrong",
     413: "The upload is too large",
@@ -38,15 +33,21 @@ class Refusal(BaseModel):
 
 def make_app(model: ModelHandle, limits: Limits) -> FastAPI:
     """Return the application that `poet serve` runs: the API, and the page beside it."""
-    from poet.web.page import add_page  # NiceGUI is slow to import, and only the serving process needs it
-
     service = CaptionService(model, limits)
+    app = guarded_app(limits)
+    # `add_middleware` would put it before the token's check.
+    app.user_middleware.append(Middleware(QueueMiddleware, service, [CAPTIONS_PATH]))
+    _add_routes(app, service)
+    mount_components(app, "product/index.html")
+    return app
+
+
+def guarded_app(limits: Limits) -> FastAPI:
+    """Return an application without routes, which demands the token, limits uploads and makes a PoetError a 422."""
     # FastAPI's own documentation pages would load their scripts from another host.
     app = FastAPI(title="Poet", version=version("poet-captioner"), docs_url=None, redoc_url=None)
-    app.add_middleware(AuthMiddleware, service=service)
+    app.add_middleware(AuthMiddleware, limits=limits)
     _add_error_handlers(app)
-    _add_routes(app, service)
-    add_page(app, service)
     return app
 
 
@@ -86,74 +87,3 @@ def _add_error_handlers(app: FastAPI) -> None:
         field = fault["loc"][:2][-1]  # the location is ("body", FIELD, ...), or only ("body",)
         reason = "upload the file itself; paths and URLs are not read" if field == "media" else fault["msg"]
         return JSONResponse({"detail": f"{field}: {reason}"}, 422)
-
-
-class AuthMiddleware:
-    """Refuses a request that lacks the token, is too large or finds the queue full, before its body is read."""
-
-    def __init__(self, app: ASGIApp, service: CaptionService) -> None:
-        self.app = app
-        self.limits = service.limits
-        self.service = service
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await self.app(scope, receive, send)
-            return
-        try:
-            self._check_headers(HTTPConnection(scope))
-            with self.service.queue_slot() if scope["path"] == CAPTIONS_PATH else nullcontext():
-                await self.app(scope, self._limit_body(receive), send)
-        except QueueFull as error:
-            await _refuse(HTTPException(503, str(error), {"Retry-After": "1"}), scope, receive, send)
-        except HTTPException as error:
-            await _refuse(error, scope, receive, send)
-
-    def _check_headers(self, request: HTTPConnection) -> None:
-        if request.scope["path"] == HEALTH_PATH and request.scope.get("method") == "GET":
-            return
-        if self.limits.token:
-            offered = _offered_token(request.headers.get("authorization", ""))
-            if not secrets.compare_digest(offered, self.limits.token.encode()):
-                ask_browser_for_it = {"WWW-Authenticate": 'Basic realm="Poet"'}
-                raise HTTPException(401, "send the token: Authorization: Bearer TOKEN", ask_browser_for_it)
-        elif not is_loopback(request.url.hostname or ""):  # a web page can point a name of its own at this machine
-            raise HTTPException(403, "without POET_TOKEN, this server answers only to localhost")
-        length = request.headers.get("content-length", "")
-        if length.isdecimal():
-            self._require_within_limit(int(length))
-
-    def _limit_body(self, receive: Receive) -> Receive:
-        """Count a body's bytes as they come, since it need not declare its length."""
-        size = 0
-
-        async def receive_and_count() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            self._require_within_limit(size)
-            return message
-
-        return receive_and_count
-
-    def _require_within_limit(self, size: int) -> None:
-        if size > self.limits.upload_bytes:
-            raise HTTPException(413, f"a request may have at most {self.limits.upload_bytes / 10**6:g} MB")
-
-
-def _offered_token(authorization: str) -> bytes:
-    """A program sends the token as a bearer token, and a browser as the password of any user."""
-    scheme, _, value = authorization.partition(" ")
-    if scheme.lower() != "basic":
-        return value.encode()
-    with suppress(ValueError):
-        return base64.b64decode(value).partition(b":")[2]
-    return b""
-
-
-async def _refuse(refusal: HTTPException, scope: Scope, receive: Receive, send: Send) -> None:
-    if scope["type"] == "websocket":
-        await send({"type": "websocket.close", "code": WEBSOCKET_POLICY_VIOLATION})
-        return
-    response = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
-    await response(scope, receive, send)

@@ -23,6 +23,11 @@ MAX_FILES = 64
 MAX_TEXT = 20_000
 MAX_DECODING_THREADS = 8
 
+QUEUE_FULL = "the server's queue is full; try again shortly"
+TOO_LARGE = "a request may have at most {} MB"
+TOO_MANY_FILES = "one product may have at most {} files"
+TOO_MUCH_TEXT = "aspects and banned words may each have at most {} characters"
+
 Upload = tuple[str, BinaryIO]  # the client's name for a file, and its content
 
 
@@ -49,7 +54,7 @@ class ModelHandle(Protocol):
 
 class QueueFull(PoetError):
     def __init__(self) -> None:
-        super().__init__("the server's queue is full; try again shortly")
+        super().__init__(QUEUE_FULL)
 
 
 class CaptionService:
@@ -77,10 +82,10 @@ class CaptionService:
     ) -> tuple[CaptionRequest, CaptionResult]:
         """Caption one product. Raises PoetError for bad input, and if no caption is left."""
         if len(uploads) > MAX_FILES:
-            raise PoetError(f"one product may have at most {MAX_FILES} files")
+            raise PoetError(TOO_MANY_FILES.format(MAX_FILES))
         word_lists_length = sum(map(len, [*wishes.banned, *wishes.allowed, *wishes.required]))
         if max(len(aspects), word_lists_length) > MAX_TEXT:
-            raise PoetError(f"aspects and banned words may each have at most {MAX_TEXT:,} characters")
+            raise PoetError(TOO_MUCH_TEXT.format(f"{MAX_TEXT:,}"))
 
         request = await asyncio.wrap_future(self._decoders.submit(self._make_request, uploads, aspects, wishes))
         result = await self.model.caption(request)
