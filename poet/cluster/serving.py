@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ray.exceptions import RayError
 
 from poet.cluster.connection import ray_cluster
 from poet.errors import PoetError
-from poet.inference.captioner import CaptionRequest, CaptionResult, LoadOptions
+from poet.inference.captioner import Captioner, CaptionRequest, CaptionResult, LoadOptions
 from poet.inference.explanation import Explanation
 from poet.inference.loading import inspect_model, load_captioner
 
@@ -22,44 +23,79 @@ BATCH_SIZE = 16
 SPARE_CONNECTIONS = 1000  # the application refuses at the queue's limit, and health checks and pages must still get in
 SECONDS_TO_REPORT = 5
 
-AppFactory = Callable[[Any], Any]  # from a handle on the model to an ASGI application
+AppFactory = Callable[[Any], Any]  # from a function that gives the present `HostedModel` to an ASGI application
+Job = tuple[Captioner, CaptionRequest]
+
+
+class HostedModel:
+    """The application's handle on one version. In one process, no frame is copied between them."""
+
+    def __init__(self, version: str, captioner: Captioner, replica: "Replica") -> None:
+        self.version = version
+        self.captioner = captioner
+        self.replica = replica
+
+    async def caption(self, request: CaptionRequest) -> CaptionResult:
+        return await self.replica.caption((self.captioner, request))
+
+    async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
+        return await asyncio.wrap_future(self.replica.thread.submit(self.captioner.explain, request, result))
 
 
 @serve.ingress()
 class Replica:
-    """Holds the model, and is the application's handle on it. In one process, no frame is copied between them."""
+    """Holds the model that new requests get. A request that began before a switch ends on the model that it had."""
 
-    def __init__(self, model: Path, options: LoadOptions, make_app: AppFactory) -> None:
+    def __init__(self, version: str, folder: Path, options: LoadOptions, make_app: AppFactory) -> None:
         _keep_replica_on_loopback()
         self.make_app = make_app
         # All of torch's work stays on one thread: a second would get OpenMP threads of its own, and slow both.
         self.thread = ThreadPoolExecutor(1)
-        self.captioner = self.thread.submit(load_captioner, model, options).result()
-        self.thread.submit(self.captioner.warm_up).result()
-        self.note = self.captioner.note
-        self.make_request = self.captioner.make_request
-        self.unused_aspects = self.captioner.unused_aspects
+        self.model = HostedModel(version, self.thread.submit(_load, folder, options).result(), self)
 
     def __serve_build_asgi_app__(self) -> Any:
-        app = self.make_app(self)
+        app = self.make_app(lambda: self.model)
         gc.freeze()  # a full collection would go through all of torch and transformers in the middle of a request
         return app
 
     @serve.batch(max_batch_size=BATCH_SIZE, batch_wait_timeout_s=0)  # whatever has arrived meanwhile; none waits
-    async def caption(self, requests: list[CaptionRequest]) -> list[CaptionResult]:
-        return await asyncio.wrap_future(self.thread.submit(self.captioner.caption_batch, requests))
+    async def caption(self, jobs: list[Job]) -> list[CaptionResult]:
+        return await asyncio.wrap_future(self.thread.submit(_caption_jobs, jobs))
 
-    async def explain(self, request: CaptionRequest, result: CaptionResult) -> Explanation:
-        return await asyncio.wrap_future(self.thread.submit(self.captioner.explain, request, result))
+    async def switch(self, version: str, folder: Path, options: LoadOptions) -> None:
+        captioner = await asyncio.wrap_future(self.thread.submit(_load, folder, options))
+        self.model = HostedModel(version, captioner, self)
+        self.thread.submit(_collect_old_models)
+
+    async def version(self) -> str:
+        return self.model.version
 
     async def take_usage(self) -> str:
-        return self.captioner.take_usage()
+        return self.model.captioner.take_usage()
+
+
+class Server:
+    """The running deployment, as the process that started it sees it."""
+
+    def __init__(self, replica: Any) -> None:
+        self.replica = replica
+
+    def version(self) -> str:
+        """Return the version that answers now. A replica that Ray has restarted holds the first one again."""
+        return self.replica.version.remote().result()
+
+    def switch(self, version: str, folder: Path, options: LoadOptions) -> None:
+        """Load another model, and answer with it once it has written a caption. Raises PoetError if it cannot."""
+        try:
+            self.replica.switch.remote(version, folder, options).result()
+        except RayError as error:
+            raise PoetError(f"{version} could not be loaded: {_cause(error)}") from None
 
 
 @contextmanager
 def serving(
-    model: Path, options: LoadOptions, make_app: AppFactory, host: str, port: int, max_queue: int
-) -> Iterator[None]:
+    version: str, model: Path, options: LoadOptions, make_app: AppFactory, host: str, port: int, max_queue: int
+) -> Iterator[Server]:
     """Serve the application for the length of the block. Raises PoetError if the model cannot be loaded."""
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
@@ -73,15 +109,39 @@ def serving(
             max_constructor_retry_count=1,
         )
         try:
-            replica = serve.run(deployment.bind(model, options, make_app))
+            replica = serve.run(deployment.bind(version, model, options, make_app))
         except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise PoetError(f"the model could not be served: {cause}") from None
+            raise PoetError(f"the model could not be served: {_cause(error)}") from None
         try:
-            yield
+            yield Server(replica)
         finally:
             if inspect_model(model).is_remote:
                 _report_usage(replica)
+
+
+def _load(folder: Path, options: LoadOptions) -> Captioner:
+    captioner = load_captioner(folder, options)
+    captioner.warm_up()
+    return captioner
+
+
+def _caption_jobs(jobs: list[Job]) -> list[CaptionResult]:
+    """Caption a batch, which around a switch holds requests for two models."""
+    results = []
+    for captioner, run in groupby(jobs, key=lambda job: job[0]):
+        results += captioner.caption_batch([request for _, request in run])
+    return results
+
+
+def _collect_old_models() -> None:
+    gc.unfreeze()
+    gc.collect()
+    gc.freeze()
+
+
+def _cause(error: Exception) -> str:
+    """Return the last line of the traceback that Ray puts in an error."""
+    return str(error).strip().splitlines()[-1]
 
 
 def _report_usage(replica: Any) -> None:

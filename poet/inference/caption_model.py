@@ -82,18 +82,20 @@ class CaptionModelCaptioner(TrainedCaptioner):
         features = np.asarray(result.clip, np.float16)
         mixing = self._view_mixing(features, request.aspects)
         batch = make_batch([(mixing @ features).astype(np.float16)], [encoded], self.model)
-        tokens = result.tokens[0]
-        goals = self._replay(batch, mixing, tokens, self.tokenizer.ids(tokens, encoded.new_words), bool(known_aspects))
+        goals = [
+            self._replay(batch, mixing, tokens, self.tokenizer.ids(tokens, encoded.new_words), bool(known_aspects))
+            for tokens in result.tokens
+        ]
 
         layers = self.model.filtered(batch) if known_aspects else []
         filters = [list(zip(layer.scores[0].tolist(), layer.kept[0].tolist(), strict=True)) for layer in layers]
-        reads_parts = goals[0].words[0].nodes is not None
+        reads_parts = goals[0][0].words[0].nodes is not None
         return replace(
             super().explain(request, result),
             aspects=list(map(str, known_aspects)),
             part_maps=self._part_maps(request.pictures) if reads_parts and request.pictures else [],
             filters=filters,
-            goals=goals,
+            goals_by_candidate=goals,
         )
 
     def _replay(self, batch: Batch, mixing: Array, tokens: Tokens, ids: list[int], has_aspects: bool) -> list[Goal]:

@@ -5,7 +5,6 @@ from itertools import groupby
 
 from poet.catalog.writers import TextRun
 from poet.details.caption import Caption, Reason
-from poet.settings import Language
 
 _ABOUT_MISSING_WORDS = Reason.KEYWORD_BANNED.value + Reason.KEYWORD_UNSUPPORTED.value + Reason.KEYWORD_TOO_LONG.value
 
@@ -21,16 +20,9 @@ def mark_doubts(caption: Caption) -> list[TextRun]:
     return [TextRun("".join(caption.text[index] for index in run), is_marked) for is_marked, run in runs]
 
 
-def list_doubts(caption: Caption, language: Language | None = None) -> list[str]:
-    """Return each doubt as "words: reason", or as the reason alone if it is about the whole caption.
-
-    The reasons are in the caption's language, unless another is given.
-    """
-    lines = []
-    for doubt in caption.doubts:
-        reason = doubt.reason_in(language) if language else doubt.reason
-        lines.append(reason if doubt.text == caption.text else f"{doubt.text}: {reason}")
-    return lines
+def list_doubts(caption: Caption) -> list[str]:
+    """Return each doubt as "words: reason", or as the reason alone if it is about the whole caption."""
+    return [doubt.reason if doubt.text == caption.text else f"{doubt.text}: {doubt.reason}" for doubt in caption.doubts]
 
 
 def _occurrences(phrase: str, text: str) -> list[re.Match[str]]:

@@ -38,4 +38,9 @@ class Explanation:
     aspects: list[str] = field(default_factory=list)  # those that the model read
     part_maps: list[Weights] = field(default_factory=list)  # [parts, rows, columns] for each picture
     filters: list[list[tuple[float, bool]]] = field(default_factory=list)  # by layer and aspect: score, and if kept
-    goals: list[Goal] = field(default_factory=list)
+    goals_by_candidate: list[list[Goal]] = field(default_factory=list)
+
+    @property
+    def goals(self) -> list[Goal]:
+        """The best caption's goals."""
+        return self.goals_by_candidate[0] if self.goals_by_candidate else []

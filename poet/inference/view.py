@@ -1,110 +1,142 @@
-"""Renders a caption or its explanation as HTML that needs no script and no other file, in English or Chinese."""
+"""An explanation as JSON for a reader: the frames, and for each candidate, what lies behind each of its words."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, Self
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image
+from pydantic import BaseModel, Field
 
-from poet.details.caption import Caption
-from poet.inference.captioner import PRETRAINED_NOTE, SYNTHETIC_NOTE
-from poet.inference.doubts import list_doubts, mark_doubts
-from poet.inference.explanation import Explanation, Weights
-from poet.inference.notes import DRAFTS_NOTE
-from poet.settings import Language
-from poet.utils.markup import jpeg_uri, render
+from poet.inference.captioner import CaptionRequest, CaptionResult
+from poet.inference.explanation import Explanation, Goal, Weights, Word
+from poet.text.aspects import Aspect
+from poet.text.segmentation import is_word, language_of, stop_words, token_spans, tokenize
+from poet.text.terms import compile_terms, normalise, to_simplified
+from poet.utils.markup import jpeg_uri
 from poet.vision.video import Picture
 
-PART_COLOURS = ("#e6194b", "#3cb44b", "#e6b800", "#4363d8", "#f58231", "#911eb4", "#00b8d4", "#f032e6")
-TINT_OPACITY = 0.75
-THUMBNAIL_SIZE = (640, 320)
+THUMBNAIL_SIZE = (480, 480)
+DECIMALS = 3
 
-# The words of this view and of the page that `poet serve` shows.
-_PHRASES = {
-    "why": ("Why this caption", "文案依据"),
-    "synthetic": (SYNTHETIC_NOTE, "此模型用合成视频训练，请勿用于真实商品。"),
-    "pretrained": (PRETRAINED_NOTE, "这是通用模型的草稿，它没有学过本店的商品，使用前请先修改。"),
-    "drafts": (DRAFTS_NOTE, "此模型学的是未经人工审核的模型草稿，可能重复其中的错误。"),
-    "confidence": ("Confidence", "置信度"),
-    "needs_review": ("Needs review", "需要人工核对"),
-    "frames": ("Frames", "画面"),
-    "frames_and_parts": ("Frames, and the parts found in them", "画面与识别出的部位"),
-    "frame": ("Frame", "帧"),
-    "part": ("Part", "部位"),
-    "whole": ("Whole", "整帧"),
-    "aspects": ("Aspects", "商品属性"),
-    "layer": ("Layer", "层"),
-    "kept": ("kept", "保留"),
-    "filtered": ("filtered", "滤除"),
-    "filter_note": ("A score is how much the aspect matters for this video.", "分数表示该属性对这段视频的重要性。"),
-    "unused": ("Not learned by the model, or past its limit", "模型未学过或超出数量上限"),
-    "unread": ("Not read", "未读取的文件"),
-    "goals": ("Goals, and the frames that the manager attended to", "目标分段，及管理者关注的画面"),
-    "words": ("What each word attended to", "每个词关注的内容"),
-    "no_attention": ("This model has no attention to show.", "此模型没有可展示的注意力。"),
-    "heading": ("Write a product description", "生成商品文案"),
-    "drop": ("Drop a video or photos here", "把视频或图片拖到这里"),
-    "aspects_hint": ("One on each line, as colour:red", "每行一个，如 颜色:红色"),
-    "candidates": ("Candidates", "候选数量"),
-    "banned": ("Banned words, joined by commas", "禁用词，用逗号分隔"),
-    "max_length": ("Most characters", "字数上限"),
-    "write": ("Write", "生成"),
-    "need_media": ("Add a video, a photo or aspects first.", "请先添加视频、图片或商品属性。"),
-    "rejected": ("That is more than this server takes.", "文件超出服务器的限制。"),
-    "other_language": ("中文", "English"),
-}
+Span = tuple[int, int]
+Use = Literal["whole", "part", "none"]
 
 
-def render_caption(caption: Caption, language: Language) -> str:
-    """Return a fragment that marks the caption's doubted words, and gives its confidence and the reasons below it."""
-    return render(
-        "poet.inference",
-        "caption.html",
-        caption=caption,
-        runs=mark_doubts(caption),
-        doubts=list_doubts(caption, language),
-        text=translations(language),
-    )
+class WordView(BaseModel):
+    """A word with the shares of its attention, or what lies between words. Their texts join to give the caption."""
+
+    text: str
+    quotes: list[int] = Field([], description="The aspects whose words it repeats, by position")
+    frames: list[float] = []
+    parts: list[float] = Field([], description="Over a frame's parts, and then the whole frame")
+    aspects: list[float] = []
 
 
-def render_view(explanation: Explanation, caption: Caption, language: Language, whole_page: bool) -> str:
-    """Return the HTML as a whole page, or as a fragment for a page that shows the caption's doubts itself."""
-    tinted = map(_tint_by_part, explanation.pictures, explanation.part_maps)
-    return render(
-        "poet.inference",
-        "view.html",
-        explanation=explanation,
-        checked_caption=render_caption(caption, language),
-        text=translations(language),
-        note=translate_note(explanation.note, language),
-        language=language,
-        whole_page=whole_page,
-        colours=PART_COLOURS,
-        frames=list(map(_thumbnail_uri, explanation.pictures)),
-        parts=list(map(_thumbnail_uri, tinted)),
-    )
+class GoalView(BaseModel):
+    text: str
+    frames: list[float]
 
 
-def translations(language: Language) -> dict[str, str]:
-    """Return every phrase in one language, by name."""
-    return {name: chinese if language == "zh" else english for name, (english, chinese) in _PHRASES.items()}
+class CandidateView(BaseModel):
+    words: list[WordView]
+    uses: list[Use] = Field(description="How much of each aspect the caption states")
+    goals: list[GoalView] = Field(description="The phrases that a hierarchical model planned")
 
 
-def translate_note(note: str, language: Language) -> str:
-    """Return a captioner's note in this language, if there is a translation."""
-    to_chinese = dict(_PHRASES.values())
-    return to_chinese.get(note, note) if language == "zh" else note
+class AspectView(BaseModel):
+    text: str
+    is_read: bool = Field(description="False if the model has not learned it, or it is past the model's limit")
+    filters: list[tuple[float, bool]] = Field(description="Each layer's score before writing, and whether it kept it")
 
 
-def _tint_by_part(picture: Picture, part_maps: Weights) -> Picture:
-    """Return the picture in grey, with each place in the colour of the part that weighs it most."""
-    height, width, _ = picture.shape
-    normalised = [Image.fromarray(weights / weights.max()) for weights in part_maps]
-    strength = np.array([image.resize((width, height), Image.Resampling.BILINEAR) for image in normalised])
-    colours = np.array([ImageColor.getrgb(PART_COLOURS[part % len(PART_COLOURS)]) for part in range(len(part_maps))])
-    opacity = TINT_OPACITY * strength.max(0)[..., None]
-    grey = picture.mean(-1, keepdims=True)
-    return (grey * (1 - opacity) + colours[strength.argmax(0)] * opacity).astype(np.uint8)
+class ExplanationView(BaseModel):
+    frames: list[str] = Field(description="As data URIs")
+    part_maps: list[list[list[list[int]]]] = Field(description="By frame, part, row and column, from 0 to 100")
+    aspects: list[AspectView]
+    candidates: list[CandidateView]
+
+    @classmethod
+    def of(cls, request: CaptionRequest, result: CaptionResult, explanation: Explanation) -> Self:
+        goals = explanation.goals_by_candidate or [[] for _ in result.captions]
+        return cls(
+            frames=list(map(thumbnail_uri, explanation.pictures)),
+            part_maps=list(map(_as_percentages, explanation.part_maps)),
+            aspects=[_aspect_view(str(aspect), explanation) for aspect in request.aspects],
+            candidates=[
+                _candidate_view(text, its_goals, request.aspects, explanation.aspects)
+                for text, its_goals in zip(result.captions, goals, strict=True)
+            ],
+        )
 
 
-def _thumbnail_uri(picture: Picture) -> str:
+def thumbnail_uri(picture: Picture) -> str:
     image = Image.fromarray(picture)
     image.thumbnail(THUMBNAIL_SIZE)
     return jpeg_uri(image)
+
+
+def _aspect_view(text: str, explanation: Explanation) -> AspectView:
+    filters = []
+    if text in explanation.aspects:
+        filters = [layer[explanation.aspects.index(text)] for layer in explanation.filters]
+    return AspectView(text=text, is_read=text not in explanation.unused_aspects, filters=filters)
+
+
+def _candidate_view(text: str, goals: list[Goal], aspects: Sequence[Aspect], attended: list[str]) -> CandidateView:
+    """An aspect's use is read from the finished text. A filter's score only predicts it, before a word is written."""
+    words = [word for goal in goals for word in goal.words]
+    words = words or [Word(token, None, None, None) for token in tokenize(text, language_of(text))]
+    mentions = [_mentions(aspect.value, text) for aspect in aspects]
+
+    pieces = []
+    position = 0
+    spans = token_spans([word.text.lower() for word in words], text.lower())
+    for word, (start, end) in zip(words, spans, strict=True):
+        if not is_word(word.text):
+            continue
+        quotes = [index for index, (_, found) in enumerate(mentions) if _overlaps((start, end), found)]
+        shares = dict(zip(attended, _rounded(word.aspects), strict=False))
+        view = WordView(
+            text=text[start:end],
+            quotes=quotes,
+            frames=_rounded(word.frames),
+            parts=_rounded(word.nodes),
+            aspects=[shares.get(str(aspect), 0) for aspect in aspects] if shares else [],
+        )
+        pieces += [WordView(text=text[position:start]), view]
+        position = end
+    pieces.append(WordView(text=text[position:]))
+
+    return CandidateView(
+        words=[piece for piece in pieces if piece.text],
+        uses=[use for use, _ in mentions],
+        goals=[GoalView(text=goal.text, frames=_rounded(goal.frames)) for goal in goals if goal.frames is not None],
+    )
+
+
+def _mentions(value: str, text: str) -> tuple[Use, list[Span]]:
+    """Return whether a text states an aspect's value whole or only some of its words, and where."""
+    value = normalise(value)
+    text = to_simplified(text.lower())  # unlike `normalise`, this moves no character
+    words = [word for word in tokenize(value, language_of(value)) if len(word) > 1 and is_word(word)]
+    terms: dict[Use, list[str]] = {"whole": [value], "part": words}
+    for use, wanted in terms.items():
+        pattern = compile_terms(term for term in wanted if term not in stop_words())
+        if spans := list(map(re.Match.span, pattern.finditer(text))):
+            return use, spans
+    return "none", []
+
+
+def _overlaps(span: Span, others: list[Span]) -> bool:
+    start, end = span
+    return any(start < other_end and other_start < end for other_start, other_end in others)
+
+
+def _rounded(weights: Weights | None) -> list[float]:
+    return [] if weights is None else [round(float(weight), DECIMALS) for weight in weights]
+
+
+def _as_percentages(part_maps: Weights) -> list[list[list[int]]]:
+    """Return each part's map as a percentage of its strongest place."""
+    return np.rint(100 * part_maps / part_maps.max((1, 2), keepdims=True)).astype(int).tolist()

@@ -22,7 +22,10 @@ from poet.workspace.layout import Workspace
 
 ModelName = str | os.PathLike[str] | None
 
+NO_WORKSPACE = "this is not a workspace, so there is no champion; name a model (--model)"
+
 _URI = re.compile(r"[a-z][a-z0-9+-]+:/")
+_ALIAS_URI = re.compile(r"models:/[^/]+@[^/@]+")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,28 @@ def resolve_model(name: ModelName | Champion, trust_code: bool = False) -> Itera
         yield model.folder, options
 
 
+def is_alias(name: str | None) -> bool:
+    """Return whether a name may come to mean another model: None, which is the champion, or `models:/NAME@ALIAS`."""
+    return name is None or bool(_ALIAS_URI.fullmatch(name))
+
+
+def pin_version(name: str | None) -> str:
+    """Return the URI of the version that an alias means now, and any other name as it is. Raises PoetError."""
+    if name is not None and not is_alias(name):
+        return name
+    workspace = Workspace.find()
+    if name is None and workspace is None:
+        raise PoetError(NO_WORKSPACE)
+
+    from poet.tracking import registry, store
+
+    with store.translate_mlflow_errors():
+        client = store.connect(workspace, create=False)
+        uri = registry.champion_uri(workspace) if workspace and name is None else str(name)
+        model, _, alias = uri.removeprefix("models:/").rpartition("@")
+        return registry.Version.of(client.get_model_version_by_alias(model, alias)).uri
+
+
 def _find_folder(path_or_uri: ModelName | Champion, workspace: Workspace | None, scratch: Path) -> Path:
     if isinstance(path_or_uri, Champion):
         return _registered_folder(None, workspace, scratch, path_or_uri.dataset)
@@ -86,7 +111,7 @@ def _registered_folder(uri: str | None, workspace: Workspace | None, scratch: Pa
             f"{uri} is a web address; a model is a folder, a hub name or an MLflow URI such as models:/NAME/1"
         )
     if uri is None and workspace is None:
-        raise PoetError("this is not a workspace, so there is no champion; name a model (--model)")
+        raise PoetError(NO_WORKSPACE)
 
     cache = _ResolvedCache(workspace, uri or dataset) if workspace and is_local(workspace) else None
     if cache and (folder := cache.read()):

@@ -1,23 +1,27 @@
 """The HTTP API."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import FastAPI, File, Form, Request, UploadFile
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
 from poet.inference.reply import Captions
+from poet.inference.view import ExplanationView, thumbnail_uri
 from poet.models.chat import ChatServerError
 from poet.web.components import mount_components
 from poet.web.middleware import HEALTH_PATH, AuthMiddleware, QueueMiddleware
-from poet.web.service import CaptionService, Limits, ModelHandle
+from poet.web.service import MAX_FILES, CaptionService, Limits, ModelHandle
 
 CAPTIONS_PATH = "/captions"
+PREVIEW_PATH = "/preview"
 REFUSALS = {
     401: "The token is missing or wrong",
     413: "The upload is too large",
@@ -31,14 +35,27 @@ class Refusal(BaseModel):
     detail: str
 
 
-def make_app(model: ModelHandle, limits: Limits) -> FastAPI:
+class ServedCaptions(Captions):
+    version: str = Field(description="Of the model that wrote them")
+    explanation: ExplanationView | None = Field(None, description="Only if `explain` is set")
+
+
+class ServerInfo(BaseModel):
+    version: str = Field(description="Of the model that answers now: models:/NAME/NUMBER, or as --model gave it")
+    note: str
+    max_upload_bytes: int
+    max_files: int
+    max_candidates: int
+
+
+def make_app(current_model: Callable[[], ModelHandle], limits: Limits) -> FastAPI:
     """Return the application that `poet serve` runs: the API, and the page beside it."""
-    service = CaptionService(model, limits)
+    service = CaptionService(current_model, limits)
     app = guarded_app(limits)
     # `add_middleware` would put it before the token's check.
-    app.user_middleware.append(Middleware(QueueMiddleware, service, [CAPTIONS_PATH]))
+    app.user_middleware.append(Middleware(QueueMiddleware, service, [CAPTIONS_PATH, PREVIEW_PATH]))
     _add_routes(app, service)
-    mount_components(app, "product/index.html")
+    mount_components(app, "product/index.html", lambda: _aspect_keys(current_model()))
     return app
 
 
@@ -58,7 +75,26 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.post(CAPTIONS_PATH, responses=refusals)
+    @app.get("/info")
+    async def info() -> ServerInfo:
+        """Say which model answers, and within which limits."""
+        model = service.current_model()
+        return ServerInfo(
+            version=model.version,
+            note=model.captioner.note,
+            max_upload_bytes=service.limits.upload_bytes,
+            max_files=MAX_FILES,
+            max_candidates=MAX_CANDIDATES,
+        )
+
+    @app.post(PREVIEW_PATH, include_in_schema=False)
+    async def preview(media: UploadFile) -> dict[str, str | None]:
+        """Check a file that a browser cannot show, such as an iPhone's photo, and return a frame of it."""
+        uploads = [(media.filename or "", media.file)]
+        request = await service.read(service.current_model(), uploads, "any:aspect", Wishes())
+        return {"poster": thumbnail_uri(request.pictures[0]) if request.pictures else None}
+
+    @app.post(CAPTIONS_PATH, responses=refusals, response_model_exclude_none=True)
     async def captions(
         media: Annotated[list[UploadFile], File(description="One product's video or photos, if it has any")] = [],  # noqa: B006
         aspects: Annotated[str, Form(description="As in a catalogue: key:value|key:value")] = "",
@@ -68,12 +104,25 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
         allowed: Annotated[list[str], Form(description="Words to allow despite the Advertising Law's list")] = [],  # noqa: B006
         max_length: Annotated[int | None, Form(ge=1, description="In characters")] = None,
         guard: Annotated[bool, Form(description="Keep out what the aspects do not support")] = True,
-    ) -> Captions:
+        explain: Annotated[bool, Form(description="Also return what lies behind each word")] = False,
+    ) -> ServedCaptions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
         wishes = Wishes(candidates, banned, max_length, guard, allowed, required=required)
-        request, result = await service.caption(uploads, aspects, wishes)
-        return Captions.of(request, result, service.model.unused_aspects(request.aspects), service.model.note)
+        model = service.current_model()
+        request, result = await service.caption(model, uploads, aspects, wishes)
+        written = Captions.of(request, result, model.captioner.unused_aspects(request.aspects), model.captioner.note)
+        reply = ServedCaptions(**dict(written), version=model.version, explanation=None)
+        if explain:
+            explanation = await model.explain(request, result)
+            reply.explanation = await run_in_threadpool(ExplanationView.of, request, result, explanation)
+        return reply
+
+
+def _aspect_keys(model: ModelHandle) -> list[str]:
+    from poet.inference.trained import TrainedCaptioner  # which needs torch, as `guarded_app` does not
+
+    return model.captioner.tokenizer.aspect_keys if isinstance(model.captioner, TrainedCaptioner) else []
 
 
 def _add_error_handlers(app: FastAPI) -> None:

@@ -9,6 +9,7 @@ The components are plain ES modules in `static/`, each documented at its top:
     media.js      <poet-media>, a video or photos
     aspects.js    <poet-aspects>, the aspects editor
     caption.js    <poet-caption>, a caption with its doubts
+    explanation.js, explanation.css    <poet-explanation>, what lies behind each word
 
 A page is an HTML file beside them. It can hold no inline script or style, and its scripts cannot use `innerHTML`.
 """

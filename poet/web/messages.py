@@ -25,6 +25,7 @@ MESSAGES = {
     "at most {} keywords can be required": "必含关键词最多 {} 个",
     "the aspects start like a list or a mapping, but are not one": "商品属性的开头像列表或字典，但格式不完整",
     # Files
+    "this model was trained without media": "此模型训练时没有用到视频或图片",
     TOO_ELONGATED: "图片过于狭长",
     "the file is empty": "文件是空的",
     "not a readable video or photo": "不是可以读取的视频或图片",

@@ -5,7 +5,7 @@ import ipaddress
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,9 +15,8 @@ from typing import BinaryIO, Protocol
 
 from poet.errors import PoetError
 from poet.guard.constraints import Wishes
-from poet.inference.captioner import NOTHING_LEFT, CaptionRequest, CaptionResult
+from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, CaptionResult
 from poet.inference.explanation import Explanation
-from poet.text.aspects import Aspect
 
 MAX_FILES = 64
 MAX_TEXT = 20_000
@@ -39,13 +38,10 @@ class Limits:
 
 
 class ModelHandle(Protocol):
-    """All that the web layer knows of the model. Its host batches `caption` and keeps torch off this thread."""
+    """One version of the model. Its host batches `caption` and `explain`, and keeps torch off this thread."""
 
-    note: str
-
-    def make_request(self, files: Sequence[Path], aspects: str, wishes: Wishes) -> CaptionRequest: ...
-
-    def unused_aspects(self, aspects: Sequence[Aspect]) -> list[str]: ...
+    version: str
+    captioner: Captioner  # only to read media, and to ask what it knows
 
     async def caption(self, request: CaptionRequest) -> CaptionResult: ...
 
@@ -60,8 +56,8 @@ class QueueFull(PoetError):
 class CaptionService:
     """Captions uploaded files, within the server's limits."""
 
-    def __init__(self, model: ModelHandle, limits: Limits) -> None:
-        self.model = model
+    def __init__(self, current_model: Callable[[], ModelHandle], limits: Limits) -> None:
+        self.current_model = current_model  # a request asks once, so that one version does all of its work
         self.limits = limits
         self._queued = 0
         self._decoders = ThreadPoolExecutor(min(MAX_DECODING_THREADS, os.cpu_count() or 1))
@@ -78,7 +74,7 @@ class CaptionService:
             self._queued -= 1
 
     async def caption(
-        self, uploads: Sequence[Upload], aspects: str, wishes: Wishes
+        self, model: ModelHandle, uploads: Sequence[Upload], aspects: str, wishes: Wishes
     ) -> tuple[CaptionRequest, CaptionResult]:
         """Caption one product. Raises PoetError for bad input, and if no caption is left."""
         if len(uploads) > MAX_FILES:
@@ -87,16 +83,21 @@ class CaptionService:
         if max(len(aspects), word_lists_length) > MAX_TEXT:
             raise PoetError(TOO_MUCH_TEXT.format(f"{MAX_TEXT:,}"))
 
-        request = await asyncio.wrap_future(self._decoders.submit(self._make_request, uploads, aspects, wishes))
-        result = await self.model.caption(request)
+        request = await self.read(model, uploads, aspects, wishes)
+        result = await model.caption(request)
         if not result.captions:
             raise PoetError(result.error or NOTHING_LEFT)
         return request, result
 
-    def _make_request(self, uploads: Sequence[Upload], aspects: str, wishes: Wishes) -> CaptionRequest:
-        with TemporaryDirectory(prefix="poet-upload-") as scratch:
-            files = [_save(upload, Path(scratch, str(number))) for number, upload in enumerate(uploads)]
-            return self.model.make_request(files, aspects, wishes)
+    async def read(self, model: ModelHandle, uploads: Sequence[Upload], aspects: str, wishes: Wishes) -> CaptionRequest:
+        """Decode one product's uploads as the model reads them. Raises PoetError if there is nothing to write from."""
+
+        def make_request() -> CaptionRequest:
+            with TemporaryDirectory(prefix="poet-upload-") as scratch:
+                files = [_save(upload, Path(scratch, str(number))) for number, upload in enumerate(uploads)]
+                return model.captioner.make_request(files, aspects, wishes)
+
+        return await asyncio.wrap_future(self._decoders.submit(make_request))
 
 
 def is_loopback(host: str) -> bool:

@@ -1,10 +1,11 @@
-// Chinese and English. The language is ?lang=, or else the last one chosen, or else the browser's.
-// It changes in place, so a page loses nothing. <poet-language> is the button that changes it.
+// Chinese and English. The language is ?lang= or <html data-language>, or else the last one chosen,
+// or else the browser's. It changes in place, so a page loses nothing. <poet-language> is the button that changes it.
 
 import { Component, emit, fill, h } from "./dom.js";
 import serverMessages from "./messages.js"; // made by poet/web/messages.py
 
 const STORAGE_KEY = "poet.language";
+const ENGLISH_ASIDE = /(?<=\p{Script=Han}) \([ -'*-~]{8,}\)/gu; // as in "… (Invalid data found)"
 
 /** "zh" or "en". */
 export let language = firstLanguage();
@@ -60,7 +61,16 @@ export function translateMessage(message) {
     const pattern = new RegExp(escapeRegExp(source).replace("\\{\\}", "([\\d.,]*\\d)"), "g"); // {} is a number
     message = message.replace(pattern, (_, number) => target.replace("{}", number));
   }
-  return message;
+  return language === "zh" ? message.replace(ENGLISH_ASIDE, "") : message;
+}
+
+/** Return the two halves of the server's "NAME: reason" about a file, with the reason in the present language. */
+export function translateFileError(message) {
+  const [, name, english] = message.match(/^(.*?): (.*)$/s) ?? [message, "", message];
+  const reason = translateMessage(english);
+  if (language === "en") return { name, reason };
+  // A decoder's own words have no translation.
+  return { name, reason: reason === english ? "无法读取这个文件" : reason };
 }
 
 export function escapeRegExp(text) {
@@ -72,7 +82,7 @@ export function percent(share) {
 }
 
 function firstLanguage() {
-  const asked = new URLSearchParams(location.search).get("lang");
+  const asked = new URLSearchParams(location.search).get("lang") ?? document.documentElement.dataset.language;
   const remembered = withStorage((storage) => storage.getItem(STORAGE_KEY));
   return (asked || remembered || navigator.language).startsWith("zh") ? "zh" : "en";
 }
