@@ -9,7 +9,11 @@ import base64
 import io
 import json
 import shutil
+import socket
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from jinja2 import Environment
@@ -26,6 +30,7 @@ FRAMES_SHOWN = 6
 FIGURE_WIDTH = 1100
 REPORT_WIDTH = 1400  # wide enough for every column of its main table
 PAGE_HEIGHT = 800
+SERVED_PAGE_HEIGHT = 1120
 PIXEL_RATIO = 1.5
 OFFLINE_FLAGS = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -35,7 +40,9 @@ def main(workspace: Path) -> None:
     if chromium is None:
         sys.exit("The pictures need `chromium` on the PATH.")
     require_only_the_sample(workspace)
-    figures = render_figures(workspace)
+    video, aspects = first_test_product(workspace)
+    model = workspace / "models" / CELL
+    figures = render_figures(model, video, aspects)
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE_FLAGS)
@@ -50,6 +57,9 @@ def main(workspace: Path) -> None:
         page.set_content((workspace / "reports/report.html").read_text(encoding="utf-8"))
         save(top_of_report(page), "report")
 
+        with serving(model) as address:
+            save(served_page(page, address, video, aspects), "page")
+
 
 def require_only_the_sample(workspace: Path) -> None:
     """Exit unless the report covers the sample alone, so that no shop's data gets into the manual."""
@@ -59,17 +69,21 @@ def require_only_the_sample(workspace: Path) -> None:
         sys.exit(f"{workspace} must hold the results of the synthetic sample, and no others; see `make run`.")
 
 
-def render_figures(workspace: Path) -> str:
-    """Caption the sample's first test product, and return the page that shows it and the pipeline."""
+def first_test_product(workspace: Path) -> tuple[Path, list[str]]:
+    """Return the video and the aspects of the sample's first test product."""
     with (workspace / f"reports/cells/{CELL}/test/captions.jsonl").open(encoding="utf-8") as test_rows:
         product = json.loads(next(test_rows))
-    video = workspace / f"data/raw/sample/videos/{product['id']}.mp4"
-    caption = Captioner.load(workspace / "models" / CELL).caption(video, product["aspects"])
+    return workspace / f"data/raw/sample/videos/{product['id']}.mp4", product["aspects"]
+
+
+def render_figures(model: Path, video: Path, aspects: list[str]) -> str:
+    """Caption a product, and return the page that shows it and the pipeline."""
+    caption = Captioner.load(model).caption(video, aspects)
     print(f"Check the README's translation against the caption of {video.name}: {caption}")
 
     frames = [data_uri(Image.fromarray(frame)) for frame in sample_frames([video], FRAMES_SHOWN)]
     template = Environment(autoescape=True).from_string((DOCS / "pictures.html").read_text(encoding="utf-8"))
-    return template.render(frames=frames, aspects=product["aspects"], caption=caption)
+    return template.render(frames=frames, aspects=aspects, caption=caption)
 
 
 def data_uri(image: Image.Image) -> str:
@@ -83,6 +97,33 @@ def top_of_report(page: Page) -> bytes:
     main_table = page.locator("h3:has-text('Table 2') + .scroll")
     bottom = main_table.evaluate("table => table.getBoundingClientRect().bottom")
     return page.screenshot(full_page=True, clip={"x": 0, "y": 0, "width": REPORT_WIDTH, "height": bottom})
+
+
+@contextmanager
+def serving(model: Path) -> Iterator[str]:
+    """Run `poet serve` for the length of the block, and yield its address."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [str(Path(sys.executable).with_name("poet")), "serve", f"--model={model}", f"--port={port}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            if not any("Ctrl-C" in line for line in server.stdout or ()):
+                sys.exit("poet serve did not start.")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def served_page(page: Page, address: str, video: Path, aspects: list[str]) -> bytes:
+    """Return a screenshot of the page with one product captioned and explained."""
+    page.set_viewport_size({"width": FIGURE_WIDTH, "height": SERVED_PAGE_HEIGHT})
+    page.goto(f"{address}/?lang=en", wait_until="networkidle")
+    page.locator("input[type=file]").set_input_files(video)
+    page.locator("poet-aspects textarea").fill(" ".join(aspects))
+    page.get_by_role("button", name="Write").click()
+    page.get_by_text("Why this caption").first.click()
+    page.evaluate("scrollTo(0, 0)")
+    return page.screenshot()
 
 
 def save(screenshot: bytes, name: str) -> None:

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from poet.errors import PoetError
 from poet.guard.constraints import MAX_CANDIDATES, Wishes
-from poet.inference.reply import Captions
+from poet.inference import reply
 from poet.inference.view import ExplanationView, thumbnail_uri
 from poet.models.chat import ChatServerError
 from poet.web.components import mount_components
@@ -35,7 +35,9 @@ class Refusal(BaseModel):
     detail: str
 
 
-class ServedCaptions(Captions):
+class Captions(reply.Captions):
+    """The best caption and all the candidates, with the version that wrote them."""
+
     version: str = Field(description="Of the model that wrote them")
     explanation: ExplanationView | None = Field(None, description="Only if `explain` is set")
 
@@ -105,18 +107,18 @@ def _add_routes(app: FastAPI, service: CaptionService) -> None:
         max_length: Annotated[int | None, Form(ge=1, description="In characters")] = None,
         guard: Annotated[bool, Form(description="Keep out what the aspects do not support")] = True,
         explain: Annotated[bool, Form(description="Also return what lies behind each word")] = False,
-    ) -> ServedCaptions:
+    ) -> Captions:
         """Write descriptions for one product."""
         uploads = [(upload.filename or "", upload.file) for upload in media]
         wishes = Wishes(candidates, banned, max_length, guard, allowed, required=required)
         model = service.current_model()
         request, result = await service.caption(model, uploads, aspects, wishes)
-        written = Captions.of(request, result, model.captioner.unused_aspects(request.aspects), model.captioner.note)
-        reply = ServedCaptions(**dict(written), version=model.version, explanation=None)
+        unused = model.captioner.unused_aspects(request.aspects)
+        written = reply.Captions.of(request, result, unused, model.captioner.note)
+        view = None
         if explain:
-            explanation = await model.explain(request, result)
-            reply.explanation = await run_in_threadpool(ExplanationView.of, request, result, explanation)
-        return reply
+            view = await run_in_threadpool(ExplanationView.of, request, result, await model.explain(request, result))
+        return Captions(**dict(written), version=model.version, explanation=view)
 
 
 def _aspect_keys(model: ModelHandle) -> list[str]:

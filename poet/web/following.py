@@ -10,7 +10,7 @@ from typing import NoReturn, Protocol
 from poet.inference.captioner import LoadOptions
 from poet.tracking.resolve import is_alias, pin_version, resolve_model
 
-POLL_SECONDS = 5
+POLL_SECONDS = 3
 RETRY_SECONDS = 300  # for a version that failed to load, since the fault may have been the network's
 
 log = logging.getLogger("poet")

@@ -6,7 +6,6 @@ from poet.catalog.items import NOTHING_TO_DESCRIBE
 from poet.details.caption import Reason
 from poet.inference.captioner import NOTHING_LEFT, PRETRAINED_NOTE, SYNTHETIC_NOTE
 from poet.inference.notes import DRAFTS_NOTE
-from poet.vision.frames import TOO_ELONGATED
 from poet.web.service import QUEUE_FULL, TOO_LARGE, TOO_MANY_FILES, TOO_MUCH_TEXT
 
 # {} stands for a number.
@@ -26,7 +25,7 @@ MESSAGES = {
     "the aspects start like a list or a mapping, but are not one": "商品属性的开头像列表或字典，但格式不完整",
     # Files
     "this model was trained without media": "此模型训练时没有用到视频或图片",
-    TOO_ELONGATED: "图片过于狭长",
+    "one side is more than {} times the other": "图片过于狭长",
     "the file is empty": "文件是空的",
     "not a readable video or photo": "不是可以读取的视频或图片",
     "it has no video track": "文件里没有画面",

@@ -9,6 +9,7 @@ from poet.inference.captioner import CaptionRequest
 from poet.text.aspects import parse_aspects
 from tests.shop import train_model
 from tests.support import poet
+from tests.web.explanations import explained
 
 
 @pytest.fixture
@@ -41,29 +42,31 @@ def test_finished_drafts_give_no_more_candidates_than_are_wanted(count, shop_mod
     assert result.captions == drafts[:count]
 
 
-@pytest.mark.parametrize(("name", "layers", "attended_aspects"), [("poet", 2, 0), ("poet-plus", 1, 2)])
+@pytest.mark.parametrize(("name", "layers", "dropped", "attended_aspects"), [("poet", 2, 1, 0), ("poet-plus", 1, 0, 2)])
 def test_explain_shows_parts_aspects_and_words(
-    name, layers, attended_aspects, video, tmp_path, small_shop, tiny_backbone
+    name, layers, dropped, attended_aspects, video, tmp_path, small_shop, tiny_backbone
 ):
     model = train_model(small_shop, tiny_backbone, tmp_path, name, epochs=20)
 
     printed = poet("explain", video, "--aspects", "材质:雪纺|尺码:S|<script>:x", "--model", model)
-    page = (tmp_path / "explanation.html").read_text()
-    assert printed.splitlines()[0] in re.sub("</?mark.*?>", "", page)
-    assert page.count('class="parts"') == 3
-    assert page.count('class="kept"') == page.count('class="filtered"') == layers
-    assert "&lt;script&gt;" in page and "<script" not in page
+    view = explained(tmp_path / "explanation.html")["view"]
+    assert "".join(word["text"] for word in view["candidates"][0]["words"]) == printed.splitlines()[0]
+    assert len(view["frames"]) == len(view["part_maps"]) == 3
+    fabric, size, unknown = view["aspects"]
+    kept = [is_kept for _, is_kept in fabric["filters"] + size["filters"]]
+    assert (len(kept), kept.count(False)) == (2 * layers, dropped * layers)  # poet-plus only weighs them
+    assert unknown == {"text": "<script>:x", "is_read": False, "filters": []}
+    assert "<script>:x" not in (tmp_path / "explanation.html").read_text()
 
-    # With known aspects alone, all of a word's attention is on the page.
+    # With known aspects alone, all of a word's attention is in the file.
     poet("explain", video, "--aspects", "材质:雪纺|尺码:S", "--model", model, "--out", "known.html")
-    rows = re.findall(r"<tr>.*?</tr>", (tmp_path / "known.html").read_text().partition("<tbody>")[2], re.S)
-    by_word = [list(map(int, re.findall(r'title="(\d+)%"', row))) for row in rows]
-    assert len(set(map(tuple, by_word))) > 1
-    for shares in by_word:
-        frames, nodes, aspects = shares[:3], shares[3:8], shares[8:]
-        assert len(aspects) == attended_aspects
-        assert sum(frames) + sum(aspects) == pytest.approx(100, abs=2.5)  # each is rounded
-        assert sum(nodes) + sum(aspects) == pytest.approx(100, abs=3.5)
+    (candidate,) = explained(tmp_path / "known.html")["view"]["candidates"]
+    words = [word for word in candidate["words"] if word["text"].isalnum()]
+    assert len({tuple(word["frames"]) for word in words}) > 1
+    for word in words:
+        assert list(map(len, (word["frames"], word["parts"], word["aspects"]))) == [3, 5, attended_aspects]
+        assert sum(word["frames"] + word["aspects"]) == pytest.approx(1, abs=0.01)  # each is rounded
+        assert sum(word["parts"] + word["aspects"]) == pytest.approx(1, abs=0.01)
 
 
 def test_explain_cuts_a_hierarchical_caption_into_goals(video, tmp_path, small_shop, tiny_backbone):
@@ -71,7 +74,8 @@ def test_explain_cuts_a_hierarchical_caption_into_goals(video, tmp_path, small_s
     caption, *goals, _ = poet("explain", video, "--aspects", "材质:真丝", "--model", model).splitlines()
     phrases = [re.fullmatch(r"  (.*)  <- frames \d \(\d+%\), \d \(\d+%\), \d \(\d+%\)", goal)[1] for goal in goals]
     assert "".join(phrases) == caption and len(phrases) >= caption.count("，") >= 2
-    assert (tmp_path / "explanation.html").read_text().count('class="goal"') == len(phrases)
+    (candidate,) = explained(tmp_path / "explanation.html")["view"]["candidates"]
+    assert [goal["text"] for goal in candidate["goals"]] == phrases
 
 
 def test_aspects_past_the_limit_of_words_are_reported(shop_model):

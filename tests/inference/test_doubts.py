@@ -19,6 +19,7 @@ from poet.inference.doubts import mark_doubts
 from poet.vision.frames import sample_frames
 from tests.inference.test_catalog_job import read
 from tests.support import poet
+from tests.web.explanations import explained
 
 NOT_CLEAR = "not clear in the photo"
 UNFAMILIAR = "no product like this in training"
@@ -170,11 +171,11 @@ def test_json_is_printed_for_one_product(captioner):
         poet("caption", "c.csv", "--out", "out.csv", "--json")
 
 
-def test_the_view_marks_doubted_words_and_translates_the_reasons(captioner, tmp_path):
+def test_the_explanations_file_holds_the_doubts(captioner, tmp_path):
     poet("explain", "red.png", "--aspects", "type:dress", "--language", "zh")
+    assert explained(tmp_path / "explanation.html")["caption"] == DOUBTED.to_json()
     page = (tmp_path / "explanation.html").read_text()
-    assert page.count("<mark") == 2 and ">V-neck</mark> &lt;b&gt; dress." in page
-    assert "置信度 40%" in page and "需要人工核对" in page and "V-neck: 图片里看不清" in page
+    assert 'data-language="zh"' in page and "V-neck &lt;b&gt; dress." in page and "<b>" not in page
 
 
 def test_mlflows_model_returns_what_its_signature_says(captioner):

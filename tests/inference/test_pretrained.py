@@ -17,6 +17,7 @@ from poet.vision.backbone import Backbone
 from tests.backbones import untrained_backbone
 from tests.qwen import untrained_qwen
 from tests.support import poet
+from tests.web.explanations import explained
 
 NAME = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
@@ -54,10 +55,10 @@ def test_explain_shows_its_frames_and_says_that_it_has_no_attention(small_shop, 
     model = untrained_qwen("qwen2_vl", tmp_path / "qwen")
     video = small_shop / "videos/00000.mp4"
     printed = poet("explain", video, "--out", tmp_path / "why.html", "--model", model, "--no-guard")
-    page = (tmp_path / "why.html").read_text()
+    data = explained(tmp_path / "why.html")
     assert printed.splitlines()[0] == Captioner.load(model).caption(video, guard=False)
-    assert page.count("<figure>") == 3
-    assert "no attention to show" in page and PRETRAINED_NOTE in page
+    assert len(data["view"]["frames"]) == 3 and data["note"] == PRETRAINED_NOTE
+    assert not any(word["frames"] for word in data["view"]["candidates"][0]["words"])
 
 
 def test_a_style_reaches_the_model(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from PIL import Image
 
 from poet import Captioner, PoetError, Wishes
 from poet.details.caption import Reason
-from poet.inference.view import render_view
+from poet.inference.view import ExplanationView
 from tests.qwen import untrained_qwen
 
 ASPECTS = "类型:连衣裙|材质:真丝"
@@ -20,7 +20,8 @@ def test_it_is_marked_and_changes_nothing_for_its_neighbour_in_a_batch(checked_m
     assert "真丝" in first.best
     assert [doubt.reason for doubt in first.checked[0].doubts] == [Reason.NO_MEDIA.in_language("zh")]
     assert [first.checked, second.checked] == [captioner.generate_one(request).checked for request in (bare, shown)]
-    assert "材质:真丝" in render_view(captioner.explain(bare, first), first.checked[0], "en", whole_page=True)
+    view = ExplanationView.of(bare, first, captioner.explain(bare, first))
+    assert (view.frames, view.aspects[1].text, view.candidates[0].uses[1]) == ([], "材质:真丝", "whole")
     with pytest.raises(PoetError, match="no media to tag"):
         captioner.tag(None, ASPECTS)
 

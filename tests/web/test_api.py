@@ -3,17 +3,21 @@
 import shutil
 import socket
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import httpx
 import psutil
 import pytest
+from mlflow import MlflowClient
 
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE
+from poet.models.config import WEIGHTS_FILE
 from tests.qwen import untrained_qwen
 from tests.support import environment, free_port, listening, on_loopback, poet, wait_until
+from tests.web.browser import chromium
 
 pytestmark = pytest.mark.slow
 TOKEN = "a-secret-of-enough-length"
@@ -21,16 +25,20 @@ QUEUE = 40
 
 
 @contextmanager
-def serve(model, folder):
+def serve(model, folder, **variables):
     """Yield a client of `poet serve`, and check that all of its processes end with it."""
     port = free_port()
     command = ["poet", "serve", f"--model={model}", f"--port={port}", "--max-upload=1", f"--max-queue={QUEUE}"]
-    process = psutil.Popen(command, cwd=folder, env=environment(POET_TOKEN=TOKEN), stdout=subprocess.PIPE, text=True)
-    assert any("Ctrl-C" in line for line in process.stdout)
+    env = environment(POET_TOKEN=TOKEN, **variables)
+    log = folder / "stderr.txt"
+    with log.open("w") as stderr:
+        process = psutil.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True)
+    assert any("Ctrl-C" in line for line in process.stdout), log.read_text()
     headers = {"Authorization": f"Bearer {TOKEN}"}
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=60) as client:
             client.process = process
+            client.log = log
             yield client
     finally:
         started = process.children(recursive=True)
@@ -39,8 +47,24 @@ def serve(model, folder):
 
 
 @pytest.fixture(scope="module")
-def server(shop_model, tmp_path_factory):
-    with serve(shop_model, tmp_path_factory.mktemp("serve")) as client:
+def registry(shop_model, tmp_path_factory):
+    """An MLflow in which `models:/shop@live` is the shop's model."""
+    uri = f"sqlite:///{tmp_path_factory.mktemp('registry')}/mlflow.db"
+    client = MlflowClient(uri, uri)
+    client.create_registered_model("shop")
+    publish(client, shop_model)
+    return client
+
+
+def publish(registry, folder):
+    version = registry.create_model_version("shop", folder.as_uri())
+    registry.set_registered_model_alias("shop", "live", version.version)
+
+
+@pytest.fixture(scope="module")
+def server(registry, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serve")
+    with serve("models:/shop@live", folder, MLFLOW_TRACKING_URI=registry.tracking_uri) as client:
         yield client
 
 
@@ -62,7 +86,7 @@ def test_it_listens_on_loopback_and_describes_itself(server):
 
 
 def test_the_token_is_demanded(server, shop_model, monkeypatch):
-    for path in ("/", "/openapi.json"):
+    for path in ("/", "/openapi.json", "/info", "/static/base.css"):
         assert httpx.get(server.base_url.join(path), headers={"Authorization": "Bearer wrong"}).status_code == 401
     monkeypatch.delenv("POET_TOKEN", raising=False)
     with pytest.raises(PoetError, match="set POET_TOKEN"):
@@ -149,37 +173,56 @@ def test_limits_refuse_before_the_body_is_sent(server, video):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_in_a_browser(server, video, shop_model, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
+def test_the_page_works_with_the_token_as_a_password(server, video, shop_model):
+    from playwright.sync_api import expect
 
-    aspects = "材质:真丝\n尺码:S\n<img src=x onerror=document.title='run'"
-    hosts = set()
-    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+    with chromium() as browser:
         page = browser.new_page(locale="zh-CN", http_credentials={"username": "anyone", "password": TOKEN})
-        page.on("request", lambda request: hosts.add(httpx.URL(request.url[:200]).host))
         page.goto(str(server.base_url))
+        expect(page.locator("#version")).to_have_text("模型：models:/shop/1")
+        page.locator("input[type=file]").set_input_files(video)
+        page.get_by_label("商品属性").fill("材质:真丝")
         page.get_by_role("button", name="生成").click()
-        expect(page.locator(".error")).to_have_text("请先添加视频、图片或商品属性。", timeout=30_000)
-        (tmp_path / "bad.jpg").write_text("Not found")
-        page.locator("input[type=file]").set_input_files([video, tmp_path / "bad.jpg"])
-        expect(page.locator(".chosen")).to_have_text(f"{video.name} · bad.jpg", timeout=30_000)
-        page.get_by_label("商品属性").fill(aspects)
-        page.get_by_role("button", name="生成").click()
-        captions = Captioner.load(shop_model).describe(video, aspects, Wishes(3))
-        expect(page.locator(".candidate .caption")).to_have_text([caption.text for caption in captions], timeout=30_000)
-        expect(page.locator(".confidence")).to_have_text([f"置信度 {caption.confidence:.0%}" for caption in captions])
-        expect(page.locator(".doubt")).to_have_count(sum(len(caption.doubts) for caption in captions))
-        expect(page.locator(".unread")).to_contain_text("未读取的文件: bad.jpg: not a readable video or photo")
-        expect(page.locator("img.parts")).to_have_count(3)
-        expect(page.locator(".aspects .kept").first).to_contain_text("保留")
-        expect(page.locator(".why")).to_contain_text("<img src=x onerror")
-        page.screenshot(path=tmp_path / "page.png", full_page=True)
-        assert page.title() == "Poet"
-        page.get_by_role("link", name="English").click()
-        expect(page.get_by_role("button", name="Write")).to_be_visible(timeout=30_000)
-    assert hosts - {""} == {"127.0.0.1"}
+        captions = Captioner.load(shop_model).candidates(video, "材质:真丝")
+        expect(page.locator("poet-caption .text")).to_have_text(captions)
+
+
+def test_another_sites_form_is_refused(server):
+    answer = server.post("/captions", data={"aspects": "材质:真丝"}, headers={"Sec-Fetch-Site": "cross-site"})
+    assert answer.status_code == 403
+
+
+def test_it_follows_its_alias_past_a_broken_version_and_drops_no_request(
+    server, registry, video, shop_model, checked_model, tmp_path
+):
+    broken = shutil.copytree(shop_model, tmp_path / "broken")
+    (broken / WEIGHTS_FILE).write_bytes(b"cut short")
+    answers = []
+    done = threading.Event()
+
+    def keep_asking():
+        while not done.wait(0.1):
+            answers.append(ask(server, video.read_bytes(), aspects="材质:真丝").raise_for_status().json())
+
+    with ThreadPoolExecutor(2) as pool:
+        clients = [pool.submit(keep_asking) for _ in range(2)]
+        try:
+            publish(registry, broken)
+            wait_until(lambda: "models:/shop/2 could not be loaded" in server.log.read_text(), 60)
+            publish(registry, checked_model)
+            wait_until(lambda: answers and answers[-1]["version"] == "models:/shop/3", 60)
+        finally:
+            done.set()
+    assert [client.exception() for client in clients] == [None, None]
+    assert server.get("/info").json()["version"] == "models:/shop/3"
+
+    models = {"models:/shop/1": shop_model, "models:/shop/3": checked_model}
+    expected = {version: Captioner.load(folder).describe(video, "材质:真丝")[0] for version, folder in models.items()}
+    assert {answer["version"] for answer in answers} == set(models)
+    assert all(answer["captions"] == [expected[answer["version"]].to_json()] for answer in answers)
+
+    registry.set_registered_model_alias("shop", "live", "1")  # a rollback is followed too
+    wait_until(lambda: server.get("/info").json()["version"] == "models:/shop/1", 60)
 
 
 def test_it_serves_a_model_from_the_hub(video, tmp_path):

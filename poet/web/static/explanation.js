@@ -25,7 +25,7 @@ const t = translator({
   aspects: ["Aspects", "商品属性"],
   whole: ["In the caption", "已写入文案"],
   part: ["Partly in the caption", "部分写入文案"],
-  none: ["Not mentioned", "文案未提及"],
+  none: ["Not quoted", "未直接写入"],
   unread: ["New to the model, or past its limit", "模型未学过或超出数量上限"],
   goals: ["Phrase by phrase", "逐句的依据"],
   filters: ["The model's filter, layer by layer", "模型各层对属性的筛选"],

@@ -20,6 +20,7 @@ const t = translator({
   refused: ["{name} was not added: {reason}", "未添加 {name}：{reason}"],
   empty: ["the file is empty", "文件是空的"],
   audio: ["it is sound, with no picture", "这是音频，没有画面"],
+  gone: ["it has been moved or changed, so add it again", "文件已被移动或修改，请重新添加"],
   tooLarge: ["a product's files may have at most {megabytes} MB", "一个商品的文件最多 {megabytes} MB"],
   tooMany: ["a product may have at most {count} files", "一个商品最多 {count} 个文件"],
 });
@@ -65,6 +66,7 @@ class ProductFiles extends Component {
   /** Return the files once every check has ended. */
   async checked() {
     for (let pending; (pending = this.#entries.find((entry) => !entry.item)); ) await pending.check;
+    await Promise.all(this.#entries.map((entry) => this.#requireOnDisk(entry)));
     return this.files;
   }
 
@@ -126,6 +128,16 @@ class ProductFiles extends Component {
       if (!isHeld()) return;
       const isUnreadable = error.status === 422;
       this.#refuse(entry.file, () => (isUnreadable ? translateFileError(error.message).reason : error.text));
+      this.#discard(entry);
+    }
+  }
+
+  /** A file that was moved or changed since it was chosen would fail to upload, as if the network were down. */
+  async #requireOnDisk(entry) {
+    try {
+      await entry.file.slice(0, 1).arrayBuffer();
+    } catch {
+      this.#refuse(entry.file, () => t("gone"));
       this.#discard(entry);
     }
   }

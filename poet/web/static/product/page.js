@@ -127,7 +127,8 @@ function beforeAdding(files) {
   const last = currentProduct();
   const areAllPhotos = [...last.files, ...files].every((file) => file.type.startsWith("image/"));
   stopWriting();
-  if (!wasSent || areAllPhotos || last.files.length === 0) return;
+  if (last.files.length === 0) wasSent = false;
+  if (!wasSent || areAllPhotos) return;
 
   wasSent = false;
   tray.files = [];
