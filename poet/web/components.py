@@ -2,14 +2,14 @@
 
 The components are plain ES modules in `static/`, each documented at its top:
 
-    base.css      design tokens, controls and layout
-    dom.js        `h`, which builds elements, and `Component`
-    i18n.js       Chinese and English, and <poet-language>
-    client.js     `request`, `retrying` and `RequestError`
-    media.js      <poet-media>, a video or photos
-    aspects.js    <poet-aspects>, the aspects editor
-    caption.js    <poet-caption>, a caption with its doubts
-    explanation.js, explanation.css    <poet-explanation>, what lies behind each word
+    base.css         design tokens, controls and layout
+    dom.js           `h`, which builds elements, and `Component`
+    i18n.js          Chinese and English, and <poet-language>
+    client.js        `request`, `retrying` and `RequestError`
+    media.js         <poet-media>, a video or photos
+    aspects.js       <poet-aspects>, the aspects editor
+    caption.js       <poet-caption>, a caption with its doubts
+    explanation.js   <poet-explanation>, what lies behind each word; it needs explanation.css
 
 A page is an HTML file beside them. It can hold no inline script or style, and its scripts cannot use `innerHTML`.
 """

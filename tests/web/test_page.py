@@ -9,8 +9,13 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from poet import Captioner, Wishes
+from poet import Caption, Captioner, Wishes
+from poet.inference.captioner import CaptionRequest, CaptionResult
+from poet.inference.explanation import Explanation, Goal, Word
+from poet.inference.view import ExplanationView
+from poet.text.aspects import parse_aspects
 from poet.web.api import make_app
+from poet.web.explanation_file import render_explanation
 from poet.web.service import Limits
 from tests.inference.test_adapted import PROSE
 from tests.language_models import captioner_of
@@ -340,3 +345,22 @@ def test_the_explanations_file_stands_alone(has_media, browser, shop_model, vide
         expect(page.locator(".picture canvas")).to_have_count(3 * has_media)
         assert low_contrast(page) == [] and not scrolls_sideways(page)
         page.screenshot(path=tmp_path / "why.png", full_page=True)
+
+
+def test_the_file_shows_goals_and_a_filter_that_drops_aspects(browser, tmp_path):
+    weights = np.float32([0.25, 0.75])
+    goal = Goal(weights, [Word("blue", weights, None, None)], "blue")
+    pictures = [np.zeros((8, 8, 3), np.uint8)] * 2
+    explanation = Explanation("blue", "", pictures, [], ["colour:blue"], [], [[(0.25, False)]], [[goal]])
+    request = CaptionRequest(pictures, parse_aspects("colour:blue"))
+    view = ExplanationView.of(request, CaptionResult(["blue"], [], []), explanation)
+    (tmp_path / "why.html").write_text(render_explanation(view, Caption("blue", 1), "", "en"), encoding="utf-8")
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto((tmp_path / "why.html").as_uri())
+        expect(page.locator(".goal figcaption")).to_have_text(["Frame 2 · 75%", "Frame 1 · 25%"])
+        expect(page.locator("td")).to_have_text("0.25 dropped")
+        expect(page.locator(".uses .badge")).to_have_text("In the caption")
+
+        page.add_style_tag(content="h1 { color: #999 }")
+        assert len(low_contrast(page)) == 1  # the check itself can fail, and grey passes only in the dark

@@ -13,7 +13,7 @@ const LEAST_SHARE = 0.01;
 const DARKEST = 200; // the opacity, out of 255, over a place that a word ignored
 
 const t = translator({
-  tapAWord: ["Tap a word to see what lies behind it.", "点一个词，看看它的依据。"],
+  tapAWord: ["Tap an underlined word to see what lies behind it.", "点一个带下划线的词，看看它的依据。"],
   behind: ["Behind “{text}”", "“{text}”的依据"],
   quotes: ["It repeats an aspect", "与商品属性一致"],
   lookedAt: ["Frames it drew on most", "主要参考的画面"],

@@ -72,6 +72,7 @@ async function write() {
   const { signal } = (writing = new AbortController());
   const showWaiting = (error) => signal.aborted || say({ status: () => t("waiting", { reason: error.text }) });
   say({ status: () => t("writing") });
+  $(".actions").scrollIntoView({ block: "nearest" }); // after Enter, the status and any error may lie below the screen
   try {
     const reply = await retrying(() => requestCaptions(signal), showWaiting);
     if (reply) showNewCaptions(reply);
