@@ -15,9 +15,11 @@ from ruamel.yaml import YAML
 
 from poet.catalog.curation import catalog_language, keep_language
 from poet.catalog.items import SPLITS, DroppedRow, Item
+from poet.catalog.local_media import with_local_media
 from poet.catalog.rows import gather_items
 from poet.catalog.source import SYNTHETIC_MARKER_FILE, CatalogSource, read_catalog
-from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, has_traffic, sum_exports
+from poet.catalog.traffic import TrafficFilter, has_traffic
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER, sum_exports
 from poet.datasets.bfvd import find_release_files, read_release
 from poet.errors import PoetError
 from poet.evaluation import published
@@ -76,6 +78,7 @@ class WorkspacePlan:
         pattern = dataset.traffic and dataset.traffic.source
         exports = traffic_exports(pattern) if pattern else {}
         traffic = self._traffic_filter(source, dataset, exports)
+        source = with_local_media(source, dataset.allow_hosts)
         items: dict[str, list[Item]] = {}  # by the column's header
         languages: dict[str, Language] = {}
         for own in written:
@@ -197,7 +200,7 @@ class WorkspacePlan:
         if dataset.traffic:
             with TemporaryDirectory() as scratch:
                 import_files(exports, Path(scratch))
-                totals = sum_exports(Path(scratch), dataset, dataset.traffic)
+                totals = sum_exports(Path(scratch), dataset, dataset.traffic, source.table)
         elif not has_traffic(source.table):
             self.params["filter"]["enabled"] = False
             self.notes.append("The catalogue has no pv or ctr column, so filter.enabled is false in params.yaml.")

@@ -26,7 +26,9 @@ class Record(dict[str, Any]):
 
     def text(self, key: str) -> str:
         """Return a cell as text, or "". Of a cell that is repeated, return the first."""
-        cell = self.get(key, "")
+        cell = self.get(key)
+        if cell is None:
+            return ""
         return cell_text(cell[0] if isinstance(cell, list) else cell)
 
     def id(self, key: str) -> str:
@@ -40,17 +42,20 @@ class Record(dict[str, Any]):
 
 
 class Records:
-    """An export's rows. Each pass reads the file again."""
+    """An export's rows, with only the columns that are read. Each pass reads the file again."""
 
-    def __init__(self, table: Table, keys: Sequence[str]) -> None:
+    def __init__(self, table: Table, keys: Mapping[int, str]) -> None:
         self.table = table
-        self.keys = keys
-        self.headers = {key: cell_text(header) for key, header in zip(keys, table.header, strict=True) if key}
+        self.keys = keys  # by position
+        self.headers = {key: cell_text(table.header[i]) for i, key in keys.items()}
 
     def __iter__(self) -> Iterator[Record]:
-        repeated = [key for key, count in Counter(self.keys).items() if key and count > 1]
+        repeated = [key for key, count in Counter(self.keys.values()).items() if count > 1]
+        width = len(self.table.header)
         for number, cells in self.table.read_data_rows():
-            filled = [(key, cell) for key, cell in zip(self.keys, cells, strict=False) if cell not in ("", None)]
+            if len(cells) < width:
+                cells = [*cells, *[None] * width]
+            filled = [(key, cells[i]) for i, key in self.keys.items() if cells[i] not in ("", None)]
             record = Record(filled)
             for name in record.keys() & repeated:
                 record[name] = [cell for key, cell in filled if key == name]
@@ -98,15 +103,15 @@ class Platform(ABC):
 
     @abstractmethod
     def reads(self, key: str) -> bool:
-        """Return whether `products` uses a column, other than those in `text_columns`."""
+        """Return whether a column is needed, besides those in `text_columns`."""
 
     @abstractmethod
     def products(self, records: Records) -> Iterable[Product]:
         """Return the products, in the export's order."""
 
     @abstractmethod
-    def write_import(self, path: Path, records: Records, cells: Cells) -> None:
-        """Write the smallest file that sets these cells. Every product has the same columns."""
+    def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
+        """Write the smallest file that sets these cells. Each product has one for every key in `written`."""
 
     def texts(self, record: Record) -> dict[str, str]:
         """Return a record's filled texts, by Poet's names."""
@@ -138,11 +143,6 @@ def as_html(text: str) -> str:
 def escape(text: str) -> str:
     """Return text as HTML that a shop shows as it is."""
     return html.escape(text, quote=False).translate(_INERT)
-
-
-def written_keys(cells: Cells) -> list[str]:
-    """Return the keys of the columns that an import sets."""
-    return list(next(iter(cells.values()), ()))
 
 
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]], separator: str = ",") -> None:

@@ -37,7 +37,9 @@ class Export:
         for platform in PLATFORMS:
             keys = list(map(platform.key, table.header))
             if platform.recognises(keys):
-                return cls(platform, Records(table, keys))
+                texts = platform.text_columns.values()
+                read = {i: key for i, key in enumerate(keys) if key in texts or platform.reads(key)}
+                return cls(platform, Records(table, read))
         return None
 
     @property
@@ -45,11 +47,10 @@ class Export:
         """How the name of an import file usually ends."""
         return self.platform.import_suffixes[0]
 
-    @property
-    def used_headers(self) -> list[str]:
-        """The export's own headers that are read."""
-        texts = self.platform.text_columns.values()
-        return [header for key, header in self.records.headers.items() if key in texts or self.platform.reads(key)]
+    def summary(self) -> str:
+        """Return a line that says what was recognised."""
+        count = len(self.products)
+        return f"Read as a {self.platform.name} export of {count:,} {'product' if count == 1 else 'products'}."
 
     def column_named(self, header: str) -> str | None:
         """Return Poet's name for a column of texts, given that name or the platform's."""
@@ -74,7 +75,9 @@ class Export:
 
         header = ["id", "media", "aspects", *self._plain]
         read = [name for name in ("id", "media", "aspects") if name not in columns]
-        positions = {name: header.index(name) for name in read} | {"description": header.index(written)}
+        positions = {name: header.index(name) for name in read}
+        if any(self._plain[written]):  # or `poet check` would show no product
+            positions["description"] = header.index(written)
         return Table(header, positions, lambda: iter(rows), export=self)
 
     def lacking(self, name: str) -> set[str]:
@@ -94,11 +97,12 @@ class Export:
         if unknown := [name for name in texts if name not in products]:
             raise PoetError(f"the export has no product {unknown[0]!r}")
 
-        named = {name for new in texts.values() for name in new}
+        named = {name for new in texts.values() for name in new} or {"description"}
         lacking = {name: self.lacking(name) for name in self.platform.text_columns if name in named}
         cells = {name: self._cells(products[name], new, lacking) for name, new in texts.items()}
+        written = [self.platform.text_columns[name] for name in lacking]
         with atomic_write(path) as scratch:
-            self.platform.write_import(scratch, self.records, cells)
+            self.platform.write_import(scratch, self.records, written, cells)
 
     def _cells(
         self, product: Product, new: Mapping[str, str], lacking: Mapping[str, Collection[str]]
