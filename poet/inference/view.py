@@ -27,9 +27,9 @@ class WordView(BaseModel):
     """A word with the shares of its attention, or what lies between words. Their texts join to give the caption."""
 
     text: str
-    quotes: list[int] = Field([], description="The aspects whose words it repeats, by position")
+    quotes: list[int] = Field(default=[], description="The aspects whose words it repeats, by position")
     frames: list[float] = []
-    parts: list[float] = Field([], description="Over a frame's parts, and then the whole frame")
+    parts: list[float] = Field(default=[], description="Over a frame's parts, and then the whole frame")
     aspects: list[float] = []
 
 

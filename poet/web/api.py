@@ -39,7 +39,7 @@ class Captions(reply.Captions):
     """The best caption and all the candidates, with the version that wrote them."""
 
     version: str = Field(description="Of the model that wrote them")
-    explanation: ExplanationView | None = Field(None, description="Only if `explain` is set")
+    explanation: ExplanationView | None = Field(default=None, description="Only if `explain` is set")
 
 
 class ServerInfo(BaseModel):
