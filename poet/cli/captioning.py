@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -179,7 +178,7 @@ def _log_doubts(captions: Sequence["Caption"], column: str = "caption") -> None:
 
 @commands.command()
 def explain(
-    media: Annotated[list[str], typer.Argument(help="One product's video, or photos.")],
+    media: Annotated[list[str] | None, typer.Argument(help="One product's video or photos, if it has any.")] = None,
     aspects: Aspects = None,
     model: Model = None,
     out: Annotated[Path, typer.Option(help="A new .html file.")] = Path("explanation.html"),
@@ -189,11 +188,15 @@ def explain(
 ) -> None:
     """Show what a caption rests on: parts, aspects, goals, and each word's attention."""
     from poet.guard.constraints import Wishes
-    from poet.inference.view import render_view
+    from poet.inference.view import ExplanationView
     from poet.text.segmentation import language_of
     from poet.tracking.resolve import open_captioner
+    from poet.web.explanation_file import render_explanation
 
-    require_any_file(media)
+    if media:
+        require_any_file(media)
+    elif not aspects:
+        raise PoetError("name a product's media, or its --aspects")
     if out.exists() or out.suffix.lower() not in (".html", ".htm"):
         raise PoetError(f"--out takes a new .html file, and {out} {'exists already' if out.exists() else 'is none'}")
 
@@ -202,7 +205,8 @@ def explain(
     result = captioner.generate_one(request)
     best = result.checked[0]
     explanation = captioner.explain(request, result)
-    write_text(out, render_view(explanation, best, language or language_of(best.text), whole_page=True))
+    view = ExplanationView.of(request, result, explanation)
+    write_text(out, render_explanation(view, best, captioner.note, language or language_of(best.text)))
 
     print(best.text, flush=True)
     _log_doubts([best])
@@ -224,11 +228,12 @@ def serve(
     trust_code: TrustCode = False,
 ) -> None:
     """Serve captions over HTTP, with a page for people."""
-    if not all(map(find_spec, ("nicegui", "aiohttp_cors"))):
+    if not find_spec("aiohttp_cors"):
         raise PoetError("serving is an extra; in a clone of Poet, run: pip install '.[serve]'")
 
-    from poet.tracking.resolve import resolve_model
+    from poet.tracking.resolve import pin_version, resolve_model
     from poet.web.api import make_app
+    from poet.web.following import follow
     from poet.web.service import Limits, is_loopback
     from poet.workspace.services import require_free
 
@@ -242,15 +247,16 @@ def serve(
 
     unwind_on_terminate()
     os.environ["RAY_ADDRESS"] = "local"  # a team's cluster has a Serve of its own, which this must not replace
-    with resolve_model(model, trust_code) as (folder, options), suppress(KeyboardInterrupt):
+    version = pin_version(model)
+    with resolve_model(version, trust_code) as (folder, options), suppress(KeyboardInterrupt):
         from poet.cluster.serving import serving  # which reads RAY_ADDRESS as it is imported
 
-        with serving(folder, options, partial(make_app, limits=limits), host, port, max_queue):
+        with serving(version, folder, options, partial(make_app, limits=limits), host, port, max_queue) as server:
+            print(f"Model {version}")
             print(f"Page  {address}")
             print(f"API   POST {address}/captions, described at /openapi.json")
             print("Stop with Ctrl-C.", flush=True)
-            while True:
-                time.sleep(1)
+            follow(model, server, trust_code)
 
 
 def require_any_file(inputs: list[str]) -> None:

@@ -282,7 +282,7 @@ class PoetPlus(CaptionModel, static=True):
     def filtered(self, batch: Batch) -> list[Filtered]:
         importance = self.encoder(batch, self._word_vectors(batch.aspect_words)).importance.sigmoid()
         scores = (_membership(batch) * importance[:, None]).amax(-1)  # an aspect counts as its likeliest word
-        return [Filtered(scores, scores > 0.5)]
+        return [Filtered(scores, batch.aspects != PAD)]  # the scores only weigh: the decoder reads every aspect
 
 
 def _says_aspect_word(batch: Batch, words: Tensor) -> Tensor:
