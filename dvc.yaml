@@ -119,6 +119,16 @@ stages:
     metrics:
       - reports/cells/${item.dataset}/${item.model}/${item.seed}/metrics.json: {cache: false}
 
+  curves:
+    desc: Write each cell's training curves, for `dvc plots`
+    cmd: python -m poet.stages curves
+    deps:
+      - .poet/fingerprints/curves
+      - models
+    params: [matrix]
+    plots:
+      - reports/curves: {x: epoch}
+
   report:
     desc: Compare the cells, with intervals, and write the report
     cmd: python -m poet.stages report

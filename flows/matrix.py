@@ -10,7 +10,7 @@ from pydantic import Field
 
 from flows.parameters import Epochs, OtherSettings, collect_overrides
 from flows.runs import Run, exclusive_run
-from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce, stop_stages
+from flows.stages import CELL_STAGES, final_stages, preparation_stages, reproduce, stop_stages
 from poet.errors import PoetError
 from poet.evaluation.records import Cell
 from poet.utils.files import write_text
@@ -19,20 +19,22 @@ from poet.workspace.layout import Workspace
 if TYPE_CHECKING:
     from poet.cluster.connection import RayCluster
 
+FIELDS = {"matrix.models": "models", "matrix.seeds": "seeds"}
+
 
 @flow(name="poet")
 def matrix(
     models: Annotated[list[str] | None, Field(description="Models: those of params.yaml, such as poet and hrl")] = None,
     seeds: Annotated[list[int] | None, Field(description="Seeds")] = None,
     epochs: Epochs = None,
-    settings: OtherSettings = None,
+    settings: OtherSettings = "",
     cells_at_once: Annotated[int | None, Field(ge=1, description="Cells at once: by default, as many as fit")] = None,
 ) -> None:
     """Train and score cells side by side, then report and publish. Values given here apply to this run alone."""
     from poet.cluster.connection import ray_cluster
 
     overrides = collect_overrides({"matrix.models": models, "matrix.seeds": seeds, "train.epochs": epochs}, settings)
-    with exclusive_run(overrides) as run, ray_cluster() as cluster:
+    with exclusive_run(overrides, FIELDS) as run, ray_cluster() as cluster:
         run.override_entries(epochs=epochs)
         workspace = run.workspace
         for stage in preparation_stages(workspace):
@@ -91,7 +93,7 @@ def _run_cell(workspace: Workspace, cell: Cell, env: dict[str, str]) -> str:
 def _report(run: Run) -> None:
     for folder in ("models", "reports/cells"):  # the report depends on them even if every cell failed
         (run.workspace.root / folder).mkdir(parents=True, exist_ok=True)
-    for stage in FINAL_STAGES:
+    for stage in final_stages(run.workspace):
         reproduce(run.workspace, stage)
     run.summary.add_data(run.workspace)
     run.summary.add_cells(run.workspace)

@@ -7,8 +7,10 @@ from pydantic import Field
 
 from flows.parameters import Epochs, LearningRate, OtherSettings, collect_overrides
 from flows.runs import Run, exclusive_run
-from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce
+from flows.stages import CELL_STAGES, final_stages, preparation_stages, reproduce
 from poet.workspace.columns import catalog_update
+
+TRAIN_FIELDS = {"matrix.models": "model", "matrix.seeds": "seed"}
 
 
 @flow(name="poet")
@@ -37,7 +39,7 @@ def curate(
 def extract(
     frames: Annotated[int | None, Field(ge=1, le=256, description="Frames for each video: vision.frames")] = None,
     size: Annotated[int | None, Field(ge=32, le=1024, description="Frame size: vision.size, in pixels")] = None,
-    backbone: Annotated[str | None, Field(description="Backbone: vision.backbone: a hub name or a folder")] = None,
+    backbone: Annotated[str | None, Field(description="Backbone: vision.backbone: a hub name or a folder")] = "",
 ) -> None:
     """Curate, then extract the features that the cache lacks. Values given here apply to this run alone."""
     overrides = collect_overrides({"vision.frames": frames, "vision.size": size, "vision.backbone": backbone})
@@ -49,11 +51,11 @@ def extract(
 
 @flow(name="poet")
 def train(
-    model: Annotated[str | None, Field(description="Model: one of params.yaml, such as poet or hrl")] = None,
+    model: Annotated[str | None, Field(description="Model: one of params.yaml, such as poet or hrl")] = "",
     seed: Annotated[int | None, Field(description="Seed", ge=0)] = None,
     epochs: Epochs = None,
     learning_rate: LearningRate = None,
-    settings: OtherSettings = None,
+    settings: OtherSettings = "",
 ) -> None:
     """Train and score one model, or by default those of params.yaml. Values given here apply to this run alone."""
     named = {
@@ -62,7 +64,7 @@ def train(
         "train.epochs": epochs,
         "train.lr": learning_rate,
     }
-    with exclusive_run(collect_overrides(named, settings)) as run:
+    with exclusive_run(collect_overrides(named, settings), TRAIN_FIELDS) as run:
         run.override_entries(epochs=epochs, lr=learning_rate)
         _reproduce_all(run)
 
@@ -86,7 +88,7 @@ def refresh() -> None:
 def _reproduce_all(run: Run) -> None:
     workspace = run.workspace
     cell_stages = [cell.stage(name) for cell in workspace.cells() for name in CELL_STAGES]
-    for stage in (*preparation_stages(workspace), *cell_stages, *FINAL_STAGES):
+    for stage in (*preparation_stages(workspace), *cell_stages, *final_stages(workspace)):
         reproduce(workspace, stage)
     run.summary.add_data(workspace)
     run.summary.add_cells(workspace)

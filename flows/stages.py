@@ -1,5 +1,6 @@
 """One DVC stage as one Prefect task."""
 
+import json
 import re
 import subprocess
 from collections import deque
@@ -13,12 +14,12 @@ from ruamel.yaml import YAML, YAMLError
 
 from poet.errors import PoetError
 from poet.tracking.location import FLOW_RUN_VARIABLE
+from poet.tracking.origin import FLOW_TAGS_VARIABLE
 from poet.utils.processes import child_process, exit_reason, python, stop_group
 from poet.workspace.layout import START_FOLDER, Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features", "details")
 CELL_STAGES = ("train", "evaluate")
-FINAL_STAGES = ("report", "publish")
 LINES_IN_ERROR = 12
 _OWN_ERROR = re.compile(r"error: |[\w.]*(Error|Exception)\b")  # Poet's message, or the last line of a traceback
 
@@ -41,6 +42,17 @@ def preparation_stages(workspace: Workspace, until: str = "details") -> list[str
             stages.append(raw_data)
         stages += [f"{stage}@{name}" for stage in dataset_stages]
     return stages
+
+
+def final_stages(workspace: Workspace) -> list[str]:
+    """Return the stages that come after the cells, in order. An older workspace gets `curves` from `poet upgrade`."""
+    return ["curves", "report", "publish"] if _has_stage(workspace, "curves") else ["report", "publish"]
+
+
+def flow_run_tags() -> dict[str, str]:
+    """Return the tags that lead from an MLflow run to this flow run."""
+    tags = {"prefect.run": flow_run.name, "prefect.url": flow_run.ui_url}
+    return {name: value for name, value in tags.items() if value}
 
 
 def _has_stage(workspace: Workspace, name: str) -> bool:
@@ -67,7 +79,7 @@ def run_command(
     tail = deque[str](maxlen=LINES_IN_ERROR)
     own_error = ""
     dvc_error = ""
-    env = {**(env or {}), FLOW_RUN_VARIABLE: str(flow_run.id)}
+    env = {**(env or {}), FLOW_RUN_VARIABLE: str(flow_run.id), FLOW_TAGS_VARIABLE: json.dumps(flow_run_tags())}
     with child_process(command, workspace.root, env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         _running.add(process)
         for line in filter(None, map(str.rstrip, process.stdout or ())):

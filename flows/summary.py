@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from poet.evaluation.records import DatasetInfo
+from poet.inference.job_summary import JobSummary
 from poet.stages.publish import PublishRecord
+from poet.tracking.location import ui_page
 from poet.utils.files import read_json, read_json_lines
 from poet.workspace.layout import Workspace, finished_cells
 
@@ -37,8 +39,8 @@ class Summary:
         """Put each line, as a paragraph, above all that was added before."""
         self.blocks[:0] = map(_escape, text.splitlines())
 
-    def add_link(self, title: str, experiment_id: str, run_id: str) -> None:
-        """Add a link to an MLflow run."""
+    def add_link(self, title: str, experiment_id: str, run_id: str = "") -> None:
+        """Add a link to an MLflow run, or to all runs of an experiment."""
         self.blocks.append(_run_link(f"{title}, in MLflow", experiment_id, run_id))
 
     def add_table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
@@ -58,7 +60,9 @@ class Summary:
         """Add each finished cell's scores, what became of the champion, and a link to the report."""
         published = PublishRecord.load(PublishRecord.path(workspace))
         rows = []
+        experiments = {}
         for done in finished_cells(workspace):
+            experiments[done.cell.dataset], _ = published.runs[str(done.cell)]
             is_synthetic = DatasetInfo.load(workspace.data(done.cell.dataset).about).synthetic
             title = f"{done.cell} (synthetic data)" if is_synthetic else str(done.cell)
             link = _run_link(title, *published.runs[str(done.cell)])
@@ -68,6 +72,18 @@ class Summary:
         for verdict in published.verdicts:
             self.add_text(verdict)
         self.add_link("The report", *published.runs["report"])
+        for dataset, experiment_id in experiments.items():
+            self.add_link(f"All runs on {dataset}", experiment_id)
+
+    def add_captions(self, job: JobSummary) -> None:
+        """Add a caption job's model, the commonest causes of its failed rows, and its first captions."""
+        self.figures |= {"rows": job.rows, "failed": job.failed, "to review": job.to_review}
+        self.add_text(f"Model: {job.model}")
+        if job.causes:
+            self.add_table(["Failed rows", "Commonest causes, each by an example"], job.causes)
+        if job.samples:
+            rows = [[product, text, "yes" if doubted else "no"] for product, text, doubted in job.samples]
+            self.add_table(["Product", "Caption", "Needs review"], rows)
 
 
 class _Markdown(str):
@@ -87,7 +103,7 @@ def _table_row(cells: Iterable[Any]) -> str:
 
 
 def _run_link(title: str, experiment_id: str, run_id: str) -> _Markdown:
-    return _Markdown(f"[{_escape(title)}]({_mlflow_ui()}/#/experiments/{experiment_id}/runs/{run_id})")
+    return _Markdown(f"[{_escape(title)}]({ui_page(_mlflow_ui(), experiment_id, run_id)})")
 
 
 def _mlflow_ui() -> str:

@@ -1,20 +1,26 @@
 """`poet caption` for many products: a sheet of captions, or a platform's import file."""
 
+import logging
+import os
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import typer
+from typing import TYPE_CHECKING
 
 from poet.catalog.local_media import with_local_media
 from poet.catalog.source import CatalogSource, open_source
 from poet.errors import PoetError
 from poet.guard.constraints import Wishes
 from poet.settings import Dataset
-from poet.tracking.resolve import Champion, resolve_model
+from poet.tracking.resolve import Champion, describe_model, resolve_model
 from poet.utils.processes import unwind_on_terminate
 from poet.utils.storage import as_location
 from poet.workspace.layout import Workspace
+
+if TYPE_CHECKING:
+    from poet.inference.job_summary import JobSummary
+
+log = logging.getLogger("poet")
 
 
 def column_champions(model: str | None) -> dict[str, Champion]:
@@ -83,6 +89,7 @@ class CatalogCommand:
     def _caption(self, source: CatalogSource, out: Path) -> None:
         from poet.cluster.captioning import run_where_fastest
         from poet.inference.catalog_job import caption_catalog
+        from poet.inference.job_summary import SUMMARY_VARIABLE
 
         with ExitStack() as downloads:
             folder, options = downloads.enter_context(resolve_model(self.model, self.trust_code))
@@ -90,14 +97,28 @@ class CatalogCommand:
                 column: downloads.enter_context(resolve_model(champion, self.trust_code))
                 for column, champion in list(column_champions(self.model).items())[1:]
             }
+            summary_file = os.environ.get(SUMMARY_VARIABLE)
+            names = list(column_champions(self.model).values()) or [self.model]
+            models = "; ".join(map(describe_model, names)) if summary_file else ""  # now, as an alias may move
             source = with_local_media(source, self.dataset.allow_hosts)
             summary = caption_catalog(source, folder, options, self.wishes, out, run_where_fastest, further)
-        rows, failed, to_review = summary
-        reviews = f"{to_review:,} {'needs' if to_review == 1 else 'need'} review"
-        failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
-        print(f"Wrote {rows - failed:,} captions to {out}; {reviews}{failures}")
-        if failed == rows:
-            raise typer.Exit(1)
+        if summary_file:
+            replace(summary, model=models).save(Path(summary_file))
+        else:
+            for rows, error in summary.causes:
+                log.warning("%s failed like this: %s", "1 row" if rows == 1 else f"{rows:,} rows", error)
+        _print_outcome(summary)
+
+
+def _print_outcome(summary: "JobSummary") -> None:
+    """Print the counts. Raises PoetError if every row failed."""
+    failed = summary.failed
+    if failed == summary.rows:
+        _, error = summary.causes[0]
+        raise PoetError(f"every row failed, most often like this: {error}. {summary.out} has each row's `error`")
+    reviews = f"{summary.to_review:,} {'needs' if summary.to_review == 1 else 'need'} review"
+    failures = f"; {failed:,} {'row has' if failed == 1 else 'rows have'} an `error`" if failed else ""
+    print(f"Wrote {summary.rows - failed:,} captions to {summary.out}; {reviews}{failures}")
 
 
 def _workspace_champions(model: str | None) -> dict[str, Champion]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from poet.cli.options import Port
-from poet.tracking.location import tracking_uri
+from poet.tracking.location import tracking_uri, ui_page
 from poet.utils.processes import python, unwind_on_terminate
 from poet.workspace.layout import Workspace
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from poet.workspace.services import Services
 
 commands = typer.Typer()
-TRAINING_VIEW = "/#/experiments?workflowType=machine_learning"  # MLflow otherwise opens on its pages for LLM traces
 
 WithS3 = Annotated[bool, typer.Option("--s3", help="Also start SeaweedFS, and keep caches and artefacts on it.")]
 RefreshCron = Annotated[str, typer.Option(metavar="CRON", help="When to run poet/refresh, in UTC: '0 3 * * *'.")]
@@ -29,7 +28,7 @@ def ui(mlflow_port: Port = 5000) -> None:
 
     unwind_on_terminate()
     with Services(Workspace.here()) as services:
-        _print_mlflow(_start_mlflow(services, "mlflow-ui", mlflow_port))
+        _print_mlflow(services.workspace, _start_mlflow(services, "mlflow-ui", mlflow_port))
         _keep_running(services)
 
 
@@ -59,7 +58,7 @@ def up(
         services.wait_for(f"{env['PREFECT_API_URL']}/health")
         _serve_deployments(services, refresh, env)
         credentials.publish_environment(workspace, env)
-        _print_mlflow(env)
+        _print_mlflow(workspace, env)
         print(f"Prefect  {env['PREFECT_API_URL'].removesuffix('/api')}  password: {env['PREFECT_API_AUTH_STRING']}")
         if s3:
             print(f"S3       {local_s3['AWS_ENDPOINT_URL']}  bucket: {credentials.BUCKET}  keys: in .poet/s3.env")
@@ -86,11 +85,17 @@ def _serve_deployments(services: "Services", refresh: str, env: dict[str, str]) 
     services.wait_for(ready.as_uri())
 
 
-def _print_mlflow(env: dict[str, str]) -> None:
-    line = f"MLflow   {env['POET_MLFLOW_UI']}{TRAINING_VIEW}"
+def _print_mlflow(workspace: Workspace, env: dict[str, str]) -> None:
+    from poet.tracking.server import first_experiment
+
+    address = env["POET_MLFLOW_UI"]
+    experiment = first_experiment(workspace, address, {**os.environ, **env})
+    line = f"MLflow   {ui_page(address, experiment)}"
     if "MLFLOW_TRACKING_PASSWORD" in env:
         line += f"  user: {env['MLFLOW_TRACKING_USERNAME']}  password: {env['MLFLOW_TRACKING_PASSWORD']}"
     print(line)
+    if not experiment:  # from its list, MLflow opens any experiment on the page for LLM traces
+        print('         To see the runs of an experiment there, choose "Model training" at the top left.')
 
 
 def _keep_running(services: "Services") -> None:

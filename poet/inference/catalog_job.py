@@ -5,9 +5,8 @@ import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 from PIL import Image
 from tqdm import tqdm
@@ -18,6 +17,7 @@ from poet.errors import MediaError, PoetError
 from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, STYLE_IGNORED, Captioner, CaptionRequest, LoadOptions
 from poet.inference.catalog_io import MAX_THUMBNAILS, RowResult, RowTask, open_journal, read_rows, write_output
+from poet.inference.job_summary import JobSummary
 from poet.inference.loading import captioner_class, inspect_model, load_captioner
 from poet.utils.batches import batched
 from poet.utils.files import digest, file_digest, folder_digest
@@ -45,12 +45,6 @@ class CaptionJob:
         return replace(self, model=stage(self.model.path), further=further)
 
 
-class JobSummary(NamedTuple):
-    rows: int
-    failed: int  # rows with an error
-    to_review: int  # rows whose best caption needs review, in any column
-
-
 FinishedRows = Iterator[list[tuple[RowTask, RowResult]]]
 Runner = Callable[[list[RowTask], CaptionJob], FinishedRows]
 
@@ -75,7 +69,10 @@ def caption_catalog(
     run: Runner = run_here,
     further: Mapping[str, tuple[Path, LoadOptions]] | None = None,
 ) -> JobSummary:
-    """Write the catalogue to `out` with a caption in each row. `further` has the model of each further column."""
+    """Write the catalogue to `out` with a caption in each row. `further` has the model of each further column.
+
+    If every row fails, the file gets another name, so that the same job can be tried again.
+    """
     further_jobs = {column: _column_job(*loaded, wishes) for column, loaded in (further or {}).items()}
     rows = _checked_rows(source, for_workbook=out.suffix.lower() == ".xlsx")
     tasks = [row for row in rows if isinstance(row, RowTask)]
@@ -102,15 +99,15 @@ def caption_catalog(
                 journal.add(finished)
                 bar.update(len(finished))
         results = [journal.result(row.row) if isinstance(row, RowTask) else row for row in rows]
+        if all(result.error for result in results):
+            out = _name_for_failures(out)
         write_output(out, source.table, results, wishes.candidates, note, list(further_jobs))
 
     if partly_read := sum(bool(result.unread_media) for result in results):
         log.warning("%s rows were captioned without some of their files; see `unread_media`.", f"{partly_read:,}")
     if len(rows) > MAX_THUMBNAILS and any(result.thumbnail for result in results):
         log.warning("Only the first %s rows have a thumbnail.", f"{MAX_THUMBNAILS:,}")
-    failed = sum(bool(result.error) for result in results)
-    to_review = sum(result.needs_review for result in results)
-    return JobSummary(len(rows), failed, to_review)
+    return JobSummary.of(str(out), source.table, results)
 
 
 def caption_rows(tasks: Sequence[RowTask], job: CaptionJob) -> list[RowResult]:
@@ -199,6 +196,12 @@ def _load_once(job: CaptionJob) -> Captioner:
 
 def _column_job(model: Path, options: LoadOptions, wishes: Wishes) -> CaptionJob:
     return CaptionJob(StagedPath(model), digest(folder_digest(model), repr(options)), options, wishes)
+
+
+def _name_for_failures(out: Path) -> Path:
+    """Return the first of OUT-failed-1, OUT-failed-2 and so on that is free."""
+    paths = (out.with_stem(f"{out.stem}-failed-{number}") for number in count(1))
+    return next(path for path in paths if not (path.exists() or path.is_symlink()))
 
 
 def _checked_rows(source: CatalogSource, for_workbook: bool) -> list[RowTask | RowResult]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from poet.workspace.layout import Workspace
 
 FLOW_RUN_VARIABLE = "POET_FLOW_RUN"  # a flow gives its run's id to the stages that it starts
+SYNTHETIC_SUFFIX = " (synthetic)"  # in the names of a rendered data set's experiment and runs
 LOCK_TIMEOUT_SECONDS = 60
 
 _ARTIFACTS_SUFFIX = "/.poet/mlflow/artifacts"
@@ -38,6 +39,13 @@ def tracking_uri(workspace: Workspace) -> str:
 def is_local(workspace: Workspace) -> bool:
     """Return whether the workspace logs to its own MLflow."""
     return tracking_uri(workspace) == local_uri(workspace)
+
+
+def ui_page(address: str, experiment_id: str = "", run_id: str = "") -> str:
+    """Return the address of a run in MLflow's UI, of an experiment's runs, or of the list of experiments."""
+    path = f"/{experiment_id}/runs/{run_id}".rstrip("/") if experiment_id else ""
+    # Without the query, MLflow opens its pages for LLM traces.
+    return f"{address.rstrip('/')}/#/experiments{path}?workflowType=machine_learning"
 
 
 def store_stamp(workspace: Workspace) -> list[list[int]]:

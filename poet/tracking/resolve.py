@@ -46,7 +46,7 @@ def open_captioner(name: ModelName | Champion, device: str | None = None, trust_
 
 @contextmanager
 def resolve_model(name: ModelName | Champion, trust_code: bool = False) -> Iterator[tuple[Path, LoadOptions]]:
-    """Yield the folder of a path, an MLflow URI, a hub name or `openai:NAME`, with the options to load it with.
+    """Yield the folder of a path, a model of params.yaml, an MLflow URI, a hub name or `openai:NAME`, with its options.
 
     None is the champion of the workspace's first data set. A download from MLflow lasts as long as the block.
     """
@@ -83,6 +83,24 @@ def pin_version(name: str | None) -> str:
         return registry.Version.of(client.get_model_version_by_alias(model, alias)).uri
 
 
+def describe_model(name: str | Champion | None) -> str:
+    """Return which model a name means now, such as `models:/poet-shop/2 (shop/poet/0), the champion`."""
+    workspace = Workspace.find()
+    if isinstance(name, str):
+        cell = _trained_cell(name, workspace) if workspace else None
+        return f"models/{cell}" if cell else pin_version(name)
+    if workspace is None:
+        raise PoetError(NO_WORKSPACE)
+
+    from poet.tracking import registry, store
+
+    dataset = name.dataset if name else workspace.settings.matrix.datasets[0]
+    with store.translate_mlflow_errors():
+        store.connect(workspace, create=False)
+        version = registry.Registry(workspace, dataset).champion()
+    return f"{version.uri} ({version.tags.get('cell', dataset)}), the champion" if version else "the champion"
+
+
 def _find_folder(path_or_uri: ModelName | Champion, workspace: Workspace | None, scratch: Path) -> Path:
     if isinstance(path_or_uri, Champion):
         return _registered_folder(None, workspace, scratch, path_or_uri.dataset)
@@ -95,7 +113,36 @@ def _find_folder(path_or_uri: ModelName | Champion, workspace: Workspace | None,
         return _registered_folder(name, workspace, scratch)
     if is_hub_name(name):
         return download_from_hub(name)
+    if workspace and isinstance(path_or_uri, str) and (cell := _trained_cell(name, workspace)):
+        return workspace.outputs(cell).model
     return Path(name).expanduser().resolve()
+
+
+def _trained_cell(name: str, workspace: Workspace) -> Cell | None:
+    """Return the cell that an entry under `models` means: on the first data set, with the first seed that is trained.
+
+    Return None for any other name, and for one that is a model's folder too. Raises PoetError if it is not trained.
+    """
+    settings = workspace.settings
+    if name not in settings.models or _holds_model(Path(name)):
+        return None
+    dataset = settings.matrix.datasets[0]
+    for seed in settings.matrix.seeds:
+        cell = Cell(dataset, name, seed)
+        if _holds_model(workspace.outputs(cell).model):
+            return cell
+    raise PoetError(
+        f"--model names {name}, which is not trained on {dataset}; list it under matrix.models in params.yaml "
+        "and run the pipeline, or adopt an experiment that trained it"
+    )
+
+
+def _holds_model(folder: Path) -> bool:
+    try:
+        inspect_model(folder)
+    except PoetError:
+        return False
+    return True
 
 
 def _is_trusted(workspace: Workspace | None, model: ModelInfo) -> bool:

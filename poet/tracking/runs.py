@@ -24,7 +24,8 @@ from poet.errors import PoetError
 from poet.evaluation.details import read_guarded
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell
 from poet.models.config import WEIGHTS_FILE
-from poet.tracking.location import FLOW_RUN_VARIABLE
+from poet.tracking.location import FLOW_RUN_VARIABLE, SYNTHETIC_SUFFIX
+from poet.tracking.origin import Trial, prefect_tags
 from poet.tracking.store import KEY_TAG, connect, experiment_id, runs_with_key, translate_mlflow_errors
 from poet.utils.files import digest, file_digest, folder_digest, read_json, read_json_lines
 from poet.workspace.git import data_hashes, git_tags
@@ -63,7 +64,7 @@ class CellRun:
     ) -> None:
         self.client = connect(workspace)
         is_synthetic = DatasetInfo.load(workspace.data(cell.dataset).about).synthetic
-        suffix = " (synthetic)" if is_synthetic else ""
+        suffix = SYNTHETIC_SUFFIX if is_synthetic else ""
         self.experiment_id = experiment_id(self.client, workspace, cell.dataset + suffix)
         search = workspace.settings.search.model_dump()
         key = digest(identity, search, file_digest(workspace.fingerprint("evaluate")))
@@ -75,12 +76,14 @@ class CellRun:
                 self.set_tags(_flow_run_tags())
                 return
 
-        self.tags = git_tags(workspace.root) | _flow_run_tags()
+        trial = Trial.of(workspace)
+        run_name, self.tags = _name_and_tags(
+            workspace, f"{cell.model} seed {cell.seed}{suffix}", trial and trial.for_model(cell.model)
+        )
         self.tags |= {name: str(value) for name, value in vars(cell).items()}
         self.tags |= {KEY_TAG: key, "poet.cell": identity, "synthetic": str(is_synthetic).lower()}
         if drafts_note := DatasetInfo.load(workspace.data(cell.dataset).about).drafts_note:
             self.tags["model_written"] = drafts_note
-        run_name = f"{cell.model} seed {cell.seed}{suffix}"
         self.id = self.client.create_run(self.experiment_id, tags=self.tags, run_name=run_name).info.run_id
         all_params = dict(params) | _prefixed("search.", search)
         self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in all_params.items()])
@@ -180,10 +183,17 @@ def log_ratings(workspace: Workspace, ratings: "Ratings") -> None:
 
 
 def log_flow_run(
-    workspace: Workspace, name: str, key: str, params: Mapping[str, Any], metrics: Mapping[str, float], status: str
+    workspace: Workspace,
+    name: str,
+    key: str,
+    params: Mapping[str, Any],
+    metrics: Mapping[str, float],
+    tags: Mapping[str, str],
+    status: str,
 ) -> RunRef:
     """Log a flow run's parameters and figures, and return its MLflow run, which ends with this status."""
     with translate_mlflow_errors(), _keyed_run(workspace, name, key, FLOWS_EXPERIMENT, status) as (client, ref):
+        client.log_batch(ref.run_id, tags=[RunTag(tag, value) for tag, value in tags.items()])
         for param, value in params.items():
             client.log_param(ref.run_id, param, value)
         for metric, value in metrics.items():
@@ -207,7 +217,8 @@ def _keyed_run(
     """Yield the newest run with this key, or a new one. It ends with `status`, or as failed on an error."""
     client = connect(workspace)
     experiment = experiment_id(client, workspace, experiment_name)
-    tags = git_tags(workspace.root) | _flow_run_tags() | {KEY_TAG: key}
+    name, tags = _name_and_tags(workspace, name, Trial.of(workspace))
+    tags[KEY_TAG] = key
     existing = runs_with_key(client, experiment, key)
     run = existing[0] if existing else client.create_run(experiment, tags=tags, run_name=name)
     try:
@@ -216,6 +227,12 @@ def _keyed_run(
         client.set_terminated(run.info.run_id, "FAILED")
         raise
     client.set_terminated(run.info.run_id, status)
+
+
+def _name_and_tags(workspace: Workspace, name: str, trial: Trial | None) -> tuple[str, dict[str, str]]:
+    """Return a new run's name and tags, which say where it came from. A run that is found again keeps its own."""
+    tags = git_tags(workspace.root) | _flow_run_tags() | prefect_tags()
+    return (trial.name_run(name), tags | trial.tags()) if trial else (name, tags)
 
 
 def _flow_run_tags() -> dict[str, str]:

@@ -82,6 +82,7 @@ def _stage_inputs(workspace: Workspace) -> dict[str, list[Any]]:
         "features": [_stage_code("features"), _values(settings.features)],
         "details": [_stage_code("details")],
         "evaluate": [_evaluation_code(), _values(settings.search), has_java()],
+        "curves": [_stage_code("curves")],
         "report": [_stage_code("report"), _values(settings.matrix), _ratings(workspace)],
     }
 

@@ -128,6 +128,11 @@ class Workspace:
         return self.private / "trial-name"
 
     @property
+    def trial_baseline(self) -> Path:
+        """In a trial's copy, params.yaml as it was before the trial changed it."""
+        return self.private / "baseline.yaml"
+
+    @property
     def is_trial(self) -> bool:
         return self.trial_mark.exists()
 
@@ -142,6 +147,10 @@ class Workspace:
     @property
     def report(self) -> Path:
         return self.root / "reports" / "report.html"
+
+    @property
+    def curves(self) -> Path:
+        return self.root / "reports" / "curves"
 
     @property
     def ratings(self) -> Path:

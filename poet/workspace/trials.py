@@ -47,7 +47,9 @@ def _clone(home: Workspace, copy: Workspace, overrides: Mapping[str, Any]) -> di
     """Make the copy, and return the targets of the workspace's symbolic links by name."""
     run_git(home.root, "clone", "--quiet", "--shared", "--no-checkout", ".", str(copy.root))
     run_git(copy.root, "reset", "--quiet")
-    shutil.copy(home.root / "params.yaml", copy.root / "params.yaml")
+    copy.private.mkdir()
+    shutil.copy(home.root / "params.yaml", copy.trial_baseline)
+    shutil.copy(copy.trial_baseline, copy.root / "params.yaml")
     change_settings(copy.root / "params.yaml", overrides)
 
     pointers = [*home.root.glob("data/raw/*.dvc"), *home.root.glob(f"{START_FOLDER}.dvc")]
@@ -76,7 +78,6 @@ def _copy_working_tree(home: Workspace, copy: Workspace) -> dict[str, Path]:
 
 
 def _share_caches(home: Workspace, copy: Workspace) -> None:
-    copy.private.mkdir()
     for name in SHARED_FOLDERS:
         (home.private / name).mkdir(exist_ok=True)
         (copy.private / name).symlink_to(home.private / name)

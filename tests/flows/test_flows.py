@@ -107,7 +107,7 @@ def test_a_run_with_a_wrong_setting_gives_the_cause_first_and_offers_no_experime
     run_id = up.trigger("train", model="no-such-model")
     up.finish(run_id)
     paragraphs, status, running = record(up, run_id)
-    assert "no-such-model" in paragraphs[0] and "dvc exp apply" not in "".join(paragraphs)
+    assert paragraphs[0].startswith("`model`: 'no-such-model'") and "dvc exp apply" not in "".join(paragraphs)
     assert (status, running) == ("FAILED", [])
 
 
@@ -157,7 +157,7 @@ def test_the_failed_cell_alone_reruns_in_the_pipeline_flow(root, up):
     assert up.finish(up.trigger("pipeline")).is_completed()
     log = up.log()[start:]
     assert re.findall(r"Running stage '(\w+@\S+)'", log) == ["train@BFVD-mine-0", "evaluate@BFVD-mine-0"]
-    for stage in ("curate@BFVD", "features@BFVD", "details@BFVD", "train@BFVD-poet-0", "publish"):
+    for stage in ("curate@BFVD", "features@BFVD", "details@BFVD", "train@BFVD-poet-0", "curves", "publish"):
         assert f"Task run '{stage}' - Finished in state Completed" in log
 
     client = MlflowClient(local_uri(Workspace(root)))

@@ -23,7 +23,7 @@ def settings_at_first_stage(name, root, monkeypatch, **values):
     module = import_module("flows.matrix" if name == "matrix" else "flows.pipeline")
 
     @contextmanager
-    def exclusive_run(overrides):
+    def exclusive_run(overrides, fields):
         change_settings(root / "params.yaml", overrides)
         yield Run(Workspace(root))
 

@@ -80,7 +80,7 @@ def champion(up):
 
 
 def linked_runs(up, summary):
-    link = rf"\({up.env['POET_MLFLOW_UI']}/#/experiments/\d+/runs/(\w+)\)"
+    link = rf"\({up.env['POET_MLFLOW_UI']}/#/experiments/\d+/runs/(\w+)\?workflowType=machine_learning\)"
     return [mlflow(up).get_run(run_id) for run_id in re.findall(link, summary)]
 
 
@@ -111,6 +111,7 @@ def test_poet_ui_has_the_same_login_and_leaves_that_of_poet_up_alone(up, own):
     login = up.env["MLFLOW_TRACKING_USERNAME"], up.env["MLFLOW_TRACKING_PASSWORD"]
     with Ui(up.root, **own.env) as ui:
         assert statuses(ui.address) == [401, 401, 200] and ui.login == login
+        assert re.search(r"/#/experiments\S*\?workflowType=machine_learning ", ui.printed)
         note = f"{ui.address}/api/2.0/mlflow-artifacts/artifacts/0/note.txt"
         httpx.put(note, content=b"note", auth=login, timeout=60).raise_for_status()
     assert statuses(up.env["POET_MLFLOW_UI"]) == [401, 401, 200]
@@ -143,16 +144,20 @@ def test_two_runs_with_parameters_at_once_leave_the_workspace_as_it_was(up, with
 
     before = state()
     start = len(up.log())
-    longer = up.trigger("train", epochs=25, settings={"search.beams": 2})
+    longer = up.trigger("train", epochs=25, settings="search.beams=2")
     stricter = up.trigger("curate", min_pv=50, min_ctr=0.09)
     summary = up.summary(longer)
-    cell, _, own = linked_runs(up, summary)
+    cell, report, own = linked_runs(up, summary)
     assert cell.data.params["train.epochs"] == own.data.params["train.epochs"] == "25"
+    experiment = re.search(r"dvc exp apply (\S+)", html.unescape(summary))[1]
+    assert cell.info.run_name.endswith(f", train.epochs=25, search.beams=2 [{experiment}]")
+    for found in (cell, report, own):
+        assert found.data.tags["dvc.experiment"] == experiment and str(longer) in found.data.tags["prefect.url"]
     assert linked_runs(up, up.summary(stricter))[0].data.params["filter.min_pv"] == "50"
     assert "Waiting for another run" in up.log()[start:] and "Running stage 'features@" not in up.log()[start:]
     assert state() == before and champion(up) == 1
 
-    run(up.root, "dvc", "exp", "apply", re.search(r"dvc exp apply (\S+)", html.unescape(summary))[1])
+    run(up.root, "dvc", "exp", "apply", experiment)
     output = run(up.root, "dvc", "repro", **without_java)  # unsourced, yet with the running S3 and the same MLflow
     assert "train@shop-poet-0" not in stages_run(output) and "is the new champion" in output and champion(up) == 2
 
@@ -193,6 +198,8 @@ def test_the_caption_deployment_reads_s3_and_obeys_its_parameters(up):
     assert "Wrote 90 captions" in summary and [row["id"] for row in rows] == [f"{i:05}" for i in range(90)]
     assert f"; {sum(row['needs_review'] == 'True' for row in rows)} need" in summary
     assert all(0 < len(row["caption"]) <= 20 and "连衣裙" not in row["caption"] for row in rows)
+    shown = html.unescape(summary)
+    assert f"Model: models:/poet-shop/{champion(up)} " in shown and f"| 00000 | {rows[0]['caption']} |" in shown
 
 
 def test_the_teams_own_bucket_is_still_reached_with_its_own_keys(up, own, small_shop):

@@ -15,6 +15,7 @@ from poet import Caption, Captioner, Doubt, PoetError
 from poet.catalog.table import Table
 from poet.inference import catalog_job
 from poet.inference.catalog_io import RowResult, RowTask, open_journal, write_output
+from poet.inference.job_summary import SUMMARY_VARIABLE, JobSummary
 from poet.utils.files import read_json_lines
 from tests.support import poet, run
 from tests.workbooks import Page, Styled, save_workbook
@@ -165,6 +166,25 @@ def test_neither_the_input_nor_an_earlier_output_is_replaced(folder, shop_model)
     with pytest.raises(PoetError, match="exists already"):
         poet("caption", "c.csv", "--out", "c.csv", "--model", shop_model)
     assert (folder / "c.csv").read_bytes() == before
+
+
+def test_a_job_whose_rows_all_fail_names_the_cause_and_can_be_tried_again(folder, shop_model, monkeypatch):
+    monkeypatch.setenv(SUMMARY_VARIABLE, "summary.json")
+    (folder / "late.csv").write_text("id,media\na,late/00001.mp4\nb,late/00002.mp4\n")
+    (folder / "out-failed-1.csv").write_text("the user's own")
+    with pytest.raises(PoetError, match=r"every row failed.* 00001\.mp4: no such file\. out-failed-2\.csv has"):
+        poet("caption", "late.csv", "--out", "out.csv", "--model", shop_model)
+    assert JobSummary.load(folder / "summary.json").causes == [[2, "00001.mp4: no such file"]]
+    assert all(row["error"] for row in read(folder / "out-failed-2.csv"))
+
+    (folder / "v").rename(folder / "late")
+    assert "Wrote 2 captions to out.csv" in poet("caption", "late.csv", "--out", "out.csv", "--model", shop_model)
+    summary = JobSummary.load(folder / "summary.json")
+    assert [sample[:2] for sample in summary.samples] == [
+        [row["id"], row["caption"]] for row in read(folder / "out.csv")
+    ]
+    assert summary.model == str(shop_model)
+    assert (folder / "out-failed-1.csv").read_text() == "the user's own"
 
 
 def test_a_stopped_job_carries_on_but_only_with_the_same_input_and_model(folder, shop_model, monkeypatch):

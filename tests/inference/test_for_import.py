@@ -76,6 +76,14 @@ def test_a_description_is_replaced_only_with_overwrite(caption, tmp_path):
     assert changes(EXPORT, (tmp_path / "new.csv").read_text()) == [(0, "Body (HTML)", "<p>新的。</p>")]
 
 
+def test_an_import_whose_rows_all_fail_can_be_tried_again(caption, tmp_path):
+    (tmp_path / "export.csv").write_text(EXPORT.replace(".mp4", "-gone.mp4"))
+    with pytest.raises(PoetError, match=r"every row failed.*first-review-failed-1\.xlsx"):
+        caption("--out", "first.csv")
+    (tmp_path / "export.csv").write_text(EXPORT)
+    assert "Held back for review: 4." in caption("--out", "first.csv")
+
+
 def test_a_model_of_titles_sets_titles(caption, tmp_path):
     (tmp_path / "sheet.csv").write_text("id,caption,needs_review\nsure,红色连衣裙,false\n")
     caption("--out", "t.csv", "--accepted", "sheet.csv", "--overwrite", "--column", "description=title")

@@ -3,6 +3,7 @@
 import pytest
 
 from poet import Captioner, PoetError
+from poet.tracking.resolve import describe_model, resolve_model
 from tests.support import poet
 from tests.tracking.support import PHOTO, UNTRAINED, reproduce
 
@@ -25,6 +26,15 @@ def test_a_folder_under_models_searches_as_it_was_scored(root, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     search = Captioner.load(root / "models/shop/nearest/0").search
     assert (search.beams, search.length_penalty) == (2, 0.5)
+
+
+def test_a_model_of_params_yaml_is_its_trained_cell(root):
+    (root / "poet-plus").mkdir()  # a folder of that name which holds no model
+    with resolve_model("poet-plus") as (folder, _):
+        assert folder == root / "models/shop/poet-plus/0"
+    assert describe_model("poet-plus") == "models/shop/poet-plus/0"
+    with pytest.raises(PoetError, match="hrl, which is not trained on shop"):
+        Captioner.load("hrl")
 
 
 def test_a_users_class_runs_only_with_consent_or_in_its_workspace(root, tmp_path, monkeypatch):
