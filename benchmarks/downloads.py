@@ -49,11 +49,14 @@ def download(_: Options) -> Iterator[Row]:
                 (folder / f"{number}.jpg").write_bytes(connection.getresponse().read())
 
         baseline_seconds = seconds_per_call(one_after_another)
+        load = os.getloadavg()[0]
         our_seconds = seconds_per_call(ours)
         sent.value = 0
         again_seconds = seconds_per_call(ours)
         rates = (PICTURES / our_seconds, PICTURES / baseline_seconds)
-        yield row("download", *rates, "pictures/s", second_run_seconds=again_seconds, transferred_again=sent.value)
+        yield row(
+            "download", *rates, "pictures/s", second_run_seconds=again_seconds, transferred_again=sent.value, load=load
+        )
 
 
 @contextmanager

@@ -12,12 +12,11 @@ from http import HTTPStatus
 from pathlib import Path
 
 import aiohttp
-from filelock import AsyncFileLock
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 from tqdm import tqdm
 
 from poet.catalog.links import LocalCopy, link_path
-from poet.catalog.media_cache import MAX_MEGABYTES, TOO_LARGE, CacheEntry, CacheRecord
+from poet.catalog.media_cache import MAX_MEGABYTES, TOO_LARGE, CacheEntry, CacheRecord, cache_folder
 from poet.errors import MediaError
 from poet.utils.http import GuardedClient, Reply
 
@@ -28,6 +27,7 @@ MAX_WAIT_SECONDS = 30  # whatever a server's Retry-After asks for
 MAX_MINUTES = 10  # for one file, with all its attempts
 FAILURES_OF_A_DEAD_HOST = 16  # links in a row that got no answer, after which a host's others are not tried
 
+_LOCK_POLL_SECONDS = 0.1
 _TRANSIENT_STATUSES = (408, 416, 429, 500, 502, 503, 504)  # after 416, the next attempt starts from the first byte
 
 
@@ -58,9 +58,10 @@ class Downloader:
     async def _download_all(self, urls: Collection[str]) -> None:
         async def work(waiting: Iterator[str]) -> None:
             for url in waiting:
-                await self._download(client, CacheEntry(url))
+                await self._download_when_free(client, CacheEntry(cache, url))
                 progress.update()
 
+        cache = cache_folder()
         waiting = iter(urls)
         with tqdm(desc="downloading media", total=len(urls), unit="file", disable=None, leave=False) as progress:
             async with GuardedClient(self.allow_hosts) as client:
@@ -71,23 +72,29 @@ class Downloader:
                     for worker in workers:
                         worker.cancel()
 
+    async def _download_when_free(self, client: GuardedClient, entry: CacheEntry) -> None:
+        """Wait for any other run that is downloading the same link."""
+        while True:
+            with suppress(BlockingIOError), entry.lock(wait=False):
+                return await self._download(client, entry)
+            await asyncio.sleep(_LOCK_POLL_SECONDS)
+
     async def _download(self, client: GuardedClient, entry: CacheEntry) -> None:
         url = entry.link
-        entry.create()
-        async with AsyncFileLock(entry.lock_file, run_in_executor=False):
-            record = entry.record()
-            if record and not set(record.allowed_hosts) <= set(self.allow_hosts):
-                record = None
-            cached = entry.copy_of(record) if record else None
-            if record and time.time() - record.checked_at < self.max_age:
-                self.copies[url] = entry.copy_of(record)
-                return
-            try:
-                self.copies[url] = await self._fetch(client, entry, cached or self.known.get(url))
-            except MediaError as error:
-                self.failures[url] = str(error)
-                if earlier := self.known.get(url, cached):
-                    self.copies[url] = earlier
+        record = entry.record()
+        if record and not set(record.allowed_hosts) <= set(self.allow_hosts):
+            record = None
+        if record and time.time() - record.checked_at < self.max_age:
+            self.copies[url] = entry.copy_of(record)
+            return
+
+        cached = entry.copy_of(record) if record else None
+        try:
+            self.copies[url] = await self._fetch(client, entry, cached or self.known.get(url))
+        except MediaError as error:
+            self.failures[url] = str(error)
+            if earlier := self.known.get(url, cached):
+                self.copies[url] = earlier
 
     async def _fetch(self, client: GuardedClient, entry: CacheEntry, earlier: LocalCopy | None) -> LocalCopy:
         """Try until the file is there. Raises MediaError with the reason that it is not."""

@@ -9,10 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
-from filelock import FileLock
-
 from poet.catalog.links import LocalCopy, embedded_name, is_url
-from poet.catalog.media_cache import MAX_MEGABYTES, TOO_LARGE, CacheEntry, CacheRecord
+from poet.catalog.media_cache import MAX_MEGABYTES, TOO_LARGE, CacheEntry, CacheRecord, cache_folder
 from poet.catalog.source import CatalogSource
 from poet.errors import MediaError
 
@@ -60,19 +58,22 @@ def _unpack_pictures(
 
     A sheet from `poet caption` names the pictures of its input without holding them, so earlier copies count too.
     """
+    if not names:
+        return {}, {}
+    cache = cache_folder()
     copies = {}
     failures = {}
-    if names and is_zipfile(workbook):
+    if is_zipfile(workbook):
         with ZipFile(workbook) as archive:
             members = {embedded_name(member): member for member in archive.infolist()}
             for name in members.keys() & names:
                 try:
-                    copies[name] = _unpack(archive, members[name], CacheEntry(name))
+                    copies[name] = _unpack(archive, members[name], CacheEntry(cache, name))
                 except MediaError as error:
                     failures[name] = str(error)
 
     for name in set(names) - copies.keys() - failures.keys():
-        entry = CacheEntry(name)
+        entry = CacheEntry(cache, name)
         if name in known:
             copies[name] = known[name]
         elif record := entry.record():
@@ -85,8 +86,7 @@ def _unpack_pictures(
 def _unpack(archive: ZipFile, member: ZipInfo, entry: CacheEntry) -> LocalCopy:
     if member.file_size > MAX_MEGABYTES * 10**6:  # zipfile reads no more than a member declares
         raise MediaError(TOO_LARGE)
-    entry.create()
-    with FileLock(entry.lock_file):
+    with entry.lock():
         entry.discard_partial()
         try:
             with archive.open(member) as packed, entry.partial.open("wb") as file:

@@ -1,7 +1,10 @@
 """The cache of linked media, which all of a user's commands and workspaces share. Each link has a folder in it."""
 
+import fcntl
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -17,9 +20,11 @@ _STEM_LENGTH = 40
 
 
 def cache_folder() -> Path:
-    """Return the folder that POET_MEDIA_CACHE names, or else poet/media in the user's cache folder."""
+    """Make and return the folder that POET_MEDIA_CACHE names, or else poet/media in the user's cache folder."""
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("POET_MEDIA_CACHE") or user_cache / "poet" / "media").expanduser().absolute()
+    folder = Path(os.environ.get("POET_MEDIA_CACHE") or user_cache / "poet" / "media").expanduser().absolute()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 @dataclass(frozen=True)
@@ -34,19 +39,28 @@ class CacheRecord(Record):
 
 
 class CacheEntry:
-    """One link's folder. Hold the lock on `lock_file` to write in it."""
+    """One link's folder. Hold its `lock` to write in it."""
 
-    def __init__(self, link: str) -> None:
+    def __init__(self, cache: Path, link: str) -> None:
         self.link = link
-        self.folder = cache_folder() / digest(link)
-        self.lock_file = self.folder / "lock"
+        self.folder = cache / digest(link)
         self.record_file = self.folder / "record.json"
         self.partial = self.folder / "partial"
         self.partial_version = self.folder / "partial-version"  # the ETag or date of what `partial` starts
 
-    def create(self) -> None:
-        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    @contextmanager
+    def lock(self, wait: bool = True) -> Iterator[None]:
+        """Make the folder, and keep other runs out of it. Raises BlockingIOError if one is in it and `wait` is off.
+
+        A lock file from `filelock` would cost a fifth of a picture's whole time.
+        """
         self.folder.mkdir(exist_ok=True)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+        finally:
+            os.close(descriptor)
 
     def record(self) -> CacheRecord | None:
         """Return the record, or None if it or its file is missing or damaged."""
