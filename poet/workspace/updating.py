@@ -12,7 +12,6 @@ from poet.catalog.items import read_items
 from poet.catalog.local_media import with_local_media
 from poet.catalog.source import CatalogSource, open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
-from poet.catalog.spread import spread_like
 from poet.catalog.table import Table
 from poet.catalog.traffic import TRAFFIC_FOLDER
 from poet.errors import PoetError
@@ -151,7 +150,6 @@ class DatasetUpdate:
                     "the sheet has both descriptions and captions; choose with --column description=caption, "
                     "or add a column `reviewed` and put `yes` beside the captions to take"
                 )
-            source = replace(source, table=spread_like(source.table, table))
             rows = read_corrections(source.table, self.dataset.ctr_unit, table)
             self._require_whole(rows, known=read_products(self.corrections.applied_to(table), rows))
             source = self._with_local_media(source)
