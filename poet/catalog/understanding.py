@@ -1,10 +1,10 @@
 """What `poet check` tells a user about how their catalogue was read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from poet.catalog.items import Item
+from poet.catalog.items import NO_DESCRIPTION, DroppedRow, Item
 from poet.catalog.table import Table, cell_text, is_blank
 
 PRODUCTS_SHOWN = 3
@@ -26,8 +26,9 @@ class Understanding:
     def of(cls, table: Table) -> Self:
         """Describe a catalogue's table."""
         if export := table.export:
-            used = export.used_headers
-            ignored = [header for header in export.records.headers.values() if header not in used]
+            used = list(export.records.headers.values())
+            ignored = [cell_text(header) for header in filter(None, export.records.table.header)]
+            ignored = [header for header in ignored if header not in used]
             return cls(export.platform.name, used, ignored, export.boilerplate)
 
         meanings = {i: column for column, positions in table.spread.items() for i in positions}
@@ -36,8 +37,8 @@ class Understanding:
         used = [_with_meaning(header, meanings[i]) for i, header in headers.items() if i in meanings]
         return cls(None, used, [header for i, header in headers.items() if i not in meanings], [])
 
-    def lines(self, items: Sequence[Item]) -> list[str]:
-        """Return the report for a person, with a few of the products that were kept."""
+    def lines(self, items: Sequence[Item], dropped: Sequence[DroppedRow], media: Mapping[str, list[str]]) -> list[str]:
+        """Return the report for a person, with a few of the products that were kept. `media` is by id."""
         lines = [f"Columns used: {', '.join(self.used)}"]
         if self.ignored:
             lines.append(f"Columns ignored: {_listed(self.ignored)}")
@@ -50,12 +51,13 @@ class Understanding:
             lines += [
                 "",
                 _shortened(item.id),
-                f"  media ({len(item.media)}): {_shortened(' | '.join(item.media))}",
+                f"  media ({len(media[item.id])}): {_shortened(' | '.join(media[item.id]))}",
                 f"  aspects ({len(item.aspects)}): {_shortened(' | '.join(map(str, item.aspects)))}",
                 f"  description: {_shortened(' '.join(item.descriptions[:1]))}",
             ]
         described = sum(bool(item.descriptions) for item in items)
-        return [*lines, "", f"Products with a description: {described:,} of {len(items):,}."]
+        usable = {item.id for item in items} | {row.id for row in dropped if row.reason == NO_DESCRIPTION}
+        return [*lines, "", f"Products with a description: {described:,} of {len(usable):,}."]
 
 
 def _with_meaning(header: str, column: str) -> str:

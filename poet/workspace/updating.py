@@ -13,7 +13,7 @@ from poet.catalog.local_media import with_local_media
 from poet.catalog.source import CatalogSource, open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
 from poet.catalog.table import Table
-from poet.catalog.traffic import TRAFFIC_FOLDER
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER
 from poet.errors import PoetError
 from poet.settings import Column, Dataset, change_settings
 from poet.utils.files import digest, read_json
@@ -144,7 +144,7 @@ class DatasetUpdate:
         """
         columns = columns or {}
         table = read_catalog(self.catalog_copy, self.dataset)
-        with open_corrections(as_location(sheet), self._incoming_settings(), columns) as source:
+        with open_corrections(as_location(sheet), self._incoming_settings(), columns, table) as source:
             if "description" not in columns and _has_second_description(source.table):
                 raise PoetError(
                     "the sheet has both descriptions and captions; choose with --column description=caption, "
