@@ -128,8 +128,8 @@ def _parse(address: str) -> URL:
     """Escape only what a URL may not hold. yarl would also undo escapes, which breaks a signed link."""
     with suppress(ValueError):
         parts = urlsplit(address)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            origin = URL(f"{parts.scheme}://{parts.netloc}")
+        origin = URL(f"{parts.scheme}://{parts.netloc}")
+        if origin.scheme in ("http", "https") and origin.host:  # which raises for a name that is no valid IDNA
             target = f"{parts.path}?{parts.query}" if parts.query else parts.path
             escaped = quote(target, safe=_URL_PUNCTUATION, errors="surrogateescape")
             return URL(f"{origin}{escaped}", encoded=True)

@@ -110,6 +110,12 @@ def test_a_redirect_leads_neither_in_circles_nor_to_a_file(location, reason, ser
         get(server.url("/a.png"), "127.0.0.1")
 
 
+@pytest.mark.parametrize("url", ["http://", "http://[/a", "http://xn--/a", "http://shop.test:99999/a"])
+def test_a_malformed_url_is_only_a_dead_link(url):
+    with pytest.raises(MediaError, match="not a valid"):
+        get(url)
+
+
 def test_a_signed_link_is_sent_as_written_and_other_text_is_escaped(server):
     server.url("/%E7%BA%A2%20a.png?key=a%2Fb%3D%7E", b"photo")
     assert get(server.url("/红 a.png?key=a%2Fb%3D%7E#top"), "127.0.0.1") == b"photo"
