@@ -44,7 +44,7 @@ def test_a_large_loss_is_refused_and_changes_nothing(rows, root):
 @pytest.mark.parametrize("column", ["description", "aspects"])
 def test_an_export_that_has_lost_a_column_is_a_loss_too(column, root):
     with pytest.raises(PoetError, match="would lose 120 of 120"):
-        poet("update", write_catalog(root.parent / "new.csv", described(120), HEADER.replace(column, "other")))
+        poet("update", write_catalog(root.parent / "new.csv", described(120), HEADER.replace(column, "price")))
 
 
 def test_a_damaged_copy_is_replaced_only_when_told(root):
