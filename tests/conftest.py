@@ -40,11 +40,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def no_outside_services():
+def no_outside_services(tmp_path_factory):
     """A developer's own servers must not receive the tests' runs."""
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "PREFECT_API_URL", "POET_FEATURE_CACHE", "POET_STORAGE"):
             patch.delenv(name, raising=False)
+        patch.setenv("POET_MEDIA_CACHE", str(tmp_path_factory.mktemp("media cache")))
         patch.setenv("OMP_NUM_THREADS", "1")  # test files run side by side, and threads that share a core spin
         torch.set_num_threads(1)
         yield

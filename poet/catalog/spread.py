@@ -7,6 +7,8 @@ from itertools import islice
 from typing import Any
 
 from poet.catalog.attributes import is_attribute, is_internal
+from poet.catalog.cells import link_target
+from poet.catalog.links import EMBEDDED_PREFIX
 from poet.catalog.table import CAPTION_JOB_HEADERS, Table, cell_text, is_blank, normalize_header
 from poet.errors import PoetError
 from poet.settings import Column
@@ -79,6 +81,9 @@ def _sample(table: Table, positions: Mapping[int, str]) -> dict[int, list[Any]]:
 
 
 def _holds_pictures(header: str, cells: Sequence[Any]) -> bool:
+    if any(isinstance(cell, str) and cell.startswith(EMBEDDED_PREFIX) for cell in cells):
+        return True
+    cells = list(map(link_target, cells))
     if not _PICTURE_HEADER.fullmatch(normalize_header(header)):
         return False
     return not cells or any(isinstance(cell, list) or _FILE_OR_LINK.search(cell_text(cell)) for cell in cells)

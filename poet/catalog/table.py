@@ -22,6 +22,7 @@ from poet.catalog.cells import (
     Sheet,
     SheetRow,
     UncomputedFormula,
+    link_target,
 )
 from poet.catalog.readers import READERS, EncodingError, ReadOptions
 from poet.errors import PoetError
@@ -144,6 +145,8 @@ class Table:
     def cells_by_column(self, cells: Sequence[Any]) -> Row:
         """Return those of a row's cells that are in a standard column and have a value, by column."""
         row = {name: cells[i] for name, i in self.columns.items() if i < len(cells) and _has_value(cells[i])}
+        if "media" in row:
+            row["media"] = link_target(row["media"])
         for column, positions in self.spread.items():
             filled = {i: cells[i] for i in positions if i < len(cells) and _has_value(cells[i])}
             filled.pop(self.columns.get("description", -1), None)
@@ -342,7 +345,7 @@ def _has_value(cell: Any) -> bool:
 
 def _joined_media(cells: Sequence[Any]) -> list[Any]:
     names: list[Any] = []
-    for cell in filter(None, cells):
+    for cell in map(link_target, filter(None, cells)):
         names += cell if isinstance(cell, list) else NAME_SEPARATOR.split(cell_text(cell))
     return list(dict.fromkeys(names))
 

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from poet.catalog.cells import SheetRow, require_values
+from poet.catalog.cells import SheetRow, link_target, require_values
 from poet.catalog.items import NOTHING_TO_DESCRIBE
 from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.source import CatalogSource
@@ -230,6 +230,7 @@ class _OutputTable:
         self.is_json = suffix == ".jsonl"
         self.is_workbook = suffix == ".xlsx"
         self.id_index = table.columns["id"]
+        self.media_indices = {table.columns.get("media", -1), *table.spread.get("media", ())} - {-1}
         self.adds_id = self.is_json and table.header[self.id_index] != "id"
         needed = {table.columns.get(name) for name in PRODUCT_COLUMNS}
         left_out = set() if self.is_workbook else set(table.hidden_columns) - needed
@@ -255,6 +256,8 @@ class _OutputTable:
         cells = _padded(cells, len(self.table.header))
         product_id = "" if is_blank(cells[self.id_index]) else cell_text(cells[self.id_index])
         cells[self.id_index] = product_id
+        for index in self.media_indices:
+            cells[index] = link_target(cells[index])
         error = f"row {number}: {decode_filename(result.error)}" if result.error else ""
 
         row: list[Any] = [product_id] if self.adds_id else []

@@ -10,6 +10,7 @@ import pytest
 from poet.tracking.location import local_uri
 from poet.utils.processes import child_process
 from poet.workspace.layout import Workspace
+from tests.media_server import media_server
 from tests.support import free_port
 from tests.tracking.support import ASPECTS, PHOTO, reproduce
 
@@ -28,15 +29,17 @@ def test_mlflows_server_takes_content_and_no_path_and_obeys_the_shops_words(root
         return httpx.post(f"{address}/invocations", json={"dataframe_records": [row]}, timeout=60, trust_env=False)
 
     env = {"MLFLOW_TRACKING_URI": local_uri(Workspace(root))}
-    with child_process(command, root, env, stderr=subprocess.PIPE) as server:
+    with child_process(command, root, env, stderr=subprocess.PIPE) as server, media_server() as other:
         assert any("Uvicorn running" in line for line in server.stderr)
         by_content = ask(content=base64.b64encode((root / PHOTO).read_bytes()).decode(), aspects=ASPECTS)
         by_path = ask(media=str(root / PHOTO))
+        by_url = ask(media=other.url("/a.jpg", (root / PHOTO).read_bytes()))
         by_aspects = ask(aspects=ASPECTS)
     (row,) = by_content.json()["predictions"]
     assert row["caption"] == "这款蓝色连衣裙。"
     assert 0 <= row["confidence"] <= 1 and row["needs_review"] is bool(row["doubts"])
     assert by_path.status_code == 400 and "reads no paths" in by_path.text
+    assert by_url.status_code == 400 and not other.connections
     assert by_aspects.json()["predictions"][0]["doubts"][0]["reason"] == "没有图片或视频，仅根据属性撰写"
 
 

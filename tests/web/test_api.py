@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE
 from poet.models.config import WEIGHTS_FILE
+from tests.media_server import media_server
 from tests.qwen import untrained_qwen
 from tests.support import environment, free_port, listening, on_loopback, poet, wait_until
 from tests.web.browser import chromium
@@ -135,6 +136,15 @@ def test_bad_input_gets_its_reason_and_no_path_is_read(server, video):
     }
     for reason, answer in answers.items():
         assert answer.status_code == 422 and reason in answer.json()["detail"], answer.text
+
+
+def test_no_url_is_fetched_for_a_client(server, video):
+    with media_server() as other:
+        url = other.url("/a.mp4", video.read_bytes())
+        playlist = f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{url}\n#EXT-X-ENDLIST\n".encode()
+        answers = [server.post("/captions", data={"media": url}), ask(server, playlist, name=f"{url}.m3u8")]
+    assert [answer.status_code for answer in answers] == [422, 422]
+    assert not other.connections
 
 
 def test_a_bad_file_among_good_ones_is_named(server, video):
