@@ -32,6 +32,7 @@ BENCHMARKS = QUICK | {
     "gpu-epoch": "gpu_pipeline:epoch",
     "gpu-backbone": "gpu_pipeline:backbone",
     "gpu-captions": "gpu_pipeline:captions",
+    "export-rows": "exports:export_rows",
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
 }

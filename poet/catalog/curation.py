@@ -48,6 +48,7 @@ class CurationResult:
     dropped: list[DroppedRow]  # in the file's order
     traffic: TrafficTotals | None = None
     language: Language = "zh"  # only `curate` sets it
+    undescribed: Sequence[Item] = ()  # only `check` sets it: an export's products that are yet to be described
 
     def unmatched_traffic(self) -> list[str]:
         """Return the ids that the traffic exports have, and the catalogue does not."""
@@ -158,7 +159,11 @@ def check(
     so the result also leaves out what feature extraction would.
     """
     finder = source.find_media
-    items, dropped = gather_items(source.table, traffic, need_description=source.table.has_texts, find_media=finder)
+    table = source.table
+    items, dropped = gather_items(table, traffic, table.has_texts and not table.export, find_media=finder)
+    undescribed = [item for item in items if table.has_texts and not item.descriptions]
+    if undescribed:
+        items = [item for item in items if item.descriptions]
 
     if dataset.language != "auto":
         items, foreign = keep_language(items, dataset.language)
@@ -166,11 +171,11 @@ def check(
     elif warning := _language_warning(_count_languages(items)):
         log.warning(warning)
 
-    if not open_media:
-        return split_items(items, dropped, shares(items))
-    remote_files = (name for item in items for name in item.media if is_remote(name))
-    fill_digests(items, finder.local_folder, list_objects(remote_files))
-    return _drop_unreadable(split_items(items, dropped, shares(items)), finder)
+    if open_media:
+        remote_files = (name for item in items for name in item.media if is_remote(name))
+        fill_digests(items, finder.local_folder, list_objects(remote_files))
+    curated = split_items(items, dropped, shares(items))
+    return replace(_drop_unreadable(curated, finder) if open_media else curated, undescribed=undescribed)
 
 
 def split_items(

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from poet.catalog.items import NO_DESCRIPTION, DroppedRow, Item
+from poet.catalog.curation import CurationResult
+from poet.catalog.items import NO_DESCRIPTION
 from poet.catalog.table import Table, cell_text, is_blank
 
 PRODUCTS_SHOWN = 3
@@ -37,7 +38,7 @@ class Understanding:
         used = [_with_meaning(header, meanings[i]) for i, header in headers.items() if i in meanings]
         return cls(None, used, [header for i, header in headers.items() if i not in meanings], [])
 
-    def lines(self, items: Sequence[Item], dropped: Sequence[DroppedRow], media: Mapping[str, list[str]]) -> list[str]:
+    def lines(self, curated: CurationResult, media: Mapping[str, list[str]]) -> list[str]:
         """Return the report for a person, with a few of the products that were kept. `media` is by id."""
         lines = [f"Columns used: {', '.join(self.used)}"]
         if self.ignored:
@@ -46,6 +47,7 @@ class Understanding:
             lines.append(f"Sentences left out as boilerplate: {len(self.boilerplate):,}, such as")
             lines += [f"  {_shortened(sentence)}" for sentence in self.boilerplate[:SENTENCES_SHOWN]]
 
+        items = [*curated.items, *curated.undescribed]
         step = max(1, len(items) // PRODUCTS_SHOWN)  # the first few are often alike
         for item in items[::step][:PRODUCTS_SHOWN]:
             lines += [
@@ -56,7 +58,7 @@ class Understanding:
                 f"  description: {_shortened(' '.join(item.descriptions[:1]))}",
             ]
         described = sum(bool(item.descriptions) for item in items)
-        usable = {item.id for item in items} | {row.id for row in dropped if row.reason == NO_DESCRIPTION}
+        usable = {item.id for item in items} | {row.id for row in curated.dropped if row.reason == NO_DESCRIPTION}
         return [*lines, "", f"Products with a description: {described:,} of {len(usable):,}."]
 
 

@@ -88,21 +88,25 @@ def check(
         print(json.dumps(output, ensure_ascii=False))
     else:
         _print_curation(curated)
-        print("", *understanding.lines(curated.items, curated.dropped, named_media), sep="\n")
+        print("", *understanding.lines(curated, named_media), sep="\n")
         if any(item.descriptions for item in curated.items):
             print(curated.outlook())
 
 
 def _curation_as_json(curated: "CurationResult", named_media: dict[str, list[str]]) -> dict[str, Any]:
     kept = []
-    for item in curated.items:
-        entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
+    for item in sorted([*curated.items, *curated.undescribed], key=lambda item: item.rows[0]):
+        entry = {
+            "id": item.id,
+            "media": named_media[item.id],
+            "aspects": list(map(str, item.aspects)),
+            "descriptions": item.descriptions,
+        }
         kept.append({**entry, "model_written": True} if item.is_model_written else entry)
     dropped = []
     for row in curated.dropped:
         dropped.append({key: value for key, value in row.record().items() if key != "kind"})
-    media = {item.id: named_media[item.id] for item in curated.items}
-    return {"kept": kept, "dropped": dropped, "media": media}
+    return {"kept": kept, "dropped": dropped}
 
 
 def _print_curation(curated: "CurationResult") -> None:

@@ -33,10 +33,6 @@ class Doubt(NamedTuple):
     text: str  # exactly as the caption has them; or the whole caption; or a required keyword that it lacks
     reason: str  # in the caption's language
 
-    def reason_in(self, language: Language) -> str:
-        """Return the reason in the language of a page."""
-        return next(reason for reason in Reason if self.reason in reason.value).in_language(language)
-
 
 @dataclass(frozen=True)
 class Caption:

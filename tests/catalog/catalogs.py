@@ -16,8 +16,18 @@ ROWS = [
 ]
 
 KEPT = [
-    {"id": "007", "aspects": ["颜色:红色", "材质:纯棉"], "descriptions": ["红色连衣裙，很好看。"]},
-    {"id": "1234567890123456789", "aspects": ["颜色:蓝色"], "descriptions": ['A "blue", soft; top']},
+    {
+        "id": "007",
+        "media": ["v/a.mp4"],
+        "aspects": ["颜色:红色", "材质:纯棉"],
+        "descriptions": ["红色连衣裙，很好看。"],
+    },
+    {
+        "id": "1234567890123456789",
+        "media": ["v/b.mp4"],
+        "aspects": ["颜色:蓝色"],
+        "descriptions": ['A "blue", soft; top'],
+    },
 ]
 
 

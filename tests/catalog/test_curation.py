@@ -20,7 +20,6 @@ def test_both_thresholds_are_strict_and_every_dropped_row_has_a_reason(tmp_path)
             {"id": "at-pv", "row": 4, "reason": "pv 100,000 is not above 100,000"},
             {"id": "at-ctr", "row": 5, "reason": "ctr 5% is not above 5%"},
         ],
-        "media": {"007": ["v/a.mp4"], "1234567890123456789": ["v/b.mp4"]},
         "read_as": {"platform": None, "used": HEADER, "ignored": [], "boilerplate": []},
     }
 

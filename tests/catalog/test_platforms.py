@@ -48,12 +48,11 @@ def import_text(export, texts, path):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_a_product_has_its_variants_options_and_photos_and_nothing_internal(name, tmp_path):
     result = check(tmp_path, EXPORTS[name], name)
-    assert result["kept"] == [
-        {"id": "dress", "aspects": ["title:Tea Dress", *ASPECTS[name].split("|")], "descriptions": [TEXT]}
-    ]
-    _, (_, hat) = read_catalog(tmp_path / name, Dataset()).rows
-    assert (hat["id"], hat["aspects"], hat.get("description")) == ("hat", ["title:Sun Hat"], None)
-    first, *others = [photo.removeprefix("media/") for photo in result["media"]["dress"]]
+    dress, hat = result["kept"]
+    assert (dress["id"], dress["descriptions"]) == ("dress", [TEXT])
+    assert dress["aspects"] == ["title:Tea Dress", *ASPECTS[name].split("|")]
+    assert (hat["id"], hat["aspects"], hat["descriptions"]) == ("hat", ["title:Sun Hat"], [])
+    first, *others = [photo.removeprefix("media/") for photo in dress["media"]]
     assert (first, sorted(others)) == ("dress.jpg", ["dress-back.jpg", "dress-m.jpg"])
     assert result["read_as"]["platform"].lower().startswith(name.split(".")[0])
 
@@ -76,7 +75,6 @@ def test_an_export_that_a_spreadsheet_saved_or_sorted_has_the_same_products(name
 def test_newer_and_translated_headers_mean_the_same(tmp_path):
     newer = SHOPIFY.replace("Handle,Title,Body (HTML)", "URL handle,Title,Description")
     newer = newer.replace("Image Src", "Product image URL").replace("Variant Image", "Variant image URL")
-    assert check(tmp_path, newer)["media"] == check(tmp_path, SHOPIFY)["media"]
     assert check(tmp_path, newer)["kept"] == check(tmp_path, SHOPIFY)["kept"]
 
     header = "ID,类型,SKU,名称,已发布,描述,分类,标签,图片,属性 1 名称,属性 1 值,属性 2 名称,属性 2 值,父级,常规售价\n"

@@ -106,5 +106,5 @@ def test_the_limit_on_a_description_counts_no_markup_and_holds_in_curate(tmp_pat
 
 def test_rows_that_repeat_an_id_are_its_references(tmp_path):
     result = check(tmp_path, "id,media,description\n1,a.mp4,red\n1,a.mp4,crimson\n1,.\\a.mp4,red\n")
-    assert result["kept"] == [{"id": "1", "aspects": [], "descriptions": ["red", "crimson"]}]
+    assert result["kept"] == [{"id": "1", "media": ["a.mp4"], "aspects": [], "descriptions": ["red", "crimson"]}]
     assert [row["row"] for row in result["dropped"]] == [4]

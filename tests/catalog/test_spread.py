@@ -26,9 +26,8 @@ SHEET = as_csv([COLUMNS, COLUMNS.values()])
 
 
 def product(folder, sheet, *options):
-    result = check(folder, sheet, "catalog.csv", *options)
-    (kept,) = result["kept"]
-    return result["media"][kept["id"]], kept["aspects"]
+    (kept,) = check(folder, sheet, "catalog.csv", *options)["kept"]
+    return kept["media"], kept["aspects"]
 
 
 def test_attributes_and_pictures_are_gathered_and_the_shops_own_business_is_not(tmp_path):
