@@ -93,7 +93,8 @@ def run_command(
     _running.discard(process)
     if process.returncode:
         cause = own_error or dvc_error or exit_reason(process.returncode)
-        raise PoetError("\n".join([f"{title} failed: {cause}", *tail]))
+        context = [line for line in tail if line != f"error: {cause}"]
+        raise PoetError("\n".join([f"{title} failed: {cause}", *context]))
     return list(tail)
 
 

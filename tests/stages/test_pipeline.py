@@ -1,5 +1,6 @@
 """What `dvc repro` reruns, and how the champion moves, as a small shop changes. Each test builds on the last."""
 
+import json
 import re
 import shutil
 
@@ -64,8 +65,11 @@ def test_a_better_training_extracts_nothing_and_takes_the_title(root):
     commit(root)
     author = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     output = run(root, "dvc", "exp", "run", "-S", "train.epochs=25", **author)
-    assert stages_run(output) == [TRAIN, EVALUATE, "report"] and champion(root) == 2
+    assert stages_run(output) == [TRAIN, EVALUATE, "curves", "report"] and champion(root) == 2
     assert re.search(r"metrics\.json +test\.CIDEr", run(root, "dvc", "metrics", "diff"))
+    (plot,) = json.loads(run(root, "dvc", "plots", "diff", "--json"))["data"]["reports/curves/shop/poet/0/val/loss.csv"]
+    points = plot["content"]["data"]["values"]
+    assert sum(point["rev"] == "workspace" for point in points) > sum(point["rev"] == "HEAD" for point in points) > 0
 
 
 def test_a_new_beam_width_trains_nothing(root):

@@ -113,5 +113,5 @@ def test_the_oldest_workspace_reproduces_before_and_after_an_upgrade_and_keeps_i
 
     poet("upgrade")
     output = run(workspace.root, "dvc", "repro", **without_java)
-    assert stages_run(output) == ["details@shop", "train@shop-poet-0", "evaluate@shop-poet-0", "report"]
+    assert stages_run(output) == ["details@shop", "train@shop-poet-0", "evaluate@shop-poet-0", "curves", "report"]
     assert Captioner.load().detector
