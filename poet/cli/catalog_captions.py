@@ -86,6 +86,11 @@ class CatalogCommand:
         first, *further = _workspace_champions(self.model) or ["description"]
         return [self.dataset.columns.get("description", first), *further]
 
+    def _describe_models(self) -> str:
+        champions = column_champions(self.model)
+        described = [f"{column}: {describe_model(champion)}" for column, champion in champions.items()]
+        return "; ".join(described) or describe_model(self.model)
+
     def _caption(self, source: CatalogSource, out: Path) -> None:
         from poet.cluster.captioning import run_where_fastest
         from poet.inference.catalog_job import caption_catalog
@@ -98,8 +103,7 @@ class CatalogCommand:
                 for column, champion in list(column_champions(self.model).items())[1:]
             }
             summary_file = os.environ.get(SUMMARY_VARIABLE)
-            names = list(column_champions(self.model).values()) or [self.model]
-            models = "; ".join(map(describe_model, names)) if summary_file else ""  # now, as an alias may move
+            models = self._describe_models() if summary_file else ""  # before the job, during which an alias may move
             source = with_local_media(source, self.dataset.allow_hosts)
             summary = caption_catalog(source, folder, options, self.wishes, out, run_where_fastest, further)
         if summary_file:
