@@ -111,6 +111,15 @@ class Registry:
     def versions(self) -> list[Version]:
         return list(map(Version.of, self.client.search_model_versions(f"name = '{self.name}'")))
 
+    def version_of(self, source: str) -> Version | None:
+        """Return the version that was registered from a logged model, given as models:/ID."""
+        stored = self.client.search_model_versions(f"name = '{self.name}'")
+        return next((Version.of(version) for version in stored if version.source == source), None)
+
+    def has_active_run(self, version: Version) -> bool:
+        run = self._find_run(version.run_id)
+        return run is not None and run.info.lifecycle_stage == "active"
+
     def champion(self) -> Version | None:
         """Return the version that has the alias `champion`, if any has."""
         model = self._find_model(self.name)

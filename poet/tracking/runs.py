@@ -179,6 +179,13 @@ def log_ratings(workspace: Workspace, ratings: "Ratings") -> None:
                 client.log_metric(ref.run_id, f"agreement/{criterion}", alpha)
 
 
+def log_review(workspace: Workspace, dataset: str, model: str, figures: Mapping[str, float]) -> None:
+    """Log what reviewers made of the drafts of a model that has no run of its own."""
+    with _keyed_run(workspace, f"review of {model} on {dataset}", digest("review", dataset, model)) as (client, ref):
+        for name, value in figures.items():
+            client.log_metric(ref.run_id, name, value)
+
+
 def log_flow_run(
     workspace: Workspace, name: str, key: str, params: Mapping[str, Any], metrics: Mapping[str, float], status: str
 ) -> RunRef:

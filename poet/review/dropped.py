@@ -1,0 +1,111 @@
+"""A catalogue that a client dropped on the page. Its cells can pick files, but never name a path or an address.
+
+A product's media is among the files that were dropped with it, or those of the catalogue on the command line.
+"""
+
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from poet.catalog.readers import READERS
+from poet.catalog.source import MEDIA_SUFFIXES, CatalogSource, MediaFinder, read_catalog
+from poet.catalog.table import NAME_SEPARATOR, Row, cell_text, identifier
+from poet.errors import PoetError
+from poet.settings import Dataset
+from poet.text.aspects import fold
+from poet.utils.files import folder_digest
+from poet.utils.storage import Location, as_location
+
+MAX_NAME_LENGTH = 60  # characters, so that a name in any script fits a file system
+ONE_CATALOG = "drop one catalogue, and any videos and photos with it"
+
+
+@dataclass
+class PermittedMedia(MediaFinder):
+    """Finds a row's files among the permitted ones, by name or else by the row's id."""
+
+    by_name: dict[str, str] = field(default_factory=dict)  # as the command line's catalogue writes them
+    by_file_name: dict[str, str] = field(default_factory=dict)
+    by_id: dict[str, list[str]] = field(default_factory=dict)
+
+    def __call__(self, row: Row) -> list[str]:
+        if names := _written_names(row):
+            return list(filter(None, map(self._find, names)))
+        return self.by_id.get(fold(identifier(row.get("id", ""))), [])
+
+    def locate(self, reference: str) -> Location:
+        return as_location(reference)
+
+    def withheld(self, row: Row) -> list[str]:
+        """Return the names in a row that stand for no permitted file."""
+        return [name for name in _written_names(row) if not self._find(name)]
+
+    def permit_catalog(self, source: CatalogSource) -> None:
+        for _, row in source.table.rows:
+            with suppress(PoetError):
+                files = [source.find_media.locate(name) for name in source.find_media(row)]
+                locations = [str(file.absolute() if isinstance(file, Path) else file) for file in files]
+                if len(names := _written_names(row)) == len(locations):
+                    self.by_name.update(zip(names, locations, strict=True))
+                if source.find_media.clips:
+                    self.by_id[fold(identifier(row.get("id", "")))] = locations
+
+    def permit_folder(self, folder: Path) -> None:
+        for file in sorted(folder.iterdir()):
+            if file.suffix.lower() in MEDIA_SUFFIXES:
+                self.by_file_name[fold(file.name)] = str(file)
+                self.by_id[fold(file.stem)] = [str(file)]
+
+    def _find(self, name: str) -> str | None:
+        return self.by_file_name.get(fold(_safe_name(name))) or self.by_name.get(name)
+
+
+def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, uploads: Path) -> Path:
+    """Keep a catalogue and its media in a folder that is named by their content, and return the catalogue.
+
+    Raises PoetError, and keeps nothing, unless exactly one file is a table and that can be read.
+    """
+    names = [_safe_name(name) for name, _ in files]
+    tables = [name for name in names if Path(name).suffix.lower() in READERS]
+    if len(tables) != 1:
+        raise PoetError(ONE_CATALOG)
+    if len(set(map(fold, names))) < len(names):
+        raise PoetError("two of the files have the same name")
+
+    uploads.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=uploads) as scratch:
+        received = Path(scratch, "files")
+        received.mkdir()
+        for name, (_, content) in zip(names, files, strict=True):
+            if name in tables or Path(name).suffix.lower() in MEDIA_SUFFIXES:
+                with (received / name).open("wb") as file:
+                    shutil.copyfileobj(content, file)
+        open_dropped(received / tables[0], dataset)
+        folder = uploads / folder_digest(received)
+        if not folder.exists():
+            received.rename(folder)
+    return folder / tables[0]
+
+
+def open_dropped(file: Path, dataset: Dataset, finder: PermittedMedia | None = None) -> CatalogSource:
+    """Read a dropped catalogue with the command line's headers and encoding, or else without. Raises PoetError."""
+    with suppress(PoetError):
+        return CatalogSource(file, read_catalog(file, dataset), finder or PermittedMedia())
+    return CatalogSource(file, read_catalog(file, Dataset()), finder or PermittedMedia())
+
+
+def _written_names(row: Row) -> list[str]:
+    cell = row.get("media", "")
+    entries = cell if isinstance(cell, list | tuple) else NAME_SEPARATOR.split(cell_text(cell))
+    return [name for entry in entries if (name := str(entry).strip().strip('"'))]
+
+
+def _safe_name(name: str) -> str:
+    """Return the last part of a client's name for a file, in a form that is safe on any file system."""
+    last_part = PurePosixPath(name.replace("\\", "/")).name
+    return re.sub(r"[^\w.() -]", "_", last_part)[-MAX_NAME_LENGTH:].lstrip(".")
