@@ -126,6 +126,7 @@ def _decided(row: Any, decision: Decision) -> Columns:
         return {"status": Status.SKIPPED, "text": "", "draft": candidates[0] if candidates else ""}
 
     shown = {"draft": decision.draft or row.draft, "model": decision.model or row.model}
+    shown["confidence"] = row.confidence or 0.0  # a decided product waits for no draft
     if decision.action == "reject":
         return shown | {"status": Status.REJECTED, "text": ""}
     if not is_word(decision.text):

@@ -38,6 +38,7 @@ class Product(BaseModel):
 
     key: int
     id: str
+    stamp: str
     media: list[str]
     aspects: list[Aspect]  # with the reviewers' corrections
     present: str

@@ -25,7 +25,8 @@ const productView = new ProductView(queue);
 const sidebar = new Sidebar(queue, { onSelect: select, onView: (view) => show({ view }) });
 const alerts = new Map(); // by subject: a function that gives the text, and any product to open
 let isReadingDrop = false;
-let isBusy = false; // with a step that needs the server's answer
+let isBusy = false; // with a step on many products
+let rewriting = null; // the key of the product that the model is writing again
 
 // Drawing
 
@@ -143,7 +144,7 @@ function select(product) {
 }
 
 function decide(action) {
-  if (!queue.current || isBusy) return;
+  if (!queue.current || isBusy || queue.current.key === rewriting) return;
   const texts = productView.texts;
   dismiss("step");
   if (action === "accept" && !/[\p{L}\p{N}]/u.test(texts.text)) return warn("step", () => t("needsText"));
@@ -161,17 +162,16 @@ async function undo() {
 }
 
 async function rewrite() {
-  const spinner = $("rewrite").firstChild;
-  await alone(async () => {
-    const { id } = queue.current;
-    spinner.hidden = false;
-    try {
-      await queue.rewrite(await productView.correctedAspects());
-      announce(t("did", { what: t("rewritten"), id }));
-    } finally {
-      spinner.hidden = true;
-    }
+  if (rewriting) return;
+  const product = queue.current;
+  rewriting = product.key;
+  $("rewrite-spinner").hidden = false;
+  await attempt(async () => {
+    await queue.rewrite(product, await productView.correctedAspects());
+    announce(t("did", { what: t("rewritten"), id: product.id }));
   });
+  rewriting = null;
+  $("rewrite-spinner").hidden = true;
 }
 
 function confirmUnflagged() {
@@ -270,7 +270,7 @@ const actions = {
 bindKeys(actions);
 
 const onClick = (id, act) => $(id).addEventListener("click", () => act());
-for (const id of ["accept", "reject", "skip", "undo", "next", "previous", "download"]) onClick(id, actions[id]);
+for (const id of ["accept", "reject", "skip", "edit", "undo", "next", "previous", "download"]) onClick(id, actions[id]);
 onClick("help", actions.shortcuts);
 onClick("accept-unflagged", confirmUnflagged);
 onClick("confirm", () => alone(async () => announce(t("acceptedCount", { count: number(await queue.acceptUnflagged()) }))));

@@ -53,6 +53,7 @@ export class Stored {
 export class Outbox {
   #stored;
   #sending;
+  #waiting = [];
   #lastTime = 0;
   isStuck = false;
 
@@ -83,6 +84,11 @@ export class Outbox {
     return this.#sending;
   }
 
+  /** Like `flush`, but throw the RequestError of the next try that fails, and do not wait for a better time. */
+  drained() {
+    return Promise.race([this.flush(), new Promise((_, reject) => this.#waiting.push(reject))]);
+  }
+
   async #sendAll() {
     for (let name; (name = this.#stored.names()[0]); ) {
       const entry = this.#stored.get(name);
@@ -92,7 +98,8 @@ export class Outbox {
       );
       this.isStuck = Boolean(outcome.error) && !REFUSALS.includes(outcome.error.status);
       if (this.isStuck) {
-        this.onStuck(outcome.error);
+        for (const reject of this.#waiting.splice(0)) reject(outcome.error);
+        this.onStuck();
         await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
       } else {
         this.#stored.delete(name);

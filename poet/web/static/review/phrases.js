@@ -58,7 +58,7 @@ export const t = translator({
   correct: ["Correct", "修改属性"],
   rewrite: ["Write again", "重新生成"],
   draft: ["Draft", "文案草稿"],
-  edit: ["Edit the draft", "编辑草稿"],
+  edit: ["Edit", "编辑"],
   revert: ["Discard my edits", "放弃修改"],
   candidates: ["Pick a candidate", "选择候选文案"],
   present: ["The shop's present text", "店铺现有文案"],

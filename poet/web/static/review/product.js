@@ -25,7 +25,8 @@ export function toneOf(product) {
 /** Return a product's files as <poet-media> takes them. */
 export function mediaOf(queue, product) {
   return product.media.map(({ name, kind }, number) => {
-    const address = (route) => serverUrl(queue.path("products", product.key, "media", number, route)).href;
+    // The browser keeps these files for a while, and the stamp tells it when they are others.
+    const address = (route) => `${serverUrl(queue.path("products", product.key, "media", number, route))}?v=${product.stamp}`;
     const poster = address("picture");
     return kind === "video" ? { name, kind, poster, url: address("video") } : { name, kind, url: poster };
   });

@@ -119,16 +119,17 @@ export class Queue extends EventTarget {
     return after;
   }
 
-  /** Write the product in view again. Throws a RequestError. */
-  async rewrite(aspects) {
-    const before = this.current;
+  /** Write a product again. Throws a RequestError. */
+  async rewrite(before, aspects) {
+    const { catalog } = this;
     const path = this.path("products", before.key, "rewrite");
     const json = { ...this.#change(before), aspects };
-    await this.outbox.flush();
+    await this.outbox.drained();
     const after = await request(path, { json }).catch((error) => {
       if (error.body.product) this.#replace(error.body.product, performance.now());
       throw error;
     });
+    if (catalog !== this.catalog) return;
     this.#remember({ undoes: json.id, version: json.id, before, text: this.edits.get(before.key) });
     this.edits.delete(before.key);
     this.#replace(after, performance.now());
@@ -209,7 +210,7 @@ export class Queue extends EventTarget {
   }
 
   async #sendForAll(route, json) {
-    await this.outbox.flush();
+    await this.outbox.drained();
     const { count } = await request(this.path(route), { json: { ...json, reviewer: this.reviewer } });
     await this.#load(PAGE, { keepCurrent: false });
     return count;
@@ -221,7 +222,8 @@ export class Queue extends EventTarget {
       if (entry.json.text && entry.json.text !== entry.json.draft) this.edits.set(key, entry.json.text);
       this.#undoStack = this.#undoStack.filter((step) => step.before?.key !== key);
       this.#mine.delete(key);
-      if (error.body.product) this.#replace(error.body.product, performance.now());
+      const isShown = error.body.product && entry.catalog === this.catalog?.key;
+      if (isShown) this.#replace(error.body.product, performance.now());
       this.dispatchEvent(new CustomEvent("refused", { detail: { entry, error } }));
     } else if (this.#mine.get(key)?.product.version === entry.json.id) {
       this.#mine.set(key, { product: reply, savedAt: performance.now() });

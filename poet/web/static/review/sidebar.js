@@ -70,7 +70,7 @@ export class Sidebar {
 
   #row(product) {
     const [first] = mediaOf(this.#queue, product);
-    const src = first && `${first.poster ?? first.url}?thumbnail=true`;
+    const src = first && `${first.poster ?? first.url}&thumbnail=true`;
     const onerror = (event) => event.target.replaceWith(h("span"));
     const badge =
       product.status === "pending"
