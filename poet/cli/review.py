@@ -12,12 +12,14 @@ import typer
 
 from poet.cli.captioning import MIN_TOKEN_LENGTH, Guard, Model
 from poet.cli.options import (
+    AllowHosts,
     Clips,
     Columns,
     DatasetName,
     Encoding,
     Port,
     TrustCode,
+    allowed_hosts,
     dataset_from_options,
     resolve_dataset_name,
 )
@@ -45,6 +47,7 @@ def review(
     catalog: Annotated[str | None, typer.Argument(help="Without one, drop it on the page.")] = None,
     model: Model = None,
     media: Clips = None,
+    allow_host: AllowHosts = None,
     candidates: Annotated[int, typer.Option(help="Drafts to pick from, up to 10.")] = 3,
     ban: Words = None,
     require: Words = None,
@@ -75,7 +78,7 @@ def review(
     require_free(port, "--port", host)
     limits = Limits(upload_bytes=int(max_upload * 10**6), queue=max_queue, token=token)
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()), required=tuple(require or ()))
-    reading = dataset_from_options(column, clips=media, encoding=encoding)
+    reading = dataset_from_options(column, clips=media, encoding=encoding, allow_hosts=allowed_hosts(allow_host))
     workspace = Workspace.find()
     name = _reviewed_dataset(workspace, dataset)
 
@@ -119,6 +122,7 @@ def _open_session(
     trust_code: bool,
     wishes: "Wishes",
 ) -> Iterator["ReviewSession"]:
+    from poet.catalog.local_media import with_local_media
     from poet.catalog.source import open_source
     from poet.inference.catalog_job import CaptionJob
     from poet.inference.loading import captioner_class, inspect_model
@@ -142,16 +146,17 @@ def _open_session(
             captioner_class(folder, options)  # which refuses code that is not trusted
         name = model_name(folder, model)
         job = CaptionJob(StagedPath(folder), digest(name, repr(options)), options, wishes)
+        learned = workspace.settings.datasets[dataset] if workspace else reading
         session = ReviewSession(
             database=stack.enter_context(open_database(workspace, dataset)),
             drafter=stack.enter_context(Drafter(job, name)),
             check=EditChecker.for_model(folder, options.guard, wishes),
             uploads=review_folder(workspace) / "uploads",
             dataset=reading,
-            source=source,
+            source=with_local_media(source, reading.allow_hosts) if source else None,
             origin=workspace.portable(origin) if workspace else origin,
             note=about.note,
-            column=workspace.settings.datasets[dataset].written_column if workspace else reading.written_column,
+            column=reading.columns.get("description", learned.written_column),
         )
         session.start()
         yield session

@@ -1,20 +1,24 @@
-"""A catalogue that a client dropped on the page. Its cells can pick files, but never name a path or an address.
+"""A catalogue that a client dropped on the page. Its cells can pick files, but open no path and fetch no address.
 
 A product's media is among the files that were dropped with it, or those of the catalogue on the command line.
 """
 
 import re
 import shutil
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
+from zipfile import BadZipFile, ZipFile, is_zipfile
 
+from poet.catalog.links import embedded_name, link_path
+from poet.catalog.media_cache import MAX_MEGABYTES
 from poet.catalog.readers import READERS
 from poet.catalog.source import MEDIA_SUFFIXES, CatalogSource, MediaFinder, read_catalog
-from poet.catalog.table import NAME_SEPARATOR, Row, cell_text, identifier
+from poet.catalog.table import Row, identifier
 from poet.errors import PoetError
 from poet.settings import Dataset
 from poet.text.aspects import fold
@@ -23,6 +27,8 @@ from poet.utils.storage import Location, as_location
 
 MAX_NAME_LENGTH = 60  # characters, so that a name in any script fits a file system
 ONE_CATALOG = "drop one catalogue, and any videos and photos with it"
+SAME_NAME = "two of the files have the same name"
+NOT_DROPPED = "it was not dropped with the catalogue"
 
 
 @dataclass
@@ -34,26 +40,30 @@ class PermittedMedia(MediaFinder):
     by_id: dict[str, list[str]] = field(default_factory=dict)
 
     def __call__(self, row: Row) -> list[str]:
-        if names := _written_names(row):
+        if names := self.names(row):
             return list(filter(None, map(self._find, names)))
         return self.by_id.get(fold(identifier(row.get("id", ""))), [])
 
     def locate(self, reference: str) -> Location:
         return as_location(reference)
 
-    def withheld(self, row: Row) -> list[str]:
-        """Return the names in a row that stand for no permitted file."""
-        return [name for name in _written_names(row) if not self._find(name)]
+    def dead_links(self, row: Row) -> list[str]:
+        return [f"{name}: {NOT_DROPPED}" for name in self.names(row) if not self._find(name)]
 
     def permit_catalog(self, source: CatalogSource) -> None:
+        finder = source.find_media
+
+        def files(row: Row) -> list[str]:
+            located = map(finder.locate, finder(row))
+            return [str(file.absolute() if isinstance(file, Path) else file) for file in located]
+
         for _, row in source.table.rows:
-            with suppress(PoetError):
-                files = [source.find_media.locate(name) for name in source.find_media(row)]
-                locations = [str(file.absolute() if isinstance(file, Path) else file) for file in files]
-                if len(names := _written_names(row)) == len(locations):
-                    self.by_name.update(zip(names, locations, strict=True))
-                if source.find_media.clips:
-                    self.by_id[fold(identifier(row.get("id", "")))] = locations
+            for name in self.names(row):
+                with suppress(PoetError):
+                    self.by_name.update((name, file) for file in files(row | {"media": [name]}))
+            if finder.clips:
+                with suppress(PoetError):
+                    self.by_id[fold(identifier(row.get("id", "")))] = files(row)
 
     def permit_folder(self, folder: Path) -> None:
         for file in sorted(folder.iterdir()):
@@ -62,7 +72,7 @@ class PermittedMedia(MediaFinder):
                 self.by_id[fold(file.stem)] = [str(file)]
 
     def _find(self, name: str) -> str | None:
-        return self.by_file_name.get(fold(_safe_name(name))) or self.by_name.get(name)
+        return self.by_file_name.get(fold(_safe_name(link_path(name)))) or self.by_name.get(name)
 
 
 def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, uploads: Path) -> Path:
@@ -75,7 +85,7 @@ def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, upload
     if len(tables) != 1:
         raise PoetError(ONE_CATALOG)
     if len(set(map(fold, names))) < len(names):
-        raise PoetError("two of the files have the same name")
+        raise PoetError(SAME_NAME)
 
     uploads.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=uploads) as scratch:
@@ -85,7 +95,7 @@ def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, upload
             if name in tables or Path(name).suffix.lower() in MEDIA_SUFFIXES:
                 with (received / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
-        open_dropped(received / tables[0], dataset)
+        _unpack_pictures(open_dropped(received / tables[0], dataset))
         folder = uploads / folder_digest(received)
         if not folder.exists():
             received.rename(folder)
@@ -99,10 +109,18 @@ def open_dropped(file: Path, dataset: Dataset, finder: PermittedMedia | None = N
     return CatalogSource(file, read_catalog(file, Dataset()), finder or PermittedMedia())
 
 
-def _written_names(row: Row) -> list[str]:
-    cell = row.get("media", "")
-    entries = cell if isinstance(cell, list | tuple) else NAME_SEPARATOR.split(cell_text(cell))
-    return [name for entry in entries if (name := str(entry).strip().strip('"'))]
+def _unpack_pictures(source: CatalogSource) -> None:
+    """Put the pictures in a workbook's cells beside it, as if they had been dropped too."""
+    links = set(source.links())
+    if not is_zipfile(source.file):
+        return
+    with ZipFile(source.file) as archive:
+        members = {name: member for member in archive.infolist() if (name := embedded_name(member)) in links}
+        if sum(member.file_size for member in members.values()) > MAX_MEGABYTES * 10**6:
+            raise PoetError(f"a dropped workbook's pictures may have at most {MAX_MEGABYTES:,} MB")
+        for name, member in members.items():
+            with suppress(BadZipFile, zlib.error, EOFError):  # its product then says that the file is missing
+                source.file.with_name(_safe_name(name)).write_bytes(archive.read(member))
 
 
 def _safe_name(name: str) -> str:

@@ -1,6 +1,6 @@
 """Brings a catalogue's rows into the review database. Doing so again keeps every decision."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -20,18 +20,16 @@ from poet.utils.files import decode_filename, digest
 MAX_ID_LENGTH = 200
 
 Entry = dict[str, Any]  # a product's columns that come from the catalogue
-Withheld = Callable[[Row], list[str]]  # from a row to the files that it names and may not have
 
 
 def import_catalog(
-    database: Database, source: CatalogSource, origin: str, upload: str = "", withheld: Withheld = lambda _: []
-) -> Queue:
+    database: Database, source: CatalogSource, origin: str, upload: str = "", withheld: ) -> Queue:
     """Add or update a catalogue, and return its queue. Raises PoetError if it lists no product.
 
     An id that this catalogue listed before is the same product. So is one that another lists with the same content.
     """
     left_out: list[str] = []
-    entries = list(_read_entries(source, withheld, left_out))
+    entries = list(_read_entries(source, left_out))
     if not entries:
         raise PoetError(f"{source.file.name} lists no product" + "".join(f"; {why}" for why in left_out[:1]))
 
@@ -46,7 +44,7 @@ def import_catalog(
     return queue
 
 
-def _read_entries(source: CatalogSource, withheld: Withheld, left_out: list[str]) -> Iterator[Entry]:
+def _read_entries(source: CatalogSource, left_out: list[str]) -> Iterator[Entry]:
     """Yield an entry for the first row of each id. Why a row has no usable id goes to `left_out`."""
     seen = set()
     for (number, cells), task in zip(source.table.read_data_rows(), read_rows(source, False), strict=True):
@@ -60,7 +58,7 @@ def _read_entries(source: CatalogSource, withheld: Withheld, left_out: list[str]
             continue
         seen.add(product_id)
 
-        entry: Entry = {"id": product_id, "withheld": withheld(row), "present": "", "aspects": []}
+        entry: Entry = {"id": product_id, "dead_links": source.find_media.dead_links(row), "present": "", "aspects": []}
         with suppress(PoetError):  # the task has the reason
             entry["aspects"] = task.aspects if isinstance(task, RowTask) else read_aspects(row)
             entry["present"] = next(filter(None, read_descriptions(row)), "")

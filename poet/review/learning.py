@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from poet.catalog.corrections import ProductCells, read_products
@@ -16,7 +16,7 @@ from poet.review.outcomes import latest_decisions
 from poet.review.schema import APPROVED, Status
 from poet.text.layout import tidy_lines
 from poet.utils.files import Record, digest
-from poet.utils.storage import as_location
+from poet.utils.storage import as_location, is_remote
 from poet.workspace.importing import Backup, backing_up, import_files, import_merged_media
 from poet.workspace.layout import Workspace
 from poet.workspace.updating import DatasetUpdate
@@ -112,7 +112,7 @@ class _ReviewUpdate(DatasetUpdate):
         """Copy the media that the data set lacks into its raw folder, and return the rows with the copies' names."""
         lacking = {name: row.media for name, row in decisions.items() if _lacks(self.items.get(name), row.media)}
         if not self.dataset.clips:
-            rows = rows | {name: rows[name] | {"media": "|".join(files)} for name, files in lacking.items()}
+            rows = rows | {name: rows[name] | {"media": files} for name, files in lacking.items()}
             source = CatalogSource(self.catalog_copy, Table.of(["id"], []), MediaFinder(self.workspace.root))
             return import_merged_media(rows, source, self.data.raw, backup)
 
@@ -144,6 +144,7 @@ def _cells(row: Any) -> ProductCells:
 
 
 def _lacks(item: Item | None, files: list[str]) -> bool:
-    """Return whether a product has files, and the data set's item for it has others."""
+    """Return whether a product has files that are still there, and the data set's item for it has others."""
+    files = files if all(is_remote(file) or Path(file).is_file() for file in files) else []
     own = [PurePath(name).name for name in item.media] if item else []
     return bool(files) and own != [PurePath(file).name for file in files]

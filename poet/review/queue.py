@@ -42,7 +42,7 @@ class Product(BaseModel):
     media: list[str]
     aspects: list[Aspect]  # with the reviewers' corrections
     present: str
-    withheld: list[str]
+    dead_links: list[str]
     model: str
     captions: list[CheckedCaption] = []
     error: str = ""  # why there is no caption

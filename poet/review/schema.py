@@ -70,7 +70,7 @@ products = Table(
     Column("present", String, nullable=False),  # the shop's own text
     Column("keywords", String, nullable=False),  # what a search looks through
     Column("fault", String, nullable=False),  # why the row cannot be captioned
-    Column("withheld", JSON, nullable=False),  # the files that a dropped catalogue names and may not have
+    Column("dead_links", JSON, nullable=False),  # the media that it names and that has no file, with the reasons
     # From the model.
     Column("job", String, nullable=False, server_default=""),  # a hash of the model and the wishes
     Column("model", String, nullable=False, server_default=""),

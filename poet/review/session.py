@@ -66,7 +66,7 @@ class ReviewSession:
         finder.permit_folder(file.parent)
         source = open_dropped(file, self.dataset, finder)
         upload = file.relative_to(self.uploads).as_posix()
-        queue = import_catalog(self.database, source, self.origin, upload, finder.withheld)
+        queue = import_catalog(self.database, source, self.origin, upload)
         self.drafter.add(queue)
         return _catalog(self._row(queue.catalog))
 

@@ -28,7 +28,7 @@ def upgrade() -> None:
         *_required(Text, "shop", "id", "content", "stamp", "fault"),
         *_required(Text, "job", "model", "version", "reviewer", "draft", "text", default=""),
         *_required(Text, "keywords", "present"),
-        *_required(JSON, "media", "aspects", "withheld"),
+        *_required(JSON, "media", "aspects", "dead_links"),
         *_required(JSON, "result", default="{}"),
         Column("corrected_aspects", JSON),
     )

@@ -67,7 +67,6 @@ export const t = translator({
   noHistory: ["Nobody has changed this product yet.", "还没有人处理过这个商品。"],
   failed: ["No draft could be written: {reason}", "无法生成草稿：{reason}"],
   unread: ["Not read: {files}", "未读取的文件：{files}"],
-  withheld: ["Not dropped with the catalogue, so not read: {files}", "以下文件没有随商品表一起添加，未读取：{files}"],
   by: ["{status} · {name}", "{status} · {name}"],
   rewritten: ["Written again", "已重新生成"],
   undone: ["Undone", "已撤销"],

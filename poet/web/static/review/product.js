@@ -219,11 +219,11 @@ function byReviewer(status, name) {
   return name ? t("by", { status, name }) : status;
 }
 
-function faultsOf({ error, unread_media: unread, withheld }) {
+function faultsOf({ error, unread_media, dead_links }) {
+  const unread = [...dead_links, ...unread_media];
   return [
     error && t("failed", { reason: translateMessage(error) }),
     unread.length > 0 && t("unread", { files: translateMessage(unread.join("; ")) }),
-    withheld.length > 0 && t("withheld", { files: withheld.join(", ") }),
   ].filter(Boolean);
 }
 
