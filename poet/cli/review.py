@@ -86,7 +86,7 @@ def review(
     with (
         suppress(KeyboardInterrupt),
         _logging_shares(workspace, name),
-        _open_session(workspace, name, catalog, reading, model, trust_code, wishes) as session,
+        open_session(workspace, name, catalog, reading, model, trust_code, wishes) as session,
         TemporaryDirectory(prefix="poet-videos-") as cache,
     ):
         app = make_review_app(session, limits, Path(cache))
@@ -113,7 +113,7 @@ def _reviewed_dataset(workspace: Workspace | None, dataset: str | None) -> str:
 
 
 @contextmanager
-def _open_session(
+def open_session(
     workspace: Workspace | None,
     dataset: str,
     catalog: str | None,
@@ -122,6 +122,7 @@ def _open_session(
     trust_code: bool,
     wishes: "Wishes",
 ) -> Iterator["ReviewSession"]:
+    """Open the catalogue, the model and the database, and caption in the background for the length of the block."""
     from poet.catalog.local_media import with_local_media
     from poet.catalog.source import open_source
     from poet.inference.catalog_job import CaptionJob

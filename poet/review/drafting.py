@@ -4,7 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from threading import Event, Lock, Thread
 from typing import Any, Self
@@ -37,13 +37,12 @@ def model_process() -> Executor:
 class Drafter:
     """Writes a draft for each undecided product that this job has not captioned. It works inside a `with` block."""
 
-    def __init__(self, job: CaptionJob, model: str, make_executor: Callable[[], Executor] = model_process) -> None:
+    def __init__(self, job: CaptionJob, model: str) -> None:
         self.job = job
         self.model = model  # the name under which decisions are counted
         self.error = ""  # why captioning has stopped, until it is tried again
         self._identity = digest(job.identity, repr(job.wishes))
-        self._make_executor = make_executor
-        self._executor = make_executor()
+        self._executor = model_process()
         self._restarting = Lock()
         self._queues: dict[int, Queue] = {}
         self._has_work = Event()
@@ -139,7 +138,7 @@ class Drafter:
         except BrokenExecutor:
             with self._restarting:
                 if self._executor is executor and not self._is_stopped:
-                    self._executor = self._make_executor()
+                    self._executor = model_process()
         if self._is_stopped:
             raise PoetError("the server is stopping")
         if len(tasks) == 1:

@@ -95,7 +95,10 @@ def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, upload
             if name in tables or Path(name).suffix.lower() in MEDIA_SUFFIXES:
                 with (received / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
-        _unpack_pictures(open_dropped(received / tables[0], dataset))
+        source = open_dropped(received / tables[0], dataset)
+        if not sum("id" in row for _, row in source.table.rows):  # all rows, since a fault may lie far down
+            raise PoetError(f"{tables[0]} lists no product")
+        _unpack_pictures(source)
         folder = uploads / folder_digest(received)
         if not folder.exists():
             received.rename(folder)

@@ -22,8 +22,7 @@ MAX_ID_LENGTH = 200
 Entry = dict[str, Any]  # a product's columns that come from the catalogue
 
 
-def import_catalog(
-    database: Database, source: CatalogSource, origin: str, upload: str = "", withheld: ) -> Queue:
+def import_catalog(database: Database, source: CatalogSource, origin: str, upload: str = "") -> Queue:
     """Add or update a catalogue, and return its queue. Raises PoetError if it lists no product.
 
     An id that this catalogue listed before is the same product. So is one that another lists with the same content.
