@@ -10,6 +10,8 @@ from fastapi.testclient import TestClient
 from poet.cli.review import open_session
 from poet.features.store import FeatureLayout, write_store
 from poet.guard.constraints import Wishes
+from poet.review.database import open_database
+from poet.review.schema import products as product_table
 from poet.settings import Dataset
 from poet.vision.spec import NO_EXTRACTOR
 from poet.web.review import make_review_app
@@ -20,9 +22,10 @@ from tests.support import wait_until
 from tests.toy import Toy, fit, save_trained
 
 LIMITS = Limits(upload_bytes=10**6, queue=4)
-WISHES = Wishes(candidates=3, banned=["cheap", "便宜"])
+WISHES = Wishes(candidates=3, banned=("cheap", "便宜"))
 LEARNED = [
-    (0, "name:Alda|type:dress|colour:Red|material:cotton", "Alda is a red dress in soft cotton with side pockets."),
+    (0, "name:Alda|type:dress|colour:Red|material:cotton", "Alda dress in soft red cotton."),
+    (0, "name:Dune|type:dress|colour:Red|material:cotton", "Dune dress in red cotton."),
     (0, "name:Brio|type:dress|colour:Blue|material:linen", "Brio dress in blue linen with a round neck."),
     (0, "name:Cove|type:top|colour:White|material:cotton", "Cove top in white cotton with long sleeves."),
 ]
@@ -50,6 +53,15 @@ def write_products(path, products=PRODUCTS):
     rows = [f"{name},{aspects},Old text of {name}.\n" for name, aspects in products.items()]
     path.write_text("id,aspects,description\n" + "".join(rows))
     return path
+
+
+def rate(confidences):
+    """Stand in for a detector, which a model without media lacks. Above one half, a draft has no doubts."""
+    with open_database(None) as database, database.writing() as connection:
+        for name, confidence in confidences.items():
+            connection.execute(
+                product_table.update().filter_by(id=name).values(confidence=confidence, flagged=confidence < 0.5)
+            )
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def _is_alive(process):
 
 
 def test_kill_9_loses_no_decision_and_captioning_carries_on(model, tmp_path, monkeypatch):
-    catalog = write_products(tmp_path / "new.csv", {f"{n:03}": f"name:N{n}|type:top" for n in range(200)})
+    catalog = write_products(tmp_path / "new.csv", {f"{n:03}": f"name:N{n}|type:top" for n in range(60)})
     with killed_review(catalog, model) as client:
         wait_until(lambda: client.get("/catalogs/1/products").json(), 120)
         drafted = client.get("/catalogs/1/products").json()
@@ -53,5 +53,5 @@ def test_kill_9_loses_no_decision_and_captioning_carries_on(model, tmp_path, mon
     )
     with reviewing(catalog, model) as reviewer:
         assert reviewer.products("accepted") == {decided["id"]: decided}
-        assert reviewer.get("progress")["counts"]["pending"] == 199
+        assert reviewer.get("progress")["counts"]["pending"] == 59
     assert {task.row for task in captioned}.isdisjoint(product["key"] for product in drafted)

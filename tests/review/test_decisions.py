@@ -11,18 +11,9 @@ from sqlalchemy import text
 
 from poet.errors import PoetError
 from poet.review.database import VERSION_TABLE, open_database
-from poet.review.schema import metadata, products
-from tests.review.support import LEARNED, PRODUCTS, english_model, reviewing, write_products
+from poet.review.schema import metadata
+from tests.review.support import LEARNED, PRODUCTS, english_model, rate, reviewing, write_products
 from tests.support import wait_until
-
-
-def rate(confidences):
-    """Stand in for a detector, which a model without media lacks. Above one half, a draft has no doubts."""
-    with open_database(None) as database, database.writing() as connection:
-        for name, confidence in confidences.items():
-            connection.execute(
-                products.update().filter_by(id=name).values(confidence=confidence, flagged=confidence < 0.5)
-            )
 
 
 def test_the_migrations_build_the_schema_and_a_later_one_is_refused():

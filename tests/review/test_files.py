@@ -15,9 +15,10 @@ from tests.media_server import media_server, photo
 from tests.review.support import Reviewer, review_app, reviewing
 from tests.support import poet
 
-SHOPIFY = (
-    "Handle,Title,Body (HTML),Vendor,Type,Variant SKU\ngale,Gale,,Acme,dress,1\nhale,Hale,<p>Old.</p>,Acme,top,2\n"
-)
+SHOPIFY = """Handle,Title,Body (HTML),Vendor,Type,Option1 Name,Option1 Value
+gale,Gale,,Acme,dress,Size,M
+hale,Hale,<p>Old.</p>,Acme,top,Size,M
+"""
 
 
 def shade_of(reviewer, product, number=0):

@@ -1,5 +1,7 @@
 """From decisions to the training data, and to MLflow."""
 
+import shutil
+
 import pytest
 from mlflow import MlflowClient
 
@@ -110,7 +112,7 @@ def test_the_shares_go_to_the_version_that_wrote_the_drafts(root, model, tmp_pat
     client = connect(workspace)
     run_id = client.create_run(client.create_experiment("shop", (root / ".poet/mlflow/artifacts").as_uri())).info.run_id
     registry = Registry(workspace, "shop")
-    writer = registry.register(model, run_id, {})
+    writer = registry.register(shutil.copytree(model, tmp_path / "captioner"), run_id, {})
     registry.promote(writer)
     catalog = write_products(tmp_path / "new.csv")
     with reviewing(catalog, None) as reviewer:

@@ -1,8 +1,8 @@
 // The review page. It joins the queue's state to the sidebar, the product, the buttons and the keys.
 
-import { request, retrying, serverUrl } from "../client.js";
+import { request, RequestError, retrying, serverUrl } from "../client.js";
 import { fill, h } from "../dom.js";
-import { language, onLanguage, translateMessage, translatePage } from "../i18n.js";
+import { onLanguage, translateMessage, translatePage } from "../i18n.js";
 import { bindKeys } from "./keys.js";
 import { Stored } from "./outbox.js";
 import { t } from "./phrases.js";
@@ -101,6 +101,12 @@ function warn(subject, text, open) {
   renderAlerts();
 }
 
+/** A reason that has no translation is worth more in English than not at all. */
+function reasonOf(error) {
+  const isLeftOut = error.status === 422 && !error.text.includes(translateMessage(error.message));
+  return isLeftOut ? `${error.text} (${error.message})` : error.text;
+}
+
 function dismiss(subject) {
   if (alerts.delete(subject)) renderAlerts();
 }
@@ -123,7 +129,7 @@ async function attempt(step) {
     await step();
   } catch (error) {
     if (!("status" in error)) throw error;
-    warn("step", () => error.text);
+    warn("step", () => reasonOf(error));
   }
 }
 
@@ -181,17 +187,22 @@ function confirmUnflagged() {
 }
 
 function offerDownloads() {
-  const link = (route, phrase) => h("a", { class: "button", href: serverUrl(queue.path(route)), download: "" }, t(phrase));
-  const { catalog, progress } = queue;
-  $("download-title").textContent = t("downloadTitle", { count: number(progress.counts.accepted) });
-  fill($("downloads"), h("p", {}, t("saving")));
+  const button = (route, phrase) => h("button", { onclick: () => attempt(() => download(route)) }, t(phrase));
+  const importFile = queue.catalog.has_import_file && button("import-file", "importFile");
+  fill($("downloads"), importFile, button("accepted.xlsx", "workbook"), button("accepted.csv", "csv"));
+  $("downloads").firstChild.classList.add("primary");
+  $("download-title").textContent = t("downloadTitle", { count: number(queue.progress.counts.accepted) });
   $("download-dialog").showModal();
-  queue.outbox.flush().then(() => {
-    const importFile = catalog.has_import_file && link("import-file", "importFile");
-    fill($("downloads"), importFile, link("accepted.xlsx", "workbook"), link("accepted.csv", "csv"));
-    $("downloads").firstChild.classList.add("primary");
-    $("downloads").firstChild.focus();
-  });
+}
+
+/** A plain link would miss the decisions that still wait, and could not say why a file is refused. */
+async function download(route) {
+  const address = serverUrl(queue.path(route));
+  await queue.outbox.drained();
+  const response = await fetch(address).catch(() => Promise.reject(new RequestError(0)));
+  if (!response.ok) throw new RequestError(response.status, await response.json().catch(() => undefined));
+  const [, name] = response.headers.get("Content-Disposition").match(/filename="(.*)"/);
+  h("a", { href: URL.createObjectURL(await response.blob()), download: name }).click();
 }
 
 async function addCatalog(files) {
@@ -207,9 +218,7 @@ async function addCatalog(files) {
     overview.catalogs = [...overview.catalogs.filter(({ key }) => key !== catalog.key), catalog];
     await openCatalog(catalog);
   } catch (error) {
-    // Why a sheet cannot be read is worth more in English than not at all.
-    const detail = () => (language === "zh" && !error.text.includes(translateMessage(error.message)) ? ` ${error.message}` : "");
-    warn("drop", () => t("dropFailed", { reason: error.text + detail() }));
+    warn("drop", () => t("dropFailed", { reason: reasonOf(error) }));
   }
   isReadingDrop = false;
   announce("");
@@ -235,6 +244,7 @@ function onRefused({ detail: { entry, error } }) {
   const open = async () => {
     if (entry.catalog !== queue.catalog.key) await openCatalog(catalogByKey(entry.catalog));
     await attempt(async () => select(await request(queue.path("products", key))));
+    $("history").open = true; // which has the other reviewer's text
   };
   warn(key, text, theirs && open);
 }
