@@ -43,8 +43,9 @@ export function bindKeys(actions) {
     if (event.isComposing || event.altKey || document.querySelector("dialog[open]")) return;
     const key = (event.target.closest("#list") && IN_LIST[event.key]) || nameOf(event);
     const [name] = SHORTCUTS.find(([, , keys]) => keys.includes(key)) ?? [];
-    const isTyping = event.target.matches("input, textarea, select") || (event.target.matches("video") && key.startsWith("Arrow"));
-    if (!name || (isTyping && !WHILE_TYPING.includes(name))) return;
+    const isSeeking = event.target.matches("video") && key.startsWith("Arrow");
+    const isTyping = event.target.matches("input, textarea, select");
+    if (!name || isSeeking || (isTyping && !WHILE_TYPING.includes(name))) return;
     if (!switchedOn.checked && event.key.length === 1 && !key.startsWith("Control")) return;
     event.preventDefault();
     if (!event.repeat || WHILE_HELD.includes(name)) actions[name](event.key);

@@ -50,12 +50,14 @@ function render() {
   const remarks = [
     translateMessage(overview.note),
     error && t("stopped", { reason: translateMessage(error) }),
-    count > 0 && t("leftOut", { count: number(count), reasons: reasons.join("; ") }),
+    count > 0 && t("leftOut", { count: number(count), reasons: translateMessage(reasons.join("; ")) }),
   ];
   fill($("remarks"), remarks.filter(Boolean).map((remark) => h("p", { class: "notice" }, remark)));
   for (const id of ["accept", "reject", "skip"]) $(id).disabled = !queue.current;
   $("undo").disabled = !queue.canUndo;
-  place.set("choice", { catalog: queue.catalog.key, view: queue.view, search: queue.search, product: queue.current?.key });
+
+  const { catalog, view, search, current } = queue;
+  place.set("choice", { catalog: catalog.key, view, search, product: current?.key });
 }
 
 function renderSaving() {
@@ -153,8 +155,10 @@ function decide(action) {
   if (!queue.current || isBusy || queue.current.key === rewriting) return;
   const texts = productView.texts;
   dismiss("step");
-  if (action === "accept" && !/[\p{L}\p{N}]/u.test(texts.text)) return warn("step", () => t("needsText"));
-  if (action === "accept" && texts.text.length > MAX_TEXT) return warn("step", () => t("tooLong", { count: number(MAX_TEXT) }));
+  if (action === "accept") {
+    if (!/[\p{L}\p{N}]/u.test(texts.text)) return warn("step", () => t("needsText"));
+    if (texts.text.length > MAX_TEXT) return warn("step", () => t("tooLong", { count: number(MAX_TEXT) }));
+  }
   const { status, id } = queue.decide(action, texts);
   announce(t("did", { what: t(status), id }));
 }
@@ -184,6 +188,11 @@ function confirmUnflagged() {
   const count = queue.progress.found.unflagged;
   $("confirm-title").textContent = t("confirm", { count: number(count) });
   if (count > 0) $("confirm-dialog").showModal();
+}
+
+async function acceptUnflagged() {
+  const count = await queue.acceptUnflagged();
+  announce(t("acceptedCount", { count: number(count) }));
 }
 
 function offerDownloads() {
@@ -240,7 +249,10 @@ function catalogByKey(key) {
 function onRefused({ detail: { entry, error } }) {
   const { id, key } = entry.after;
   const theirs = error.body.product;
-  const text = () => (theirs ? t("conflict", { id, name: theirs.reviewer || t("someone") }) : t("refused", { id, reason: error.text }));
+  const text = () => {
+    if (!theirs) return t("refused", { id, reason: reasonOf(error) });
+    return t("conflict", { id, name: theirs.reviewer || t("someone") });
+  };
   const open = async () => {
     if (entry.catalog !== queue.catalog.key) await openCatalog(catalogByKey(entry.catalog));
     await attempt(async () => select(await request(queue.path("products", key))));
@@ -283,7 +295,7 @@ const onClick = (id, act) => $(id).addEventListener("click", () => act());
 for (const id of ["accept", "reject", "skip", "edit", "undo", "next", "previous", "download"]) onClick(id, actions[id]);
 onClick("help", actions.shortcuts);
 onClick("accept-unflagged", confirmUnflagged);
-onClick("confirm", () => alone(async () => announce(t("acceptedCount", { count: number(await queue.acceptUnflagged()) }))));
+onClick("confirm", () => alone(acceptUnflagged));
 onClick("rewrite", rewrite);
 onClick("more", () => attempt(() => queue.loadMore()));
 onClick("toggle-queue", () => showQueueOnPhone($("toggle-queue").ariaExpanded !== "true"));

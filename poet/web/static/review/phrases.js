@@ -30,7 +30,10 @@ export const t = translator({
   noDraft: ["No draft", "没有草稿"],
   waiting: ["Writing drafts: {count} to go", "正在生成草稿，还剩 {count} 个"],
   stopped: ["No more drafts can be written for now: {reason}", "暂时无法继续生成草稿：{reason}"],
-  leftOut: ["Rows without a usable id are left out ({count}): {reasons}", "有 {count} 行缺少可用的编号，未列入：{reasons}"],
+  leftOut: [
+    "Rows without a usable id are left out ({count}): {reasons}",
+    "有 {count} 行缺少可用的编号，未列入：{reasons}",
+  ],
   reviewer: ["Your name", "审核人"],
   someone: ["A reviewer", "某位审核人"],
 
@@ -47,7 +50,10 @@ export const t = translator({
   writing: ["Writing the drafts…", "正在生成草稿…"],
   writingHint: ["The next product appears as soon as it is ready.", "草稿写好后会自动显示。"],
   finished: ["Nothing is left to review", "全部审核完毕"],
-  finishedHint: ["{accepted} accepted, {rejected} rejected, {skipped} skipped", "采纳 {accepted} 个，弃用 {rejected} 个，跳过 {skipped} 个"],
+  finishedHint: [
+    "{accepted} accepted, {rejected} rejected, {skipped} skipped",
+    "采纳 {accepted} 个，弃用 {rejected} 个，跳过 {skipped} 个",
+  ],
   nothing: ["No product matches", "没有符合条件的商品"],
   nothingHint: ["Try another filter, or other words.", "请换一个筛选条件或搜索词。"],
 
@@ -67,7 +73,6 @@ export const t = translator({
   noHistory: ["Nobody has changed this product yet.", "还没有人处理过这个商品。"],
   failed: ["No draft could be written: {reason}", "无法生成草稿：{reason}"],
   unread: ["Not read: {files}", "未读取的文件：{files}"],
-  by: ["{status} · {name}", "{status} · {name}"],
   rewritten: ["Written again", "已重新生成"],
   undone: ["Undone", "已撤销"],
 
@@ -98,7 +103,7 @@ export const t = translator({
   acceptCount: ["Accept {count} without doubts", "采纳 {count} 条无疑点文案"],
   confirm: ["Accept the drafts without doubts ({count})?", "采纳 {count} 条没有疑点的草稿？"],
   confirmHint: [
-    "A draft without doubts can still be wrong. Those that you have begun to edit stay in the queue. You can undo this.",
+    "A draft without doubts can still be wrong. Those that you are editing stay in the queue. You can undo this.",
     "没有疑点的草稿仍可能有错。你正在修改的草稿不受影响。此操作可以撤销。",
   ],
   acceptedCount: ["Accepted: {count}", "已采纳 {count} 条"],

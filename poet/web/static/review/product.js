@@ -26,7 +26,8 @@ export function toneOf(product) {
 export function mediaOf(queue, product) {
   return product.media.map(({ name, kind }, number) => {
     // The browser keeps these files for a while, and the stamp tells it when they are others.
-    const address = (route) => `${serverUrl(queue.path("products", product.key, "media", number, route))}?v=${product.stamp}`;
+    const file = serverUrl(queue.path("products", product.key, "media", number));
+    const address = (route) => `${file}/${route}?v=${product.stamp}`;
     const poster = address("picture");
     return kind === "video" ? { name, kind, poster, url: address("video") } : { name, kind, url: poster };
   });
@@ -185,7 +186,8 @@ export class ProductView {
   /** The model's doubts hold while their words are there. The guard's objections are added to them. */
   #showDoubts() {
     const { text, draft } = this.texts;
-    const doubts = this.#candidate.doubts.filter((doubt) => [text, doubt.text].includes(draft) || text.includes(doubt.text));
+    const stillHolds = (doubt) => text === draft || doubt.text === draft || text.includes(doubt.text);
+    const doubts = this.#candidate.doubts.filter(stillHolds);
     const objections = this.#objections.map((objection) => ({ text: objection.text, reason: t(objection.kind) }));
     $("draft").doubts = [...objections, ...doubts];
   }
@@ -216,7 +218,7 @@ export class ProductView {
 }
 
 function byReviewer(status, name) {
-  return name ? t("by", { status, name }) : status;
+  return name ? `${status} · ${name}` : status;
 }
 
 function faultsOf({ error, unread_media, dead_links }) {

@@ -81,7 +81,8 @@ export class Queue extends EventTarget {
     try {
       const listing = this.#listing;
       const last = this.products.at(-1);
-      const page = await this.#getProducts({ limit: PAGE, ...(last && { after: last.key, confidence: last.confidence }) });
+      const position = last && { after: last.key, confidence: last.confidence };
+      const page = await this.#getProducts({ limit: PAGE, ...position });
       if (listing !== this.#listing) return;
       const known = new Set(this.products.map((product) => product.key));
       this.products.push(...page.filter((product) => !known.has(product.key) && VIEWS[this.view](product)));
@@ -155,7 +156,8 @@ export class Queue extends EventTarget {
 
     const present = this.#mine.get(before.key)?.product ?? before;
     const after = this.#send({ ...present, version }, before, { action: "undo", undoes });
-    this.#undoStack = stack.map((step) => (step.before?.key === after.key ? { ...step, version: after.version } : step));
+    for (const step of stack) if (step.before?.key === after.key) step.version = after.version;
+    this.#undoStack = stack;
     if (text && text !== (after.text || after.draft)) this.edits.set(after.key, text);
     this.select(after);
     return after;

@@ -72,18 +72,24 @@ export class Sidebar {
     const [first] = mediaOf(this.#queue, product);
     const src = first && `${first.poster ?? first.url}&thumbnail=true`;
     const onerror = (event) => event.target.replaceWith(h("span"));
-    const badge =
-      product.status === "pending"
-        ? h("span", { class: `badge ${product.flagged ? "warning" : "good"}` }, product.flagged && "! ", percent(product.confidence))
-        : h("span", { class: `badge ${toneOf(product)}` }, t(product.status === "edited" ? "accepted" : product.status));
+    const picture = src && h("img", { loading: "lazy", fetchpriority: "low", alt: "", src, onerror });
     const button = h(
       "button",
       { onclick: () => this.#onSelect(this.#queue.products.find(({ key }) => key === product.key)) },
-      h("span", { class: "picture" }, src && h("img", { loading: "lazy", fetchpriority: "low", alt: "", src, onerror })),
+      h("span", { class: "picture" }, picture),
       h("b", {}, titleOf(product) ?? product.id),
-      badge,
+      badge(product),
       h("span", { class: "hint" }, product.text || product.draft || t("noDraft")),
     );
     return h("li", {}, button);
   }
+}
+
+/** Return a pending product's confidence, or else its status. */
+function badge(product) {
+  const { status, flagged, confidence } = product;
+  if (status === "pending") {
+    return h("span", { class: `badge ${flagged ? "warning" : "good"}` }, flagged && "! ", percent(confidence));
+  }
+  return h("span", { class: `badge ${toneOf(product)}` }, t(status === "edited" ? "accepted" : status));
 }
