@@ -101,6 +101,11 @@ def test_a_catalogue_is_reviewed_by_keyboard_or_by_touch(size, language, review,
     expect(page.locator("#draft mark")).to_have_text(WORDS[language]["marks"])
     expect(page.locator("#draft .doubt").first).to_contain_text(WORDS[language]["why"])
     assert low_contrast(page) == [] and not scrolls_sideways(page)
+    assert page.locator("#actions button").evaluate_all("all => all.every(one => one.scrollWidth <= one.clientWidth)")
+    page.click("#use-present")
+    expect(draft).to_have_value(second["present"])
+    page.locator("#candidates button", has_text=WORDS[language]["edit"]).click()
+    draft.focus()
     use("Control+Enter", "#accept")
 
     shows(page, third)
@@ -188,7 +193,7 @@ def test_a_long_queue_is_paged_searched_and_accepted_at_once_on_a_phone(review):
     expect(page.locator("#list li")).to_have_count(30)
     assert low_contrast(page) == [] and not scrolls_sideways(page)
 
-    page.get_by_role("button", name="Accept 5 without doubts").tap()
+    page.get_by_role("button", name="Accept all without doubts (5)").tap()
     page.tap("#confirm")
     expect(page.locator("#progress-text")).to_have_text("5 of 60 decided")
     page.tap("#undo")

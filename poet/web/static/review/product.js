@@ -37,6 +37,7 @@ export class ProductView {
   #queue;
   #product;
   #candidate; // the caption that the text started from
+  #putAside = null;
   #objections = [];
   #timer;
   #preloaded = [];
@@ -45,6 +46,7 @@ export class ProductView {
     this.#queue = queue;
     $("draft").addEventListener("input", () => this.#onEdit());
     $("revert").addEventListener("click", () => this.#revert());
+    $("use-present").addEventListener("click", () => this.#replaceText(this.#candidate, this.#product.present));
     $("history").addEventListener("toggle", () => this.#loadHistory());
     $("correct").addEventListener("click", () => this.correctAspects());
     $("cancel-rewrite").addEventListener("click", () => this.leaveField());
@@ -69,6 +71,7 @@ export class ProductView {
     $("previous").disabled = !this.#queue.neighbour(-1);
     $("next").disabled = !this.#queue.neighbour();
     $("present").textContent = product.present || t("noPresent");
+    $("use-present").hidden = !product.present;
     $("present").classList.toggle("hint", !product.present);
     fill($("chips"), aspectChips(product.aspects.map(([key, value]) => ({ key, value }))));
     fill($("faults"), faultsOf(product).map((fault) => h("p", { class: "notice warning" }, fault)));
@@ -87,15 +90,14 @@ export class ProductView {
 
   pick(index) {
     const candidate = this.#product?.captions[index];
-    if (!candidate) return;
-    this.#start(candidate, candidate.caption);
-    this.#onEdit();
+    if (candidate) this.#replaceText(candidate, candidate.caption);
   }
 
   correctAspects() {
     $("aspects").value = this.#product.aspects.map(([key, value]) => (key ? `${key}:${value}` : value)).join("\n");
     this.#showAspectsForm(true);
     $("aspects").focus();
+    $("aspects-card").scrollIntoView({ block: "start" });
   }
 
   /** Return the editor's aspects. Lines that were left alone stay as they were, however the editor would read them. */
@@ -118,6 +120,7 @@ export class ProductView {
     this.#product = product;
     if (!product) return;
     if (isAnother) {
+      this.#putAside = null;
       $("media").items = mediaOf(this.#queue, product);
       $("scroller").scrollTop = 0;
     }
@@ -151,8 +154,19 @@ export class ProductView {
         h("span", { class: "hint" }, percent(other.confidence)),
       ),
     );
-    fill($("candidates"), buttons.length > 1 && buttons);
+    const own = this.#putAside;
+    const restore = () => this.#replaceText(own.candidate, own.text);
+    const ownButton = own && h("button", { onclick: restore }, h("kbd", {}, "✎"), h("span", {}, own.text));
+    fill($("candidates"), buttons.length > 1 && buttons, ownButton);
     if (hadFocus) $("candidates").querySelector("[aria-pressed=true]")?.focus();
+  }
+
+  /** Typed words are put aside among the candidates, so that a slip of the finger does not lose them. */
+  #replaceText(candidate, text) {
+    const { text: typed, draft } = this.texts;
+    if (![draft, text, ""].includes(typed)) this.#putAside = { candidate: this.#candidate, text: typed };
+    this.#start(candidate, text);
+    this.#onEdit();
   }
 
   #onEdit() {
