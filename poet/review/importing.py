@@ -22,7 +22,9 @@ MAX_ID_LENGTH = 200
 Entry = dict[str, Any]  # a product's columns that come from the catalogue
 
 
-def import_catalog(database: Database, source: CatalogSource, origin: str, upload: str = "") -> Queue:
+def import_catalog(
+    database: Database, source: CatalogSource, origin: str, upload: str = "", content: str = ""
+) -> Queue:
     """Add or update a catalogue, and return its queue. Raises PoetError if it lists no product.
 
     An id that this catalogue listed before is the same product. So is one that another lists with the same content.
@@ -34,7 +36,7 @@ def import_catalog(database: Database, source: CatalogSource, origin: str, uploa
 
     with database.writing() as connection:
         place = {"shop": database.shop, "origin": origin, "upload": upload}
-        about = {"left_out": left_out, "is_export": source.table.export is not None}
+        about = {"content": content, "left_out": left_out, "is_export": source.table.export is not None}
         queue = Queue(database, _save_catalog(connection, place, about))
         keys = _save_products(connection, queue, entries)
         connection.execute(listings.delete().where(listings.c.catalog == queue.catalog))

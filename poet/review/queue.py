@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, Connection, Select, func, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Select, exists, func, or_, select, tuple_
 
 from poet.errors import PoetError
 from poet.inference.reply import CheckedCaption
@@ -105,13 +105,16 @@ class Queue:
 
     def approved(self) -> list[Product]:
         """Return the accepted and edited products, in the catalogue's order."""
-        query = self.select(products).where(products.c.status.in_(APPROVED)).order_by(listings.c.position)
+        query = select(products).join(listings).filter_by(catalog=self.catalog).order_by(listings.c.position)
+        query = query.where(products.c.status.in_(APPROVED))
         with self.database.reading() as connection:
             return list(map(Product.of, connection.execute(query)))
 
     def select(self, *columns: Any) -> Select[Any]:
         """Return a query on this catalogue's products."""
-        return select(*columns).select_from(products.join(listings)).where(listings.c.catalog == self.catalog)
+        # With a join, SQLite would read and sort every product, and not go along the queue's index.
+        is_listed = exists().where(listings.c.catalog == self.catalog, listings.c.product == products.c.key)
+        return select(*columns).select_from(products).where(is_listed)
 
     def row(self, connection: Connection, key: int) -> Any:
         """Return a product's columns. Raises NotFound unless this catalogue lists it."""

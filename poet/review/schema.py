@@ -51,6 +51,7 @@ catalogs = Table(
     Column("shop", String, nullable=False),  # a workspace's data set
     Column("origin", String, nullable=False),  # the catalogue that was named on the command line
     Column("upload", String, nullable=False),  # the file that was dropped on that catalogue's page, or ""
+    Column("content", String, nullable=False),  # a hash of the file and of how it was read
     Column("is_export", Boolean, nullable=False),  # of a platform, which has an import file
     Column("left_out", JSON, nullable=False),  # why, for each row that names no product
     UniqueConstraint("shop", "origin", "upload", name="review_catalogs_place"),
@@ -87,7 +88,6 @@ products = Table(
     Column("changed_at", Double),  # in seconds since 1970
     Index("review_products_id", "shop", "id"),
     Index("review_products_queue", "confidence", "key", "status", "flagged"),
-    Index("review_products_counts", "key", "status", "flagged", "confidence"),
 )
 
 # Catalogues that list the same product share its row in `products`, and so its decision.

@@ -1,8 +1,11 @@
 """All that one `poet review` holds: the catalogue on its command line, those dropped on its page, and the model."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePath
+from threading import Thread
 from typing import Any, BinaryIO
 
 from pydantic import BaseModel
@@ -19,7 +22,7 @@ from poet.review.importing import import_catalog
 from poet.review.queue import NotFound, Queue
 from poet.review.schema import catalogs
 from poet.settings import Dataset
-from poet.utils.files import digest
+from poet.utils.files import digest, file_digest
 
 SHEET_HEADER = ("id", "description", "aspects", "decision", "reviewer")
 REASONS_SHOWN = 5
@@ -53,7 +56,7 @@ class ReviewSession:
     def start(self) -> None:
         """Take in the command line's catalogue, and caption it ahead of those that were dropped beside it before."""
         if self.source:
-            import_catalog(self.database, self.source, self.origin)
+            self._take_in(self.source)
         for row in reversed(self._rows()):
             self.drafter.add(Queue(self.database, row.key))
 
@@ -96,6 +99,20 @@ class ReviewSession:
         column = export.column_named(self.column) or "description"
         export.write_import(out, {product.id: {column: product.text} for product in self.queue(catalog).approved()})
         return out
+
+    def _take_in(self, source: CatalogSource) -> None:
+        """A file that is known already is only searched for changed media, which the page need not wait for."""
+        content = digest(file_digest(source.file), repr(self.dataset)) if source.file.is_file() else ""
+        take_in = partial(import_catalog, self.database, source, self.origin, content=content)
+        if not (content and any(row.content == content for row in self._rows())):
+            take_in()
+            return
+
+        def look_for_changes() -> None:
+            with suppress(PoetError):  # the server stopped first, or the database is away; the next start looks again
+                self.drafter.add(take_in())
+
+        Thread(target=look_for_changes, daemon=True).start()
 
     def _rows(self) -> Sequence[Any]:
         """The command line's catalogue comes first, and then the dropped ones, the latest first."""

@@ -13,7 +13,7 @@ def upgrade() -> None:
     op.create_table(
         "review_catalogs",
         Column("key", Integer, primary_key=True),
-        *_required(Text, "shop", "origin", "upload"),
+        *_required(Text, "shop", "origin", "upload", "content"),
         *_required(Boolean, "is_export"),
         *_required(JSON, "left_out"),
         UniqueConstraint("shop", "origin", "upload", name="review_catalogs_place"),
@@ -34,7 +34,6 @@ def upgrade() -> None:
     )
     op.create_index("review_products_id", "review_products", ["shop", "id"])
     op.create_index("review_products_queue", "review_products", ["confidence", "key", "status", "flagged"])
-    op.create_index("review_products_counts", "review_products", ["key", "status", "flagged", "confidence"])
     op.create_table(
         "review_listings",
         Column("catalog", Integer, ForeignKey("review_catalogs.key"), primary_key=True),

@@ -324,6 +324,11 @@ for (const type of ["dragover", "dragleave", "drop"]) {
   });
 }
 
+// The thumbnails wait for the first product's own picture.
+const showThumbnails = () => $("list").classList.add("has-thumbnails");
+$("media").addEventListener("load", showThumbnails, { capture: true });
+setTimeout(showThumbnails, POLL_MILLISECONDS);
+
 queue.addEventListener("change", render);
 queue.addEventListener("refused", onRefused);
 
