@@ -20,7 +20,8 @@ from poet.catalog.rows import gather_items
 from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
 from poet.catalog.splits import assign_splits, earlier_splits, follow_splits
 from poet.catalog.table import Table
-from poet.catalog.traffic import TRAFFIC_FOLDER, TrafficFilter, TrafficTotals, sum_exports
+from poet.catalog.traffic import TrafficFilter, TrafficTotals
+from poet.catalog.traffic_exports import TRAFFIC_FOLDER, sum_exports
 from poet.errors import MediaError, PoetError
 from poet.settings import Dataset, Filter, Language, Split
 from poet.text.segmentation import has_chinese, language_of
@@ -47,6 +48,7 @@ class CurationResult:
     dropped: list[DroppedRow]  # in the file's order
     traffic: TrafficTotals | None = None
     language: Language = "zh"  # only `curate` sets it
+    undescribed: Sequence[Item] = ()  # only `check` sets it: an export's products that are yet to be described
 
     def unmatched_traffic(self) -> list[str]:
         """Return the ids that the traffic exports have, and the catalogue does not."""
@@ -118,14 +120,13 @@ def curate(
     `placed` holds the items of the catalogue's earlier columns, whose splits this one follows.
     """
     totals = None
-    if dataset.traffic and traffic.enabled:
-        totals = sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic)
-
     if release:
         items, dropped = gather_items(release, traffic=None, need_description=True)
     else:
         catalog = read_catalog(raw / dataset.catalog, dataset)
         table = corrections_for(raw, dataset).applied_to(catalog)
+        if dataset.traffic and traffic.enabled:
+            totals = sum_exports(raw / TRAFFIC_FOLDER, dataset, dataset.traffic, table)
         traffic_filter = TrafficFilter.for_table(table, traffic, dataset.ctr_unit, totals)
         finder = _raw_media_finder(raw, dataset, catalog)
         items, dropped = gather_items(table, traffic_filter, need_description=True, find_media=finder)
@@ -158,7 +159,11 @@ def check(
     so the result also leaves out what feature extraction would.
     """
     finder = source.find_media
-    items, dropped = gather_items(source.table, traffic, need_description=source.table.has_texts, find_media=finder)
+    table = source.table
+    items, dropped = gather_items(table, traffic, table.has_texts and not table.export, find_media=finder)
+    undescribed = [item for item in items if table.has_texts and not item.descriptions]
+    if undescribed:
+        items = [item for item in items if item.descriptions]
 
     if dataset.language != "auto":
         items, foreign = keep_language(items, dataset.language)
@@ -166,11 +171,11 @@ def check(
     elif warning := _language_warning(_count_languages(items)):
         log.warning(warning)
 
-    if not open_media:
-        return split_items(items, dropped, shares(items))
-    remote_files = (name for item in items for name in item.media if is_remote(name))
-    fill_digests(items, finder.local_folder, list_objects(remote_files))
-    return _drop_unreadable(split_items(items, dropped, shares(items)), finder)
+    if open_media:
+        remote_files = (name for item in items for name in item.media if is_remote(name))
+        fill_digests(items, finder.local_folder, list_objects(remote_files))
+    curated = split_items(items, dropped, shares(items))
+    return replace(_drop_unreadable(curated, finder) if open_media else curated, undescribed=undescribed)
 
 
 def split_items(

@@ -1,10 +1,11 @@
 """What `poet check` tells a user about how their catalogue was read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from poet.catalog.items import Item
+from poet.catalog.curation import CurationResult
+from poet.catalog.items import NO_DESCRIPTION
 from poet.catalog.table import Table, cell_text, is_blank
 
 PRODUCTS_SHOWN = 3
@@ -37,8 +38,8 @@ class Understanding:
         used = [_with_meaning(header, meanings[i]) for i, header in headers.items() if i in meanings]
         return cls(None, used, [header for i, header in headers.items() if i not in meanings], [])
 
-    def lines(self, items: Sequence[Item]) -> list[str]:
-        """Return the report for a person, with a few of the products that were kept."""
+    def lines(self, curated: CurationResult, media: Mapping[str, list[str]]) -> list[str]:
+        """Return the report for a person, with a few of the products that were kept. `media` is by id."""
         lines = [f"Columns used: {', '.join(self.used)}"]
         if self.ignored:
             lines.append(f"Columns ignored: {_listed(self.ignored)}")
@@ -46,17 +47,19 @@ class Understanding:
             lines.append(f"Sentences left out as boilerplate: {len(self.boilerplate):,}, such as")
             lines += [f"  {_shortened(sentence)}" for sentence in self.boilerplate[:SENTENCES_SHOWN]]
 
+        items = [*curated.items, *curated.undescribed]
         step = max(1, len(items) // PRODUCTS_SHOWN)  # the first few are often alike
         for item in items[::step][:PRODUCTS_SHOWN]:
             lines += [
                 "",
                 _shortened(item.id),
-                f"  media ({len(item.media)}): {_shortened(' | '.join(item.media))}",
+                f"  media ({len(media[item.id])}): {_shortened(' | '.join(media[item.id]))}",
                 f"  aspects ({len(item.aspects)}): {_shortened(' | '.join(map(str, item.aspects)))}",
                 f"  description: {_shortened(' '.join(item.descriptions[:1]))}",
             ]
         described = sum(bool(item.descriptions) for item in items)
-        return [*lines, "", f"Products with a description: {described:,} of {len(items):,}."]
+        usable = {item.id for item in items} | {row.id for row in curated.dropped if row.reason == NO_DESCRIPTION}
+        return [*lines, "", f"Products with a description: {described:,} of {len(usable):,}."]
 
 
 def _with_meaning(header: str, column: str) -> str:

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from poet.cli.options import Clips, Columns, CtrUnit, Encoding, Json, LanguageChoice, NoFilter, dataset_from_options
+from poet.catalog.items import NO_DESCRIPTION
+from poet.cli.options import (
+    AllowHosts,
+    Clips,
+    Columns,
+    CtrUnit,
+    Encoding,
+    Json,
+    LanguageChoice,
+    NoFilter,
+    allowed_hosts,
+    dataset_from_options,
+)
 from poet.errors import PoetError
 from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
 from poet.models.registry import MODELS
@@ -32,9 +44,10 @@ commands = typer.Typer()
 def check(
     catalog: str,
     as_json: Json = False,
-    skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not open the media files.")] = False,
+    skip_media: Annotated[bool, typer.Option("--skip-media", help="Do not download or open media.")] = False,
     no_filter: NoFilter = False,
     media: Clips = None,
+    allow_host: AllowHosts = None,
     column: Columns = None,
     ctr_unit: CtrUnit = "auto",
     encoding: Encoding = None,
@@ -42,6 +55,7 @@ def check(
 ) -> None:
     """Show how a catalogue is read, which rows would be kept, and why the others would not."""
     from poet.catalog import curation
+    from poet.catalog.local_media import with_local_media
     from poet.catalog.shares import shop_split
     from poet.catalog.source import open_source
     from poet.catalog.traffic import TrafficFilter, has_traffic
@@ -57,7 +71,10 @@ def check(
             _print_note("the catalogue has no pv or ctr column, so no row is filtered by traffic")
         elif not no_filter:
             traffic = TrafficFilter.for_table(source.table, thresholds, ctr_unit)
+        if not skip_media:
+            source = with_local_media(source, allowed_hosts(allow_host))
         curated = curation.check(source, dataset, traffic, shares, open_media=not skip_media)
+        named_media = source.media_by_id()
         if note := source.unmatched_note():
             _print_note(note)
     for note in curated.notes():
@@ -65,32 +82,37 @@ def check(
 
     understanding = Understanding.of(source.table)
     if as_json:
-        output = _curation_as_json(curated) | {"read_as": asdict(understanding)}
+        output = _curation_as_json(curated, named_media) | {"read_as": asdict(understanding)}
         if media:
             output["unmatched_clips"] = [decode_filename(name) for name in source.find_media.unmatched()]
         print(json.dumps(output, ensure_ascii=False))
     else:
         _print_curation(curated)
-        print("", *understanding.lines(curated.items), sep="\n")
+        print("", *understanding.lines(curated, named_media), sep="\n")
         if any(item.descriptions for item in curated.items):
             print(curated.outlook())
 
 
-def _curation_as_json(curated: "CurationResult") -> dict[str, Any]:
+def _curation_as_json(curated: "CurationResult", named_media: dict[str, list[str]]) -> dict[str, Any]:
     kept = []
-    for item in curated.items:
-        entry = {"id": item.id, "aspects": list(map(str, item.aspects)), "descriptions": item.descriptions}
+    for item in sorted([*curated.items, *curated.undescribed], key=lambda item: item.rows[0]):
+        entry = {
+            "id": item.id,
+            "media": named_media[item.id],
+            "aspects": list(map(str, item.aspects)),
+            "descriptions": item.descriptions,
+        }
         kept.append({**entry, "model_written": True} if item.is_model_written else entry)
     dropped = []
     for row in curated.dropped:
         dropped.append({key: value for key, value in row.record().items() if key != "kind"})
-    media = {item.id: list(map(decode_filename, item.media)) for item in curated.items}
-    return {"kept": kept, "dropped": dropped, "media": media}
+    return {"kept": kept, "dropped": dropped}
 
 
 def _print_curation(curated: "CurationResult") -> None:
     print(curated.summary())
-    faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr"))  # low traffic is no fault
+    # Low traffic is no fault, and neither is a description that is yet to be written.
+    faults_first = sorted(curated.dropped, key=lambda row: row.kind in ("pv", "ctr") or row.reason == NO_DESCRIPTION)
     for row in faults_first[:DROPPED_ROWS_SHOWN]:
         print(f"  row {row.row}, id {row.id!r}: {row.reason}")
     not_shown = len(faults_first) - DROPPED_ROWS_SHOWN

@@ -20,6 +20,7 @@ def test_both_thresholds_are_strict_and_every_dropped_row_has_a_reason(tmp_path)
             {"id": "at-pv", "row": 4, "reason": "pv 100,000 is not above 100,000"},
             {"id": "at-ctr", "row": 5, "reason": "ctr 5% is not above 5%"},
         ],
+        "read_as": {"platform": None, "used": HEADER, "ignored": [], "boilerplate": []},
     }
 
 

@@ -13,7 +13,7 @@ const LEAST_SHARE = 0.01;
 const DARKEST = 200; // the opacity, out of 255, over a place that a word ignored
 
 const t = translator({
-  tapAWord: ["Tap a word to see what lies behind it.", "点一个词，看看它的依据。"],
+  tapAWord: ["Tap an underlined word to see what lies behind it.", "点一个带下划线的词，看看它的依据。"],
   behind: ["Behind “{text}”", "“{text}”的依据"],
   quotes: ["It repeats an aspect", "与商品属性一致"],
   lookedAt: ["Frames it drew on most", "主要参考的画面"],
@@ -25,7 +25,7 @@ const t = translator({
   aspects: ["Aspects", "商品属性"],
   whole: ["In the caption", "已写入文案"],
   part: ["Partly in the caption", "部分写入文案"],
-  none: ["Not mentioned", "文案未提及"],
+  none: ["Not quoted", "未直接写入"],
   unread: ["New to the model, or past its limit", "模型未学过或超出数量上限"],
   goals: ["Phrase by phrase", "逐句的依据"],
   filters: ["The model's filter, layer by layer", "模型各层对属性的筛选"],

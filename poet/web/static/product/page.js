@@ -72,6 +72,7 @@ async function write() {
   const { signal } = (writing = new AbortController());
   const showWaiting = (error) => signal.aborted || say({ status: () => t("waiting", { reason: error.text }) });
   say({ status: () => t("writing") });
+  $(".actions").scrollIntoView({ block: "nearest" }); // after Enter, the status and any error may lie below the screen
   try {
     const reply = await retrying(() => requestCaptions(signal), showWaiting);
     if (reply) showNewCaptions(reply);
@@ -127,7 +128,8 @@ function beforeAdding(files) {
   const last = currentProduct();
   const areAllPhotos = [...last.files, ...files].every((file) => file.type.startsWith("image/"));
   stopWriting();
-  if (!wasSent || areAllPhotos || last.files.length === 0) return;
+  if (last.files.length === 0) wasSent = false;
+  if (!wasSent || areAllPhotos) return;
 
   wasSent = false;
   tray.files = [];
