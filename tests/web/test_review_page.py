@@ -56,7 +56,8 @@ def review(browser, english, request, tmp_path, monkeypatch):
         page = browser.new_context(locale=WORDS[language]["locale"], **SIZES[size]).new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda sent: sent.url.startswith((review.address, "data:", "blob:")) or faults.append(sent.url))
+        own = (review.address, "data:", "blob:")
+        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
         page.goto(review.address)
         expect(page.locator("#product:visible, #blank:visible")).to_have_count(1)
         return page
