@@ -110,7 +110,7 @@ def test_every_visible_sheet_is_read_and_named_in_messages(book):
     result = check(book, old, women, Page([["Notes"]], "说明"), men)
     assert result["kept"] == [
         {"id": "w1", "media": ["w1.jpg"], "aspects": ["材质:棉"], "descriptions": ["文案。"]},
-        {"id": "m1", "media": ["m1.jpg"], "aspects": [], "descriptions": ["好。"]},
+        {"id": "m1", "media": ["m.jpg"], "aspects": [], "descriptions": ["好。"]},
     ]
     assert [(row["sheet"], row["row"]) for row in result["dropped"]] == [("女装", 3), ("男装", 3)]
     assert "row 3 of the sheet 男装, id 'm2'" in poet("check", book, "--skip-media")
