@@ -35,6 +35,7 @@ BENCHMARKS = QUICK | {
     "export-rows": "exports:export_rows",
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
+    "review": "review:large_queue",
 }
 FIXED_COLUMNS = ("name", "ours", "baseline", "ratio", "unit")
 

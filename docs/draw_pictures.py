@@ -15,18 +15,25 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from jinja2 import Environment
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from poet import Captioner
+from poet.datasets.sample import render_shop
+from poet.review.database import URL_VARIABLE
+from poet.utils.processes import child_process, python
 from poet.vision.frames import sample_frames
+from poet.workspace.services import free_ports
 
 DOCS = Path(__file__).parent
 PICTURES = DOCS / "pictures"
 CELL = "sample/poet-plus/0"
 FRAMES_SHOWN = 6
+PRODUCTS_TO_REVIEW = 24
+DECISIONS_SHOWN = 4
 FIGURE_WIDTH = 1100
 REPORT_WIDTH = 1400  # wide enough for every column of its main table
 PAGE_HEIGHT = 800
@@ -56,6 +63,7 @@ def main(workspace: Path) -> None:
         page.set_viewport_size({"width": REPORT_WIDTH, "height": PAGE_HEIGHT})
         page.set_content((workspace / "reports/report.html").read_text(encoding="utf-8"))
         save(top_of_report(page), "report")
+        (PICTURES / "review.png").write_bytes(review_page(page, model))  # a palette would tint it
 
         with serving(model) as address:
             save(served_page(page, address, video, aspects), "page")
@@ -124,6 +132,25 @@ def served_page(page: Page, address: str, video: Path, aspects: list[str]) -> by
     page.get_by_text("Why this caption").first.click()
     page.evaluate("scrollTo(0, 0)")
     return page.screenshot()
+
+
+def review_page(page: Page, model: Path) -> bytes:
+    """Return a screenshot of `poet review` on new synthetic products, a few decisions into the queue."""
+    (port,) = free_ports(1)
+    command = python("poet", "review", "catalog.csv", f"--model={model.resolve()}", f"--port={port}")
+    with TemporaryDirectory() as scratch:
+        render_shop(Path(scratch), PRODUCTS_TO_REVIEW, seed=1)
+        with child_process(command, Path(scratch), {URL_VARIABLE: ""}, stdout=subprocess.PIPE) as server:
+            if not any("Ctrl-C" in line for line in server.stdout or ()):
+                sys.exit("poet review did not start.")
+            page.goto(f"http://127.0.0.1:{port}/?lang=en")
+            page.locator("#views [value=all]", has_text=str(PRODUCTS_TO_REVIEW)).wait_for(timeout=600_000)
+            page.click("#views [value=pending]")
+            for _ in range(DECISIONS_SHOWN):
+                page.wait_for_timeout(500)
+                page.keyboard.press("a")
+            page.wait_for_timeout(3000)  # for the video and the thumbnails
+            return page.screenshot()
 
 
 def save(screenshot: bytes, name: str) -> None:

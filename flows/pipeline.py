@@ -8,6 +8,7 @@ from pydantic import Field
 from flows.parameters import Epochs, LearningRate, OtherSettings, collect_overrides
 from flows.runs import Run, exclusive_run
 from flows.stages import CELL_STAGES, FINAL_STAGES, preparation_stages, reproduce
+from poet.tracking.reviews import take_reviews
 from poet.workspace.columns import catalog_update
 
 
@@ -79,6 +80,9 @@ def refresh() -> None:
                 run.summary.add_text(f"{name} has no `source` in params.yaml, so only data/raw/{name} is read.")
                 continue
             for note in catalog_update(run.workspace, name).take_export():
+                run.summary.add_text(note)
+        for name in catalogs:
+            for note in take_reviews(run.workspace, name):
                 run.summary.add_text(note)
         _reproduce_all(run)
 

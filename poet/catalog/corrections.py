@@ -13,7 +13,7 @@ from typing import Any, Self
 from poet.catalog.cells import Rows, require_values
 from poet.catalog.rows import read_aspects, read_texts
 from poet.catalog.table import Row, Table, cell_text, identifier
-from poet.catalog.traffic import bare_ctr_scale, count_clicks, parse_count
+from poet.catalog.traffic import APPROVED_COLUMN, bare_ctr_scale, count_clicks, parse_count
 from poet.errors import PoetError
 from poet.utils.files import Record
 
@@ -51,7 +51,7 @@ class Corrections(Record):
         for item_id, cells in self.by_id.items():
             if item_id in new:
                 unchanged = _unchanged_columns(old.get(item_id, {}), new[item_id])
-                cells = {column: cells[column] for column in unchanged if column in cells}
+                cells = {column: cells[column] for column in (*unchanged, APPROVED_COLUMN) if column in cells}
             was_removed = item_id in old and item_id not in new
             if cells and not was_removed:
                 kept[item_id] = cells

@@ -14,6 +14,7 @@ from poet.catalog.table import Row, Table
 from poet.errors import PoetError
 from poet.settings import Filter
 
+APPROVED_COLUMN = "approved"  # of a correction from `poet review`, whose text has had no traffic yet
 IMPLAUSIBLE_CTR = Decimal("0.3")  # as a fraction, for most of a shop's rows
 
 TRAFFIC_COLUMNS = ("pv", "ctr", "clicks")
@@ -72,6 +73,8 @@ class TrafficFilter:
 
         Raises PoetError if its figures are missing or impossible.
         """
+        if APPROVED_COLUMN in row:
+            return None
         if self.totals:
             if item_id not in self.totals.by_id:
                 return "unmatched", "no traffic export in the window has this id"

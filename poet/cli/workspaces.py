@@ -141,8 +141,10 @@ def update(
     encoding: Encoding = None,
 ) -> None:
     """Take in a newer export of the catalogue, with its media and traffic, or a sheet of corrections."""
+    from poet.tracking.reviews import take_reviews
     from poet.workspace.columns import catalog_update
     from poet.workspace.importing import undo_update
+    from poet.workspace.updating import NO_CHANGE
 
     workspace = Workspace.here()
     name = resolve_dataset_name(workspace, dataset)
@@ -150,6 +152,7 @@ def update(
     if merge and name != first:
         header = workspace.settings.datasets[name].written_column
         raise PoetError(f"{name} is corrected by a sheet's column {header!r}; merge that with --dataset {first}")
+    entry = workspace.settings.datasets[first]
     options = dataset_from_options(column, encoding=encoding, allow_hosts=allow_host or [])
     if undo and (catalog or merge):
         raise PoetError("--undo takes no catalogue")
@@ -161,8 +164,12 @@ def update(
         notes = [f"The last update is undone. Its files are in {undone_files}."]
     elif merge and catalog:
         notes = catalog_update(workspace, first, encoding, options.allow_hosts).merge(catalog, options.columns)
-    else:
+    elif catalog or entry.source or entry.traffic:
         notes = catalog_update(workspace, first, encoding, options.allow_hosts).take_export(catalog, allow_loss)
+        if reviews := take_reviews(Workspace.here(), first):  # with the settings that the export may have changed
+            notes = [note for note in notes if note != NO_CHANGE] + reviews
+    else:
+        notes = take_reviews(workspace, first) or catalog_update(workspace, first).take_export()
     print(*notes, "Next: dvc repro", sep="\n")
 
 

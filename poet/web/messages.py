@@ -23,6 +23,13 @@ MESSAGES = {
     TOO_MUCH_TEXT: "商品属性和禁用词各自最多 {} 个字",
     "at most {} keywords can be required": "必含关键词最多 {} 个",
     "the aspects start like a list or a mapping, but are not one": "商品属性的开头像列表或字典，但格式不完整",
+    # Reviews
+    "drop one catalogue, and any videos and photos with it": "请一次添加一个商品表，图片和视频可以一起添加",
+    "two of the files have the same name": "有两个文件同名",
+    "it was not dropped with the catalogue": "没有随商品表一起添加",
+    "the process that read this product's media crashed": "读取这个商品的文件时程序崩溃",
+    "no such file": "文件不存在",
+    "id is empty": "编号为空",
     # Files
     "this model was trained without media": "此模型训练时没有用到视频或图片",
     "one side is more than {} times the other": "图片过于狭长",

@@ -35,6 +35,7 @@ from poet.workspace.layout import Workspace
 LARGE_LOSS_SHARE = 0.1
 LARGE_LOSS_COUNT = 3
 IDS_SHOWN = 5
+NO_CHANGE = "No file has changed."
 
 
 class _ProductSummary(NamedTuple):
@@ -272,7 +273,7 @@ class DatasetUpdate:
 
     def _report(self, backup: Backup) -> list[str]:
         if not backup.folder.exists():
-            return [*self.notes, "No file has changed."]
+            return [*self.notes, NO_CHANGE]
         place = backup.folder.relative_to(self.workspace.root)
         return [*self.notes, f"What was replaced is in {place}; `poet update --undo` puts it back."]
 
