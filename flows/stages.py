@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
+from prefect.utilities.urls import url_for
 from ruamel.yaml import YAML, YAMLError
 
 from poet.errors import PoetError
@@ -51,7 +52,7 @@ def final_stages(workspace: Workspace) -> list[str]:
 
 def flow_run_tags() -> dict[str, str]:
     """Return the tags that lead from an MLflow run to this flow run."""
-    tags = {"prefect.run": flow_run.name, "prefect.url": flow_run.ui_url}
+    tags = {"prefect.run": flow_run.name, "prefect.url": url_for("flow-run", obj_id=flow_run.id)}
     return {name: value for name, value in tags.items() if value}
 
 

@@ -64,7 +64,8 @@ def captioner(tmp_path, monkeypatch):
     options = LoadOptions("cpu")
     captioner = ScriptedCaptioner(tmp_path / "model", options)
     monkeypatch.setattr("poet.tracking.resolve.open_captioner", lambda *_, **__: captioner)
-    monkeypatch.setattr("poet.tracking.resolve.resolve_model", lambda *_: nullcontext((captioner.folder, options)))
+    for module in ("poet.cli.catalog_captions", "poet.tracking.resolve"):
+        monkeypatch.setattr(f"{module}.resolve_model", lambda *_: nullcontext((captioner.folder, options)))
     monkeypatch.setattr(catalog_job, "inspect_model", lambda _: SimpleNamespace(note=""))
     monkeypatch.setattr(catalog_job, "_load_once", lambda _: captioner)
     return captioner
