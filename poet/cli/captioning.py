@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from poet.guard.constraints import Wishes
     from poet.inference.captioner import Captioner
 
-MIN_TOKEN_LENGTH = 16
 FRAMES_SHOWN_FOR_A_GOAL = 3
 
 commands = typer.Typer()
@@ -234,15 +233,11 @@ def serve(
     from poet.tracking.resolve import pin_version, resolve_model
     from poet.web.api import make_app
     from poet.web.following import follow
-    from poet.web.service import Limits, is_loopback
+    from poet.web.service import Limits
     from poet.workspace.services import require_free
 
-    token = os.environ.get("POET_TOKEN", "")
-    needs_token = bool(token) or not is_loopback(host)
-    if needs_token and len(token) < MIN_TOKEN_LENGTH:
-        raise PoetError(f"to listen on {host}, set POET_TOKEN to a secret of at least {MIN_TOKEN_LENGTH} characters")
+    limits = Limits.for_host(host, max_upload, max_queue)
     require_free(port, "--port", host)
-    limits = Limits(upload_bytes=int(max_upload * 10**6), queue=max_queue, token=token)
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
     unwind_on_terminate()

@@ -45,6 +45,7 @@ class CatalogCommand:
     def write_import(self, out: Path, overwrite: bool, accepted: Path | None) -> None:
         """Write the platform's import file, from new captions or from the sheet `accepted`."""
         from poet.inference.for_import import ImportPlan, review_sheet_for
+        from poet.review.outcomes import decided_texts
 
         unwind_on_terminate()
         sheet = accepted or review_sheet_for(out)
@@ -59,9 +60,14 @@ class CatalogCommand:
             if not plan.ids:
                 print("Every product has its text already, so nothing was written. To replace them, add --overwrite.")
                 return
-            if not accepted:
-                self._caption(plan.to_caption(), sheet)
-            written, held_back, without_caption = plan.write(out, sheet, {})
+            workspace = Workspace.find()
+            decided = decided_texts(workspace) if workspace else {}
+            done = [name for name, text in decided.items() if text] if len(plan.columns) == 1 else []
+            if not accepted and plan.ids.difference(done):
+                self._caption(plan.to_caption(done), sheet)
+            written, held_back, without_caption = plan.write(
+                out, sheet if accepted or sheet.exists() else None, decided
+            )
 
         platform = plan.export.platform
         print(f"Wrote the texts of {written:,} of {len(plan.ids):,} products to {out}.")

@@ -1,6 +1,5 @@
 """`poet review`."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from poet.cli.captioning import MIN_TOKEN_LENGTH, Guard, Model
+from poet.cli.captioning import Guard, Model
 from poet.cli.options import (
     AllowHosts,
     Clips,
@@ -68,15 +67,11 @@ def review(
 
     from poet.guard.constraints import Wishes
     from poet.web.review import make_review_app
-    from poet.web.service import Limits, is_loopback
+    from poet.web.service import Limits
     from poet.workspace.services import require_free
 
-    token = os.environ.get("POET_TOKEN", "")
-    needs_token = bool(token) or not is_loopback(host)
-    if needs_token and len(token) < MIN_TOKEN_LENGTH:
-        raise PoetError(f"to listen on {host}, set POET_TOKEN to a secret of at least {MIN_TOKEN_LENGTH} characters")
+    limits = Limits.for_host(host, max_upload, max_queue)
     require_free(port, "--port", host)
-    limits = Limits(upload_bytes=int(max_upload * 10**6), queue=max_queue, token=token)
     wishes = Wishes(candidates, tuple(ban or ()), max_length, guard, tuple(allow or ()), required=tuple(require or ()))
     reading = dataset_from_options(column, clips=media, encoding=encoding, allow_hosts=allowed_hosts(allow_host))
     workspace = Workspace.find()

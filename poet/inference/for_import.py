@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from poet.catalog.cells import require_values
 from poet.catalog.drafts import is_marked_reviewed
-from poet.catalog.platforms.export import PLATFORMS, Export, Texts
+from poet.catalog.platforms.export import PLATFORMS, Export
 from poet.catalog.rows import read_descriptions
 from poet.catalog.source import CatalogSource
 from poet.catalog.table import LOOSE_HEADERS, Row, cell_text, find_tables, identifier, join_sheets, normalize_header
@@ -68,13 +68,20 @@ class ImportPlan:
         chosen = replace(table, header=[*header, "reviewed"], read_data_rows=lambda: iter(rows))
         return replace(self.source, table=chosen)
 
-    def write(self, out: Path, sheet: Path | None, accepted: Texts) -> ImportSummary:
-        """Write the import from the sheet's unflagged or accepted captions, and from texts accepted elsewhere."""
+    def write(self, out: Path, sheet: Path | None, decided: Mapping[str, str]) -> ImportSummary:
+        """Write the import from the sheet's unflagged or accepted captions.
+
+        `decided` has the first column's texts from `poet review`, and "" for a rejection. It counts before the sheet.
+        """
         texts, held_back = self._read_sheet(sheet) if sheet else ({}, set())
-        for product, new in accepted.items():
-            if own := {name: text for name, text in new.items() if product in self.wanted.get(name, ())}:
-                texts[product] = texts.get(product, {}) | own
+        column = self.columns[FIRST_COLUMN]
+        for product in decided.keys() & self.wanted[column]:
+            if decided[product]:
+                texts.setdefault(product, {})[column] = decided[product]
                 held_back.discard(product)
+            else:
+                texts.pop(product, None)
+                held_back.add(product)
         self.export.write_import(out, texts)
         return ImportSummary(len(texts), len(held_back), len(self.ids - held_back - texts.keys()))
 

@@ -10,12 +10,13 @@ from poet.review.schema import APPROVED, DECIDED, Status, products
 from poet.workspace.layout import Workspace
 
 
-def accepted_texts(workspace: Workspace, dataset: str = "") -> dict[str, str]:
-    """Return the accepted and edited texts of a data set, by default the first, by product id."""
+def decided_texts(workspace: Workspace, dataset: str = "") -> dict[str, str]:
+    """Return each decided product's text by its id, and "" for a rejected one. The data set is by default the first."""
     if not has_database(workspace):
         return {}
     with open_database(workspace, dataset) as database:
-        return {name: row.text for name, row in latest_decisions(database).items() if row.status in APPROVED}
+        decided = [row for row in latest_decisions(database).values() if row.status in DECIDED]
+    return {row.id: row.text if row.status in APPROVED else "" for row in decided}
 
 
 def latest_decisions(database: Database) -> dict[str, Any]:

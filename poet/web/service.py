@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, Self
 
 from poet.errors import PoetError
 from poet.guard.constraints import Wishes
 from poet.inference.captioner import NOTHING_LEFT, Captioner, CaptionRequest, CaptionResult
 from poet.inference.explanation import Explanation
 
+MIN_TOKEN_LENGTH = 16
 MAX_FILES = 64
 MAX_TEXT = 20_000
 MAX_DECODING_THREADS = 8
@@ -35,6 +36,17 @@ class Limits:
     upload_bytes: int
     queue: int  # requests for captions that are being received, waiting or running
     token: str = ""  # without one, only requests addressed to loopback are answered
+
+    @classmethod
+    def for_host(cls, host: str, upload_megabytes: float, queue: int) -> Self:
+        """Return the limits, with the token in POET_TOKEN. Raises PoetError if a good one is needed and missing."""
+        token = os.environ.get("POET_TOKEN", "")
+        needs_token = bool(token) or not is_loopback(host)
+        if needs_token and len(token) < MIN_TOKEN_LENGTH:
+            raise PoetError(
+                f"to listen on {host}, set POET_TOKEN to a secret of at least {MIN_TOKEN_LENGTH} characters"
+            )
+        return cls(int(upload_megabytes * 10**6), queue, token)
 
 
 class ModelHandle(Protocol):

@@ -8,6 +8,7 @@ from openpyxl import load_workbook
 from poet.catalog.platforms.base import as_html
 from poet.errors import PoetError
 from tests.catalog.exports import BODY, changes, records, table
+from tests.review.support import reviewing
 from tests.support import poet
 
 PRODUCTS = {"described": BODY, "sure": "", "doubted": "", "corrected": "", "refused": ""}
@@ -74,6 +75,19 @@ def test_a_description_is_replaced_only_with_overwrite(caption, tmp_path):
     assert records((tmp_path / "kept.csv").read_text()) == []
     caption("--out", "new.csv", "--accepted", "all-review.xlsx", "--overwrite")
     assert changes(EXPORT, (tmp_path / "new.csv").read_text()) == [(0, "Body (HTML)", "<p>新的。</p>")]
+
+
+def test_the_decisions_of_poet_review_count_before_the_flags(caption, shop_model, bare):
+    with reviewing(bare / "export.csv", shop_model) as reviewer:
+        reviewer.decide("described", text="不要覆盖。")
+        reviewer.decide("corrected", text="已审核。")
+        reviewer.decide("refused", "reject")
+    (bare / "sheet.csv").write_text("id,caption,needs_review\nrefused,红色。,false\ncorrected,蓝色。,false\n")
+    caption("--out", "sheet-import.csv", "--accepted", "sheet.csv")
+    assert changes(EXPORT, (bare / "sheet-import.csv").read_text()) == [(3, "Body (HTML)", "<p>已审核。</p>")]
+
+    assert "Wrote the texts of 1 of 4 products" in caption("--out", "new.csv")
+    assert list(edit_sheet(bare / "new-review.xlsx")) == ["sure", "doubted", "refused"]
 
 
 def test_a_model_of_titles_sets_titles(caption, tmp_path):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from mlflow import MlflowClient
 
-from poet.review.outcomes import accepted_texts
+from poet.review.outcomes import decided_texts
 from poet.tracking.location import local_uri
 from poet.tracking.registry import Registry
 from poet.tracking.store import connect
@@ -57,7 +57,7 @@ def test_new_products_are_trained_on_with_their_media_and_move_no_other(has_clip
         reviewer.send(reviewer.products()["new0"], "rewrite", aspects="type:top|material:wool")
         texts = {name: reviewer.decide(name, text=f"Top {name}.")["text"] for name in NEW_IDS[:-2]}
         reviewer.decide(NEW_IDS[-1], "reject")
-    assert accepted_texts(Workspace(root)) == texts
+    assert decided_texts(Workspace(root)) == texts | {NEW_IDS[-1]: ""}
 
     assert "10 reviewed texts taken in" in poet("update")
     assert "No file has changed" in poet("update")
