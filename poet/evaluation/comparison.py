@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from poet.catalog.items import load_items
 from poet.evaluation.content import AspectTagger, TaggerUnavailable, novel_rows
+from poet.evaluation.convergence import was_still_improving
 from poet.evaluation.details import CurvePoint, read_curve
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, read_captions
@@ -18,6 +19,7 @@ from poet.evaluation.statistics import BootstrapMean, Estimate, bootstrap_scores
 from poet.features.store import FeatureStore
 
 REFERENCE_MODELS = ("poet", "poet-plus")  # the first of these that was run is the reference
+HEADLINE_MEASURES = ("CIDEr", "guarded/CIDEr")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,16 @@ class ModelRow:
     p: float | None = None
     novel_against_poet: Estimate | None = None  # the same, on the items without a near-duplicate in training
     novel_p: float | None = None
+    still_improving: list[int] = field(default_factory=list)  # the seeds that had not levelled off when they stopped
+
+
+@dataclass(frozen=True)
+class Lead:
+    """How far the model with the highest score is ahead of the next."""
+
+    winner: str
+    runner_up: str
+    margin: Estimate
 
 
 @dataclass
@@ -63,6 +75,7 @@ class Comparison:
     novel_items: int  # those without a near-duplicate in training
     commonest_label_share: float | None  # what always giving the same label would score as aspect_agreement
     risk_coverage: dict[Cell, list[CurvePoint]]  # empty for a cell without detail measures
+    leads: dict[str, Lead]  # by headline measure; empty with one model
 
 
 def compare(results: DatasetResults) -> Comparison:
@@ -101,9 +114,12 @@ def compare(results: DatasetResults) -> Comparison:
         metrics[done.cell] = done.evaluation.test | {name: float(value) for name, value in on_all_items.items()}
     resamples = dict(zip(scores, bootstrap_scores(measures, len(references)), strict=True))
 
-    rows = _model_rows(results.cells, metrics, resamples)
+    rows, bootstraps = _model_rows(results.cells, metrics, resamples)
     risk_coverage = {cell: read_curve(file) for cell, file in results.guarded_files.items()}
-    return Comparison(rows, metrics, not_computed, len(references), novel_items, commonest_label_share, risk_coverage)
+    leads = {measure: lead for measure in HEADLINE_MEASURES if (lead := _lead(bootstraps, measure))}
+    return Comparison(
+        rows, metrics, not_computed, len(references), novel_items, commonest_label_share, risk_coverage, leads
+    )
 
 
 def _commonest_label_share(tagger: AspectTagger, references: Sequence[Sequence[str]]) -> float:
@@ -121,7 +137,8 @@ def _weighted_scores(scores: Scores, novel_mask: NDArray[np.bool_] | None, weigh
 
 def _model_rows(
     cells: Sequence[FinishedCell], metrics: Mapping[Cell, dict[str, float]], resamples: Mapping[Cell, dict[str, Floats]]
-) -> dict[str, ModelRow]:
+) -> tuple[dict[str, ModelRow], dict[str, dict[str, BootstrapMean]]]:
+    """Return each model's row, and the bootstrap of each of its measures."""
     rows = {}
     bootstraps = {}
     for model in dict.fromkeys(done.cell.model for done in cells):
@@ -137,9 +154,19 @@ def _model_rows(
             seeds=[done.cell.seed for done in runs],
             estimates={name: mean.estimate().clipped(_highest(name)) for name, mean in bootstraps[model].items()},
             means={name: float(np.mean(by_seed)) for name, by_seed in values.items()},
+            still_improving=[done.cell.seed for done in runs if was_still_improving(done.training)],
         )
     _add_paired_tests(rows, bootstraps)
-    return rows
+    return rows, bootstraps
+
+
+def _lead(bootstraps: Mapping[str, Mapping[str, BootstrapMean]], measure: str) -> Lead | None:
+    """Return the best model's lead on a measure, or None unless two models have that measure."""
+    means = {model: by_measure[measure] for model, by_measure in bootstraps.items() if measure in by_measure}
+    if len(means) <= 1:
+        return None
+    winner, runner_up, *_ = sorted(means, key=lambda model: means[model].value, reverse=True)
+    return Lead(winner, runner_up, (means[winner] - means[runner_up]).estimate())
 
 
 def _common_values(runs: Sequence[Mapping[str, float]]) -> dict[str, list[float]]:

@@ -10,9 +10,10 @@ from PIL import Image
 from poet.catalog.items import load_items
 from poet.errors import MediaError
 from poet.evaluation import published
-from poet.evaluation.comparison import Comparison, DatasetResults
+from poet.evaluation.comparison import Comparison, DatasetResults, ModelRow
 from poet.evaluation.content import NEAR_DUPLICATE
 from poet.evaluation.details import EMPTY_DENOMINATORS, NO_DETAILS, CurvePoint
+from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER
 from poet.evaluation.ratings import Ratings
 from poet.evaluation.records import Cell, FinishedCell, read_captions
 from poet.evaluation.statistics import RESAMPLES
@@ -30,6 +31,8 @@ ABLATIONS = {
     "Table 5: without knowledge leveraging, and without spatial-temporal inference": ("poet-no-kl", "poet-gcn"),
 }
 CURVE_TITLES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
+INTERVAL_TITLES = {"CIDEr": "Test CIDEr", "guarded/CIDEr": "Test CIDEr with the guard"}
+INCHES_PER_MODEL = 0.28
 FIGURE_INCHES = (12, 3.4)
 RISK_COVERAGE_INCHES = (7, 3.4)
 COLOURS = 10  # in matplotlib's cycle; further models get dashed lines
@@ -54,6 +57,7 @@ def render_report(sections: Sequence[ReportSection], missing: Mapping[Cell, str]
         sections=[_template_values(section) for section in sections],
         missing=missing,
         resamples=RESAMPLES,
+        min_items=MIN_ITEMS_FOR_CIDER,
         near_duplicate=NEAR_DUPLICATE,
     )
 
@@ -89,6 +93,7 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "coverage": text_stats["coverage"],
         "selected_on": next((metric for metric in selection_metrics if metric != "nothing"), "nothing"),
         "ratings": ratings,
+        "intervals": _plot_intervals(comparison.rows),
         "curves": _plot_curves(results.cells),
         "risk_coverage": _plot_risk_coverage(comparison.risk_coverage, _colour_order(results.cells)),
         "examples": _examples(results),
@@ -135,6 +140,28 @@ def _thumbnails(files: Sequence[Location]) -> list[str]:
     except MediaError:  # released features have no pictures, and raw data may not have been pulled
         return []
     return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]
+
+
+def _plot_intervals(rows: Mapping[str, ModelRow]) -> str | None:
+    """Return an SVG of each model's CIDEr with its interval, the best on top, or None if CIDEr is not computed."""
+    measures = [name for name in INTERVAL_TITLES if all(name in row.estimates for row in rows.values())]
+    if not measures:
+        return None
+    from matplotlib.figure import Figure
+
+    models = sorted(rows, key=lambda model: rows[model].means[measures[0]], reverse=True)
+    labels = [f"{model} †" if rows[model].still_improving else model for model in models]
+    figure = Figure((FIGURE_INCHES[0], 0.8 + INCHES_PER_MODEL * len(models)), layout="constrained")
+    (panels,) = figure.subplots(1, len(measures), sharex=True, sharey=True, squeeze=False)
+    for axes, measure in zip(panels, measures, strict=True):
+        estimates = [rows[model].estimates[measure] for model in models]
+        axes.hlines(labels, [estimate.low for estimate in estimates], [estimate.high for estimate in estimates])
+        axes.plot([estimate.value for estimate in estimates], labels, "o", clip_on=False)
+        axes.set(title=f"{INTERVAL_TITLES[measure]}, and its 95% interval", ylim=(len(models) - 0.5, -0.5))
+        axes.grid(axis="x", alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_xlim(left=0)
+    return _svg(figure)
 
 
 def _plot_curves(cells: Sequence[FinishedCell]) -> str | None:
@@ -192,9 +219,12 @@ def _colour_order(cells: Sequence[FinishedCell]) -> list[str]:
 
 
 def _svg_with_legend(figure: "Figure", lines: Mapping[str, "Line2D"]) -> str:
-    import matplotlib
-
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False, fontsize="small")
+    return _svg(figure)
+
+
+def _svg(figure: "Figure") -> str:
+    import matplotlib
 
     svg = io.BytesIO()
     with matplotlib.rc_context({"svg.hashsalt": "poet", "svg.fonttype": "none"}):  # the same bytes every time
