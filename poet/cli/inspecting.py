@@ -1,8 +1,7 @@
-"""Commands that only read: a catalogue, a video, captions, results."""
+"""Commands that only read: a catalogue, a video, captions."""
 
 import json
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -22,20 +21,16 @@ from poet.cli.options import (
     dataset_from_options,
 )
 from poet.errors import PoetError
-from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
 from poet.models.registry import MODELS
 from poet.settings import Filter
-from poet.utils.files import decode_filename, read_json_lines
+from poet.utils.files import decode_filename
 from poet.utils.storage import as_location
-from poet.workspace.layout import Workspace, finished_cells
+from poet.workspace.layout import Workspace
 
 if TYPE_CHECKING:
     from poet.catalog.curation import CurationResult
 
 DROPPED_ROWS_SHOWN = 20
-RESULT_COLUMNS = ("BLEU-1", "BLEU-4", "METEOR", "ROUGE_L", "CIDEr")
-GUARDED_COLUMNS = ("CIDEr", "wrong_detail", "details_right", "details_found", "accepted", "accepted_wrong")
-COLUMN_WIDTH = 8
 
 commands = typer.Typer()
 
@@ -167,54 +162,6 @@ def models() -> None:
     """List the models that params.yaml can name."""
     for name, entry in MODELS.items():
         print(f"{name:<21}{entry.summary}")
-
-
-@commands.command()
-def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show for each data set.")] = 3) -> None:
-    """Print the workspace's test scores and some captions."""
-    from poet.evaluation.ranking import best_cell
-
-    workspace = Workspace.here()
-    finished = finished_cells(workspace)
-    if not finished:
-        raise PoetError("there are no results yet; run `dvc repro`")
-
-    for dataset, cells in group_by_dataset(finished).items():
-        info = DatasetInfo.load(workspace.data(dataset).about)
-        warning = " (synthetic data: they say nothing about real products)" if info.synthetic else ""
-        print(f"\nTest scores on {dataset}{warning}")
-        if info.drafts_note:
-            print(info.drafts_note)
-        _print_test_scores(cells, RESULT_COLUMNS)
-        if any("guarded/accepted" in done.evaluation.test for done in cells):  # release 0.4.0 did not measure these
-            print("\nWith the guard, as users get the captions")
-            _print_test_scores(cells, GUARDED_COLUMNS, "guarded/")
-        _print_not_computed(cells)
-
-        best = best_cell(cells).cell
-        print(f"\nBest on validation rows: {best.model}. The first table and these captions are without the guard.")
-        for row in islice(read_json_lines(workspace.outputs(best).captions), examples):
-            print(f"\n{row['id']}  {' | '.join(row['aspects'])}")
-            print(f"  {best.model + ':':<11}{row['caption']}")
-            print(f"  reference: {row['references'][0]}")
-
-
-def _print_test_scores(cells: list[FinishedCell], names: tuple[str, ...], prefix: str = "") -> None:
-    widths = {name: max(COLUMN_WIDTH, len(name)) for name in names}
-    print(f"{'model':<21}seed", *(name.rjust(widths[name]) for name in names))
-    for done in cells:
-        scores = {name: f"{value:.1f}" for name, value in done.evaluation.test.items()}
-        columns = [scores.get(prefix + name, "-").rjust(widths[name]) for name in names]
-        print(f"{done.cell.model:<21}{done.cell.seed:>4}", *columns)
-
-
-def _print_not_computed(cells: list[FinishedCell]) -> None:
-    """Print each reason once, with all the measures that some cell lacks for it."""
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in dict.fromkeys(pair for done in cells for pair in done.evaluation.not_computed.items()):
-        by_reason.setdefault(reason, []).append(name)
-    for reason, names in by_reason.items():
-        print(f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} not computed: {reason}")
 
 
 def _print_note(text: str) -> None:

@@ -9,23 +9,21 @@ from itertools import combinations
 from pathlib import Path
 
 from poet.catalog.curation import outlook
-from poet.catalog.items import Item, read_items
+from poet.catalog.items import Item
 from poet.errors import PoetError
 from poet.evaluation.ranking import Ranking, best_cell, best_of_each_kind
 from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, TrainingRecord
-from poet.features.store import FeatureStore
 from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import Captioner, LoadOptions
 from poet.inference.loading import inspect_model, load_captioner
-from poet.inference.scoring import clip_reader, deciding_rows, validate
 from poet.inference.trained import export_model
-from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, TRAINED_ON_FILE, TRAINING_FILE
+from poet.models.config import DETECTOR_FOLDER, TRAINING_FILE
 from poet.settings import Guard, Search
+from poet.tracking.held_out import HeldOut, trained_on, unseen_rows
 from poet.tracking.location import is_local
 from poet.tracking.registry import Registry, Version, download
 from poet.utils.files import digest, file_digest, read_json
 from poet.utils.storage import AccessDenied
-from poet.vision.spec import ExtractorSpec
 from poet.workspace.fingerprints import captioner_modules, code_digest
 from poet.workspace.layout import Workspace
 
@@ -45,6 +43,7 @@ class ChampionSelection:
         self.best = best_cell(cells)
         self.ranking = Ranking.of_cell(self.best)
         self.data = workspace.data(self.best.cell.dataset)
+        self.held_out = HeldOut(self.data)
         self.registry = Registry(workspace, self.best.cell.dataset)
         # A version carries the code that captions, the shop's word lists and a detector, and goes stale with any.
         self.package = digest(
@@ -135,25 +134,20 @@ class ChampionSelection:
         if not self._is_stale(version):
             return True  # today's code registers only sound models
         # It does not matter which rows the model has seen.
-        return self._score(self._load(version), self._split("val")).is_sound
+        return self._score(self._load(version), self.held_out.split("val")).is_sound
 
     def _cannot_be_checked(self, version: Version) -> bool:
         """Return whether a version lacks a detector, and the challenger has one that cannot be lent to it."""
         if not self._is_stale(version) or not self.data.detector.exists():
             return False
         folder = self._folder(version)
-        return not (folder / DETECTOR_FOLDER).exists() and not self._reads_stored_features(folder)
+        return not (folder / DETECTOR_FOLDER).exists() and not self.held_out.has_features_for(folder)
 
     def _lent_detector(self, folder: Path) -> Path | None:
         """Return the data set's detector for a model without one, so that the two compete under the same guard."""
         if (folder / DETECTOR_FOLDER).exists() or not self.data.detector.exists():
             return None
-        return self.data.detector if self._reads_stored_features(folder) else None
-
-    def _reads_stored_features(self, folder: Path) -> bool:
-        return (
-            ExtractorSpec.load(folder / EXTRACTOR_FOLDER).identity == ExtractorSpec.load(self.data.extractor).identity
-        )
+        return self.data.detector if self.held_out.has_features_for(folder) else None
 
     def _is_stale(self, version: Version) -> bool:
         return version.tags.get("package") != self.package
@@ -222,21 +216,15 @@ class ChampionSelection:
 
     def _rescore(self, captioners: list[Captioner]) -> list[Ranking]:
         """Score the captioners on today's validation rows, less those that any of them was trained on."""
-        seen = {mark for captioner in captioners for mark in read_json(captioner.folder / TRAINED_ON_FILE)}
-        rows = [item for item in self._split("val") if seen.isdisjoint(item.identity_hashes())]
+        seen = {mark for captioner in captioners for mark in trained_on(captioner.folder)}
+        rows = unseen_rows(self.held_out.split("val"), seen, self.held_out.train)
         if not rows:
             raise PoetError("it was trained on all of today's validation rows")
-        rows = deciding_rows(rows, self._split("train"), DatasetInfo.load(self.data.about).language)
+        rows = self.held_out.deciding(rows)
         return [self._score(captioner, rows) for captioner in captioners]
 
-    def _split(self, name: str) -> list[Item]:
-        return FeatureStore(self.data.features).split(read_items(self.data.items), name)
-
     def _score(self, captioner: Captioner, rows: list[Item]) -> Ranking:
-        store = FeatureStore(self.data.features) if self._reads_stored_features(captioner.folder) else None
-        read_clip = clip_reader(captioner, store, self.data.media)
-        language = DatasetInfo.load(self.data.about).language
-        validation = validate(captioner, rows, self._split("train"), read_clip, language)
+        validation = self.held_out.score(captioner, rows)
         kind = TrainingRecord.load(captioner.folder / TRAINING_FILE).kind
         return Ranking.of(validation.scores, validation.rows, kind)
 

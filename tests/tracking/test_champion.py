@@ -53,6 +53,7 @@ def test_a_malformed_model_is_never_champion_and_the_look_up_loses_only_a_tie(ro
     assert "shop/poet/0 cannot be champion: 100% of its captions are malformed" in last_lines[1]
     assert "12 products to train on are seldom enough" in last_lines[2]
     assert Captioner.load().caption(PHOTO, ASPECTS) == CAPTION
+    assert "version 1 is serving. It is nearest seed 0" in (root / ".poet/serving/shop.html").read_text()
 
     reproduce(root, ["nearest", "poet-plus"], train={"epochs": 30, "lr": 0.03})
     output = capsys.readouterr().out
@@ -122,7 +123,7 @@ def test_an_older_champion_that_holds_gets_todays_code_and_a_deleted_alias_goes_
     root = unpack("dbbcf10", tmp_path).root
     monkeypatch.chdir(root)
     score = Mock(wraps=validate)
-    monkeypatch.setattr("poet.tracking.champion.validate", score)
+    monkeypatch.setattr("poet.tracking.held_out.validate", score)
     with (root / "params.yaml").open("a") as params:
         params.write("guard: {banned: [面料]}\n")
     reproduce(root, ["nearest"])
