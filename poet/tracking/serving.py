@@ -29,7 +29,7 @@ def describe_serving(workspace: Workspace, cells: Sequence[FinishedCell]) -> str
 def write_serving_note(workspace: Workspace, cells: Sequence[FinishedCell]) -> None:
     """Write the note that the report shows. The report cannot hold it, as DVC caches that before the alias moves."""
     text = describe_serving(workspace, cells)
-    page = render("poet.evaluation", "serving.html", text=text, time=datetime.now(UTC))
+    page = render("poet.tracking", "serving.html", text=text, time=datetime.now(UTC))
     write_text(workspace.private / "serving" / f"{cells[0].cell.dataset}.html", page)
 
 
