@@ -32,8 +32,10 @@ BENCHMARKS = QUICK | {
     "gpu-epoch": "gpu_pipeline:epoch",
     "gpu-backbone": "gpu_pipeline:backbone",
     "gpu-captions": "gpu_pipeline:captions",
+    "export-rows": "exports:export_rows",
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
+    "review": "review:large_queue",
 }
 FIXED_COLUMNS = ("name", "ours", "baseline", "ratio", "unit")
 

@@ -1,0 +1,123 @@
+// The review page's words, in English and in Chinese.
+
+import { translator } from "../i18n.js";
+
+export const t = translator({
+  title: ["Review · Poet", "文案审核 · Poet"],
+  progress: ["{done} of {total} decided", "已审 {done} / {total}"],
+  saved: ["Saved", "已保存"],
+  saving: ["Saving…", "保存中…"],
+  offline: ["Offline", "已离线"],
+  unsent: ["Offline: {count} to send", "已离线：{count} 项待发送"],
+  close: ["Close", "关闭"],
+  cancel: ["Cancel", "取消"],
+
+  // The queue
+  queue: ["Queue", "列表"],
+  catalog: ["Catalogue", "商品表"],
+  add: ["Add…", "添加…"],
+  search: ["Search ids, aspects and texts", "搜索编号、属性或文案"],
+  show: ["Show", "筛选"],
+  pending: ["To review", "待审核"],
+  flagged: ["Flagged", "有疑点"],
+  unflagged: ["No doubts", "无疑点"],
+  skipped: ["Skipped", "已跳过"],
+  accepted: ["Accepted", "已采纳"],
+  edited: ["Edited and accepted", "已修改并采纳"],
+  rejected: ["Rejected", "已弃用"],
+  all: ["All", "全部"],
+  more: ["Show more", "显示更多"],
+  noDraft: ["No draft", "没有草稿"],
+  waiting: ["Writing drafts: {count} to go", "正在生成草稿，还剩 {count} 个"],
+  stopped: ["No more drafts can be written for now: {reason}", "暂时无法继续生成草稿：{reason}"],
+  leftOut: [
+    "Rows without a usable id are left out ({count}): {reasons}",
+    "有 {count} 行缺少可用的编号，未列入：{reasons}",
+  ],
+  reviewer: ["Your name", "审核人"],
+  someone: ["A reviewer", "某位审核人"],
+
+  // Where no product is shown
+  welcome: ["Drop a catalogue here", "把商品表拖到这里"],
+  welcomeHint: [
+    "A sheet or your platform's export. Drop its photos and videos with it.",
+    "支持表格和电商平台导出的文件。商品的图片和视频请一起拖入。",
+  ],
+  choose: ["Choose files", "选择文件"],
+  dropHere: ["Drop the catalogue, with its photos and videos", "松开即可添加商品表及其图片和视频"],
+  reading: ["Reading the catalogue…", "正在读取商品表…"],
+  dropFailed: ["The catalogue was not added. {reason}", "商品表添加失败。{reason}"],
+  writing: ["Writing the drafts…", "正在生成草稿…"],
+  writingHint: ["The next product appears as soon as it is ready.", "草稿写好后会自动显示。"],
+  finished: ["Nothing is left to review", "全部审核完毕"],
+  finishedHint: [
+    "{accepted} accepted, {rejected} rejected, {skipped} skipped",
+    "采纳 {accepted} 个，弃用 {rejected} 个，跳过 {skipped} 个",
+  ],
+  nothing: ["No product matches", "没有符合条件的商品"],
+  nothingHint: ["Try another filter, or other words.", "请换一个筛选条件或搜索词。"],
+
+  // A product
+  previous: ["Previous product", "上一个商品"],
+  next: ["Next product", "下一个商品"],
+  aspects: ["Aspects", "商品属性"],
+  correct: ["Correct aspects", "修改属性"],
+  rewrite: ["Write again", "重新生成"],
+  draft: ["Draft", "文案草稿"],
+  edit: ["Edit", "编辑"],
+  revert: ["Discard my edits", "放弃修改"],
+  candidates: ["Pick a candidate", "选择候选文案"],
+  present: ["The shop's present text", "店铺现有文案"],
+  usePresent: ["Start from this", "以此为底稿"],
+  noPresent: ["None", "暂无"],
+  history: ["History", "历史记录"],
+  noHistory: ["Nobody has changed this product yet.", "还没有人处理过这个商品。"],
+  failed: ["No draft could be written: {reason}", "无法生成草稿：{reason}"],
+  unread: ["Not read: {files}", "未读取的文件：{files}"],
+  rewritten: ["Written again", "已重新生成"],
+  undone: ["Undone", "已撤销"],
+
+  // The guard's objections
+  banned: ["a banned word", "属于禁用词"],
+  unlawful: ["forbidden by the Advertising Law", "违反《广告法》的用语"],
+  unsupported: ["the aspects do not support this", "商品属性里没有依据"],
+  missing: ["required, but missing", "要求写入，但文案里没有"],
+  repeats: ["it repeats itself", "文案有重复"],
+  too_long: ["over the length limit", "超出字数上限"],
+
+  // Decisions
+  accept: ["Accept", "采纳"],
+  acceptEdit: ["Accept while editing", "编辑时直接采纳"],
+  reject: ["Reject", "弃用"],
+  skip: ["Skip", "跳过"],
+  undo: ["Undo", "撤销"],
+  did: ["{what}: {id}", "{what}：{id}"],
+  needsText: ["Write a text before you accept it.", "请先写好文案再采纳。"],
+  tooLong: ["A text may have at most {count} characters.", "文案最多 {count} 个字。"],
+  conflict: [
+    "{name} changed {id} first, so your decision was not saved. Any text of yours is kept in its draft.",
+    "{name}已先处理了 {id}，你的操作没有保存。你写的文案仍保留在它的草稿里。",
+  ],
+  refused: ["Your decision on {id} was not saved. {reason}", "对 {id} 的操作没有保存。{reason}"],
+  open: ["Open", "查看"],
+  acceptUnflagged: ["Accept all without doubts", "采纳全部无疑点文案"],
+  acceptCount: ["Accept all without doubts ({count})", "采纳全部无疑点文案（{count}）"],
+  confirm: ["Accept the drafts without doubts ({count})?", "采纳 {count} 条没有疑点的草稿？"],
+  confirmHint: [
+    "A draft without doubts can still be wrong. Those that you are editing stay in the queue. You can undo this.",
+    "没有疑点的草稿仍可能有错。你正在修改的草稿不受影响。此操作可以撤销。",
+  ],
+  acceptedCount: ["Accepted: {count}", "已采纳 {count} 条"],
+  undoneCount: ["Back in the queue: {count}", "已撤销 {count} 条"],
+
+  // Downloads and help
+  download: ["Download", "下载"],
+  downloadTitle: ["Download the accepted texts ({count})", "下载已采纳的文案（{count} 条）"],
+  importFile: ["Import file for your platform", "电商平台的导入文件"],
+  workbook: ["Excel workbook", "Excel 表格"],
+  csv: ["CSV file", "CSV 文件"],
+  learning: ["The model learns from these texts at its next update.", "模型下次更新时会学习这些文案。"],
+  shortcuts: ["Shortcuts", "快捷键"],
+  leaveField: ["Leave a text field", "退出输入框"],
+  useKeys: ["Use single keys as shortcuts", "启用单键快捷键"],
+});
