@@ -32,6 +32,7 @@ class Validation(NamedTuple):
     scores: dict[str, float]  # of the guarded captions
     rows: list[float]  # the CIDEr of each
     unguarded: list[str]  # the captions without the guard
+    guarded: list[str]
 
 
 def clip_reader(
@@ -101,7 +102,7 @@ def validate(
     background = tokenize_corpus([""] * len(references), references, language) if references else None
     rows = cider_by_item(corpus, background).tolist()
     scores = score(corpus, with_meteor=False).values | {"CIDEr": fmean(rows), "malformed": 100 * malformed}
-    return Validation(scores, rows, unguarded)
+    return Validation(scores, rows, unguarded, guarded)
 
 
 def background_rows(val: Sequence[Item], train: Sequence[Item]) -> Sequence[Item]:

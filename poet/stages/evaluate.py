@@ -19,6 +19,8 @@ from poet.utils.devices import describe_device
 from poet.utils.files import digest, write_json, write_json_lines
 from poet.workspace.layout import Workspace
 
+FINGERPRINT_LENGTH = 8
+
 
 def run(workspace: Workspace, cell: Cell) -> None:
     data = workspace.data(cell.dataset)
@@ -42,7 +44,6 @@ def run(workspace: Workspace, cell: Cell) -> None:
     others = [item for item in val if item.id not in deciding_ids]
     val_captions = validation.unguarded + caption_items(captioner, others, read_clip)
     val_corpus = tokenize_corpus(val_captions, [item.descriptions for item in deciding + others], info.language)
-    deciding_contents = [(item.id, item.digests, item.aspects, item.descriptions) for item in deciding]
     background = [item.descriptions for item in background_rows(deciding, train)]
 
     start = time.perf_counter()
@@ -61,7 +62,7 @@ def run(workspace: Workspace, cell: Cell) -> None:
     evaluation = EvaluationRecord(
         identity=TrainingRecord.load(outputs.training).identity,
         search=search.model_dump(),
-        validation_rows=digest(info.language, deciding_contents, background),
+        validation_rows=digest(info.language, _contents(deciding), background),
         selection_metric="CIDEr",
         val=score(val_corpus, with_meteor=False).values,
         test=scores.values | diversity,
@@ -77,13 +78,23 @@ def run(workspace: Workspace, cell: Cell) -> None:
     if info.drafts_note:
         label["references"] = "model-written"
         print(f"{cell}: {info.drafts_note}")
-    write_json(outputs.metrics, label | {"val": evaluation.val, "test": evaluation.test})
+    rows = {"val": _describe_rows(val), "test": _describe_rows(test)}
+    write_json(outputs.metrics, label | {"rows": rows, "val": evaluation.val, "test": evaluation.test})
     evaluation.save(outputs.evaluation)
 
     kind = "synthetic test items" if info.synthetic else "test items"
     print(f"{cell}: {len(test):,} {kind}", *scores.format_lines(), sep="\n  ")
     if usage := captioner.take_usage():
         print(f"{cell}: {usage}")
+
+
+def _contents(items: list[Item]) -> list[tuple[object, ...]]:
+    return [(item.id, item.digests, item.aspects, item.descriptions) for item in items]
+
+
+def _describe_rows(items: list[Item]) -> dict[str, object]:
+    """Return what makes `dvc metrics diff` show that two revisions were scored on different rows."""
+    return {"count": len(items), "fingerprint": digest(_contents(items))[:FINGERPRINT_LENGTH]}
 
 
 def _caption_row(item: Item, caption: str) -> dict[str, object]:

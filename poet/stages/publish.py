@@ -86,10 +86,12 @@ def _choose_champion(
 ) -> list[str]:
     """Return what happened, in lines. Without new results, an alias that a person has moved stays where it is."""
     from poet.tracking.champion import ChampionSelection
+    from poet.tracking.serving import write_serving_note
 
     with TemporaryDirectory() as scratch:
         selection = ChampionSelection(workspace, cells, Path(scratch))
         lines = [selection.restore_alias()]
         if is_new or not selection.registry.champion():
             lines += [selection.select(run_ids), *selection.remarks()]
+    write_serving_note(workspace, cells)
     return [line for line in lines if line]
