@@ -145,7 +145,9 @@ def test_every_kind_of_import_is_followed(package, statement, is_followed):
 def test_every_data_file_belongs_to_a_module():
     claimed = {file for module in fingerprints._source_files() for file in fingerprints._files_of(module)}
     files = {path for path in fingerprints.PACKAGE_FOLDER.rglob("*.*") if path.suffix not in (".pyc", ".typed")}
-    assert {path for path in files - claimed if path.parent.name not in ("templates", "__pycache__")} == set()
+    unread_by_stages = set((fingerprints.PACKAGE_FOLDER / "web/static").rglob("*"))
+    unclaimed = files - claimed - unread_by_stages
+    assert {path for path in unclaimed if path.parent.name not in ("templates", "__pycache__")} == set()
 
 
 def test_a_family_brings_its_own_trainer_and_captioner(package, monkeypatch):
