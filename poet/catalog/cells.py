@@ -16,6 +16,7 @@ ROUNDED_FROM = 10.0**SPREADSHEET_DIGITS  # a spreadsheet rounds whole numbers fr
 ERROR_VALUES = frozenset(
     ("#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#ERROR!")
 )
+FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # which a CSV file puts before text that starts like a formula
 
 _ROWS_PER_SHEET = 2**21  # more than a sheet can have
 # Quoted text, an escaped or padding character, a [bracketed] code, `General`, a date field, or any other character.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from poet.catalog.cells import require_values
+from poet.catalog.cells import FORMULA_GUARD, require_values
 from poet.catalog.drafts import is_marked_reviewed
 from poet.catalog.items import NO_DESCRIPTION, NOTHING_TO_DESCRIBE, DroppedRow, Item
 from poet.catalog.source import MediaFinder
@@ -27,7 +27,6 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing", "测试", "测试集"), "test"),
     "": "",
 }
-_FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")  # which a CSV file puts before a first bullet
 _LABEL_LIST = re.compile(r"[01](?:[ ,'\"]*[01])*")
 _NO_PART_OF_LABELS = re.compile(r"[^01 ,'\"\[\]]")
 
@@ -40,7 +39,9 @@ def gather_items(
     Raises PoetError if the needed descriptions have no column, or rows that share an id contradict each other.
     """
     if need_description and not table.has_texts:
-        raise PoetError("the catalogue has no `description` column to learn from")
+        raise PoetError(
+            "the catalogue has no `description` column to learn from; name yours with --column description=YOURS"
+        )
     find_media = find_media or MediaFinder()
     items: dict[str, Item] = {}
     dropped = []
@@ -106,7 +107,7 @@ def read_aspects(row: Row) -> list[Aspect]:
 def _plain_description(cell: Any) -> str:
     if is_null(cell):
         return ""
-    text = _FORMULA_GUARD.sub("", cell_text(cell))
+    text = FORMULA_GUARD.sub("", cell_text(cell))
     if len(text) <= MAX_MARKUP_LENGTH:
         text = shown_text(text)
     if len(text) > MAX_DESCRIPTION_LENGTH:

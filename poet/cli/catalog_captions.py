@@ -71,9 +71,8 @@ class CatalogCommand:
             done = [name for name, text in decided.items() if text] if len(plan.columns) == 1 else []
             if not accepted and plan.ids.difference(done):
                 self._caption(plan.to_caption(done), sheet)
-            written, held_back, without_caption = plan.write(
-                out, sheet if accepted or sheet.exists() else None, decided
-            )
+            has_sheet = accepted or sheet.exists()
+            written, held_back, without_caption = plan.write(out, sheet if has_sheet else None, decided)
 
         platform = plan.export.platform
         print(f"Wrote the texts of {written:,} of {len(plan.ids):,} products to {out}.")
@@ -81,7 +80,7 @@ class CatalogCommand:
             print(f"Without a caption in {sheet.name}: {without_caption:,}.")
         if held_back:
             print(
-                f"Held back for review: {held_back:,}. In {sheet}, correct each and put `yes` in `reviewed`. "
+                f"Held back for review: {held_back:,}. In {sheet}, put `yes` in `reviewed` beside each one to publish. "
                 f"Then run this command again with --accepted {sheet} and a new --out."
             )
         if written:

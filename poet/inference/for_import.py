@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from poet.catalog.cells import require_values
+from poet.catalog.cells import FORMULA_GUARD, require_values
 from poet.catalog.drafts import is_marked_reviewed
 from poet.catalog.platforms.export import PLATFORMS, Export
-from poet.catalog.rows import read_descriptions
 from poet.catalog.source import CatalogSource
 from poet.catalog.table import LOOSE_HEADERS, Row, cell_text, find_tables, identifier, join_sheets, normalize_header
 from poet.errors import PoetError
+from poet.text.layout import tidy_lines
 
 FIRST_COLUMN = "caption"  # in the sheet; any further column is there under its own name
 
@@ -23,7 +23,7 @@ _NOT_FLAGGED = ("false", "0")
 
 class ImportSummary(NamedTuple):
     written: int  # products in the import file
-    held_back: int  # products with a caption that nobody has accepted, though it needs review
+    held_back: int  # products whose caption was rejected, or needs review and is not accepted yet
     without_caption: int
 
 
@@ -100,14 +100,14 @@ class ImportPlan:
             try:
                 require_values(row, headers)
                 product = identifier(row.get("id", ""))
-                captions = {header: read_descriptions({"description": row.get(header)})[0] for header in self.columns}
             except PoetError as error:
                 raise PoetError(f"{sheet.name}: row {number}: {error}") from None
             for header, name in self.columns.items():
-                if not captions[header] or product not in self.wanted[name]:
+                caption = tidy_lines(FORMULA_GUARD.sub("", cell_text(row.get(header, ""))))
+                if not caption or product not in self.wanted[name]:
                     continue
                 if _may_be_published(row, header):
-                    texts.setdefault(product, {})[name] = captions[header]
+                    texts.setdefault(product, {})[name] = caption
                 else:
                     held_back.add(product)
         return texts, held_back

@@ -56,7 +56,7 @@ def test_flagged_captions_stay_out_until_they_are_accepted(caption, tmp_path):
     captions = edit_sheet(
         tmp_path / "first-review.xlsx",
         sure={"needs_review": False},
-        corrected={"caption": "红色 < 蓝色。\n- 真丝", "reviewed": "是"},
+        corrected={"caption": "红色 <b> 蓝色。\n- 真丝", "reviewed": "是"},
         refused={"needs_review": False, "reviewed": "no"},
     )
     assert list(captions) == ["sure", "doubted", "corrected", "refused"]
@@ -64,7 +64,7 @@ def test_flagged_captions_stay_out_until_they_are_accepted(caption, tmp_path):
     assert "Wrote the texts of 2 of 4 products" in said and "Held back for review: 2." in said
     assert changes(EXPORT, (tmp_path / "second.csv").read_text()) == [
         (1, "Body (HTML)", as_html(captions["sure"])),
-        (3, "Body (HTML)", "<p>红色 &lt; 蓝色。</p><ul><li>真丝</li></ul>"),
+        (3, "Body (HTML)", "<p>红色 &lt;b&gt; 蓝色。</p><ul><li>真丝</li></ul>"),
     ]
 
 

@@ -59,6 +59,14 @@ def test_an_export_is_updated_whole_or_in_part_and_no_title_is_learned_from_itse
     assert learned("d1", "shop-title") == ("Size:S", ["Dress 1"])
 
 
+def test_magento_without_its_folder_of_pictures_makes_no_workspace(make, tmp_path):
+    product = {"attribute_set_code": "Top", "name": "Top"}
+    rows = [{"sku": n, **product, "description": f"Top {n}.", "base_image": f"/t/{n}.jpg"} for n in range(PRODUCTS)]
+    with pytest.raises(PoetError, match="pub/media/catalog/product beside the export"):
+        make(table(*rows))
+    assert not (tmp_path / "w").exists()
+
+
 def test_attribute_columns_are_corrected_together_and_a_written_column_is_none_of_them(make):
     rows = "".join(f"{n},Dress {n},red,silk,Dress number {n}.\n" for n in range(PRODUCTS))
     make(f"id,title,Colour,Material,description\n{rows}", "--write", "description,title")

@@ -92,6 +92,7 @@ class Platform(ABC):
     text_columns: ClassVar[Mapping[str, str]]  # the key of each column that Poet can write, by Poet's name for it
     import_suffixes: ClassVar[Sequence[str]] = (".csv",)
     import_steps: ClassVar[str]  # where the file goes in the platform's own pages
+    media_steps: ClassVar[str] = ""  # how to get the pictures, if the export has no links to them
 
     def key(self, header: Any) -> str:
         """Return the name by which this class knows a column, however the export spells it."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from poet.catalog.attributes import is_internal, public
 from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
 
-MEDIA_FOLDER = "media"  # beside the export: the shop's pub/media/catalog/product
+MEDIA_FOLDER = "media"
 
 _MEDIA = ("baseimage", "additionalimages", "smallimage", "thumbnailimage")
 _NO_PICTURE = "no_selection"
@@ -22,6 +22,7 @@ class Magento(Platform):
     name = "Magento"
     text_columns = {"title": "name", "description": "description", "short_description": "shortdescription"}  # noqa: RUF012
     import_steps = 'System > Import, as Products, with the behaviour "Add/Update"'
+    media_steps = f"copy or link the shop's pub/media/catalog/product beside the export as `{MEDIA_FOLDER}`"
 
     def recognises(self, keys: Collection[str]) -> bool:
         return "sku" in keys and "attributesetcode" in keys

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from poet.catalog.attributes import public
+from poet.catalog.cells import FORMULA_GUARD
 from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, escape, write_rows
 from poet.errors import PoetError
 
@@ -39,7 +40,6 @@ _TERMS = {"categories": "category", "tags": "tag", "brands": "brand"}
 _NO_CATEGORY = ("Uncategorized", "Uncategorised", "未分类")
 _LIST_SEPARATOR = re.compile(r"(?<!\\),")
 _ESCAPED_LINE_END = re.compile(r"(?<!\\)\\n")
-_FORMULA_GUARD = re.compile(r"^'(?=[-+=@])")
 
 log = logging.getLogger("poet")
 
@@ -92,11 +92,11 @@ class WooCommerce(Platform):
 
     def markup(self, cell: str) -> str:
         """WordPress shows a line's end as one, though HTML does not."""
-        text = _ESCAPED_LINE_END.sub("\n", _FORMULA_GUARD.sub("", cell)).replace("\\\\n", "\\n")
+        text = _ESCAPED_LINE_END.sub("\n", FORMULA_GUARD.sub("", cell)).replace("\\\\n", "\\n")
         return text if "<p" in text else re.sub(r"(?<!>)\r?\n", "<br>", text)
 
     def cell(self, name: str, text: str, kept: str) -> str:
-        cell = super().cell(name, text, _FORMULA_GUARD.sub("", kept))  # an import would store the guard
+        cell = super().cell(name, text, FORMULA_GUARD.sub("", kept))  # an import would store the guard
         return escape(cell) if text and name == "title" else cell  # WordPress takes a title for HTML
 
     def write_import(self, path: Path, records: Records, written: Sequence[str], cells: Cells) -> None:
@@ -119,4 +119,4 @@ def _is_variation(record: Record) -> bool:
 
 
 def _split_list(text: str) -> list[str]:
-    return [entry.replace("\\,", ",") for entry in _LIST_SEPARATOR.split(_FORMULA_GUARD.sub("", text))]
+    return [entry.replace("\\,", ",") for entry in _LIST_SEPARATOR.split(FORMULA_GUARD.sub("", text))]
