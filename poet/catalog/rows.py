@@ -39,9 +39,7 @@ def gather_items(
     Raises PoetError if the needed descriptions have no column, or rows that share an id contradict each other.
     """
     if need_description and not table.has_texts:
-        raise PoetError(
-            "the catalogue has no `description` column to learn from; name yours with --column description=YOURS"
-        )
+        raise PoetError("there is no `description` column to learn from; name yours with --column description=YOURS")
     find_media = find_media or MediaFinder()
     items: dict[str, Item] = {}
     dropped = []

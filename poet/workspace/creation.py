@@ -79,6 +79,7 @@ class WorkspacePlan:
         exports = traffic_exports(pattern) if pattern else {}
         traffic = self._traffic_filter(source, dataset, exports)
         source = with_local_media(source, dataset.allow_hosts)
+        _require_export_pictures(source)
         items: dict[str, list[Item]] = {}  # by the column's header
         languages: dict[str, Language] = {}
         for own in written:
@@ -279,6 +280,14 @@ class WorkspacePlan:
             if ignored.tell():
                 ignored.write("\n")
             ignored.write(read_template("gitignore.txt"))
+
+
+def _require_export_pictures(source: CatalogSource) -> None:
+    """Some platforms export only the names of their pictures. Without the files, extraction would fail much later."""
+    advice = source.table.export.platform.media_steps if source.table.export else ""
+    files = list(map(source.find_media.locate, source.references())) if advice else []
+    if files and not any(isinstance(file, str) or file.exists() for file in files):
+        raise PoetError(f"none of the export's pictures is here; {advice}, or go without them with --column media=")
 
 
 def _why_nothing_is_kept(source: CatalogSource, dataset: Dataset, dropped: list[DroppedRow]) -> str:

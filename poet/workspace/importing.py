@@ -135,9 +135,6 @@ def import_media(source: CatalogSource, raw: Path, backup: Backup | None = None,
         return stored_name(name)
 
     files = {name_in_raw(name): finder.locate(name) for name in sorted(names) if not is_remote(name)}
-    advice = source.table.export.platform.media_steps if source.table.export else ""
-    if advice and files and not any(Path(file).exists() or (raw / name).exists() for name, file in files.items()):
-        raise PoetError(f"none of the export's pictures is here; {advice}, or go without them with --column media=")
     import_files(files | {SYNTHETIC_MARKER_FILE: locate(finder.folder, SYNTHETIC_MARKER_FILE)}, raw, backup)
     if finder.clips:
         _remove_superseded_clips(files, finder.clips, raw, backup)
