@@ -166,6 +166,27 @@ def test_a_lost_connection_a_reload_and_a_change_of_language_lose_nothing(review
     expect(page.locator("#list")).to_contain_text(MARKUP)
 
 
+def test_writing_again_keeps_the_typed_text_and_the_place_in_the_queue(review):
+    review.start()
+    rate({"001": 0.1, "002": 0.2, "003": 0.3, "004": 0.4})
+    page = review.open()
+    page.keyboard.type("jj")
+    page.locator("#draft textarea").fill("My own words.")
+    page.click("#correct")
+    page.locator("#aspects textarea").fill("name:Kite\ntype:dress")
+    page.click("#rewrite")  # the new draft has no confidence, so it goes to the top
+    own = page.locator("#candidates button", has_text="My own words.")
+    expect(own).to_be_visible()
+    page.click("#skip")
+    shows(page, {"id": "004"})
+
+    page.click("#views [value=skipped]")
+    shows(page, {"id": "003"})
+    page.reload()
+    own.click()
+    expect(page.locator("#draft textarea")).to_have_value("My own words.")
+
+
 def test_the_slower_of_two_reviewers_is_told_and_keeps_their_text(review):
     review.start()
     page = review.open()
@@ -174,6 +195,7 @@ def test_the_slower_of_two_reviewers_is_told_and_keeps_their_text(review):
     expect(page.locator("#views [value=accepted]")).to_have_text("Accepted 1")
     page.click("#accept")
     expect(page.get_by_role("alert")).to_contain_text("Ann changed 001 first")
+    expect(page.locator("#announcement")).to_be_empty()
     assert review.api.products()["001"]["text"] == "Ann's text." and low_contrast(page) == []
 
     page.get_by_role("button", name="Open").click()

@@ -258,6 +258,7 @@ function onRefused({ detail: { entry, error } }) {
     await attempt(async () => select(await request(queue.path("products", key))));
     $("history").open = true; // which has the other reviewer's text
   };
+  announce(""); // which said that the decision was made
   warn(key, text, theirs && open);
 }
 

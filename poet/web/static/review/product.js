@@ -37,7 +37,6 @@ export class ProductView {
   #queue;
   #product;
   #candidate; // the caption that the text started from
-  #putAside = null;
   #objections = [];
   #timer;
   #preloaded = [];
@@ -120,7 +119,6 @@ export class ProductView {
     this.#product = product;
     if (!product) return;
     if (isAnother) {
-      this.#putAside = null;
       $("media").items = mediaOf(this.#queue, product);
       $("scroller").scrollTop = 0;
     }
@@ -154,9 +152,9 @@ export class ProductView {
         h("span", { class: "hint" }, percent(other.confidence)),
       ),
     );
-    const own = this.#putAside;
-    const restore = () => this.#replaceText(own.candidate, own.text);
-    const ownButton = own && h("button", { onclick: restore }, h("kbd", {}, "✎"), h("span", {}, own.text));
+    const own = this.#queue.putAside.get(this.#product.key);
+    const restore = () => this.#replaceText(candidate, own);
+    const ownButton = own && h("button", { onclick: restore }, h("kbd", {}, "✎"), h("span", {}, own));
     fill($("candidates"), buttons.length > 1 && buttons, ownButton);
     if (hadFocus) $("candidates").querySelector("[aria-pressed=true]")?.focus();
   }
@@ -164,7 +162,7 @@ export class ProductView {
   /** Typed words are put aside among the candidates, so that a slip of the finger does not lose them. */
   #replaceText(candidate, text) {
     const { text: typed, draft } = this.texts;
-    if (![draft, text, ""].includes(typed)) this.#putAside = { candidate: this.#candidate, text: typed };
+    if (![draft, text, ""].includes(typed)) this.#queue.putAside.set(this.#product.key, typed);
     this.#start(candidate, text);
     this.#onEdit();
   }

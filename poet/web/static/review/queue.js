@@ -34,12 +34,14 @@ export class Queue extends EventTarget {
   #mine = new Map(); // by key: the products that were changed here, and when the server confirmed that
   #listing = 0; // counts the lists that were asked for, so that a late reply is dropped
   #isLoadingMore = false;
+  #place = null; // a product that was written again, and so moved in the list, and the one that came after it
   #drawing;
   #session;
 
   constructor(identity) {
     super();
     this.edits = new Stored(`${identity}.edit`); // by key: texts that are typed and not accepted yet
+    this.putAside = new Stored(`${identity}.aside`); // by key: typed texts that another draft has replaced
     this.#session = new Stored(`${identity}.undo`, "sessionStorage");
     this.outbox = new Outbox(identity, {
       onSettled: (entry, outcome) => this.#settle(entry, outcome),
@@ -95,6 +97,7 @@ export class Queue extends EventTarget {
   }
 
   select(product) {
+    if (product?.key !== this.#place?.key) this.#place = null;
     this.current = product;
     this.#changed();
     const isNearEnd = this.products.length - this.#indexOf(product) < LOAD_AHEAD;
@@ -103,6 +106,9 @@ export class Queue extends EventTarget {
 
   /** Return the product after the one in view, or for -1 the one before it. */
   neighbour(direction = 1) {
+    const hasMoved = direction > 0 && this.#place?.key === this.current?.key;
+    const formerNext = hasMoved && this.products[this.#indexOf(this.#place?.next)];
+    if (formerNext) return formerNext;
     const index = this.#indexOf(this.current);
     return this.products[index < 0 ? 0 : index + direction];
   }
@@ -115,7 +121,7 @@ export class Queue extends EventTarget {
     const next = this.neighbour();
     const after = this.#send(before, changes, { action, text: changes.text, draft, model: before.model });
     this.#remember({ undoes: after.version, version: after.version, before, text });
-    if (action !== "skip") this.edits.delete(before.key);
+    if (action !== "skip") for (const texts of [this.edits, this.putAside]) texts.delete(before.key);
     this.select(next ?? this.products[0] ?? null);
     return after;
   }
@@ -131,8 +137,11 @@ export class Queue extends EventTarget {
       throw error;
     });
     if (catalog !== this.catalog) return;
-    this.#remember({ undoes: json.id, version: json.id, before, text: this.edits.get(before.key) });
+    const typed = this.edits.get(before.key);
+    this.#remember({ undoes: json.id, version: json.id, before, text: typed });
+    if (typed) this.putAside.set(before.key, typed);
     this.edits.delete(before.key);
+    if (this.current?.key === before.key) this.#place = { key: before.key, next: this.neighbour() };
     this.#replace(after, performance.now());
   }
 
