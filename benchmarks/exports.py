@@ -1,4 +1,4 @@
-"""`poet check` on a platform's export of many variants. The baseline is each target, or four times a quarter."""
+"""`poet check` on a platform's export of many variants. The baseline is each target, or twice half the rows."""
 
 import csv
 from collections.abc import Iterator
@@ -21,11 +21,11 @@ OTHER_COLUMNS = 32  # of stock, taxes and advertising, which make up Shopify's 4
 
 def export_rows(_: Options) -> Iterator[Row]:
     """Measure the whole command on Shopify's rows, in which every product has HTML of its own."""
-    quarter = _check(VARIANT_ROWS // 4)
+    half = _check(VARIANT_ROWS // 2)
     whole = _check(VARIANT_ROWS)
     yield row("export-rows", whole.seconds, TARGET_SECONDS, "s")
     yield row("export-rows-memory", whole.private_megabytes, TARGET_MEGABYTES, "MB")
-    yield row("export-rows-growth", whole.seconds, 4 * quarter.seconds, "s")
+    yield row("export-rows-growth", whole.seconds, 2 * half.seconds, "s")
 
 
 def _check(rows: int) -> Cost:

@@ -119,12 +119,15 @@ def _upgrade_pipeline(text: str) -> str:
     if not (isinstance(pipeline.data, dict) and isinstance(pipeline.data.get("stages"), dict)):
         raise PoetError("dvc.yaml has no stages")
 
+    previous = None  # under the user's name for it
     for stage in template.data["stages"]:
         name = _find_stage(pipeline, template, stage)
         if name is None:
-            _copy_entry(pipeline, ("stages", stage), template, ("stages", stage), gap="\n")
+            path = ("stages", stage)
+            pipeline.add_entry(path, template[path], f"\n{template.snippet(path)}", after=previous)
         elif "poet.stages" in _command(pipeline, name):  # a stage that runs something else has become the user's
             _upgrade_stage(pipeline, name, template, stage)
+        previous = name or stage
     return pipeline.text
 
 
