@@ -25,7 +25,16 @@ from poet.catalog.links import LocalCopy, is_link, is_url, link_path, split_urls
 from poet.catalog.platforms.export import Export
 from poet.catalog.recognition import recognise_catalog
 from poet.catalog.spread import spread_like
-from poet.catalog.table import Row, Table, cell_text, find_tables, header_aliases, identifier, read_table
+from poet.catalog.table import (
+    NAME_SEPARATOR,
+    Row,
+    Table,
+    cell_text,
+    find_tables,
+    header_aliases,
+    identifier,
+    read_table,
+)
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
 from poet.text.aspects import fold, is_null
@@ -48,7 +57,6 @@ PHOTO_SUFFIXES = frozenset(".jpg .jpeg .jfif .png .webp .bmp .tif .tiff .avif .h
 MEDIA_SUFFIXES = VIDEO_SUFFIXES | PHOTO_SUFFIXES
 
 _TRUSTED_SUFFIXES = (*MEDIA_SUFFIXES, ".npy")  # released features are .npy files
-_NAME_SEPARATOR = re.compile("[|｜]")
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 _FOLDER_HASH_LENGTH = 12
 
@@ -375,7 +383,7 @@ def _is_searched(folder: Path) -> bool:
 
 
 def _media_names(cell: Any) -> list[str]:
-    entries = cell if isinstance(cell, list | tuple) else _NAME_SEPARATOR.split(cell_text(link_target(cell)))
+    entries = cell if isinstance(cell, list | tuple) else NAME_SEPARATOR.split(cell_text(link_target(cell)))
     names = []
     for entry in entries:
         name = str(entry).strip().strip('"')  # Windows' "Copy as path" adds the quotes
