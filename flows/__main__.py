@@ -15,6 +15,7 @@ from prefect.runner import Runner
 from flows.caption import caption
 from flows.matrix import matrix
 from flows.pipeline import curate, extract, pipeline, refresh, train
+from flows.tune import tune
 from poet.errors import exit_on_error
 from poet.workspace.layout import Workspace
 
@@ -30,7 +31,7 @@ def main() -> None:
     options = parser.parse_args()
     Workspace.here()  # raises outside a workspace
     runner = Runner(name="poet", query_seconds=POLL_SECONDS, limit=RUNS_AT_ONCE, pause_on_shutdown=False)
-    for flow in (pipeline, curate, extract, train, matrix, caption, refresh):
+    for flow in (pipeline, curate, extract, train, matrix, tune, caption, refresh):
         cron = options.refresh if flow is refresh else None
         runner.add_deployment(_deployment(flow, cron))
     if options.ready:

@@ -110,7 +110,7 @@ class Dataset(Section):
 class Rendered(Section):
     """A synthetic data set that is drawn from a seed."""
 
-    kind: Literal["shop", "lookbook"] = "shop"
+    kind: Literal["shop", "lookbook", "buttons"] = "shop"
     videos: Count = 600
     seed: int = Field(default=0, ge=0)
 
@@ -278,12 +278,14 @@ class Settings(Section):
         return Model.model_validate(self.model.model_dump() | self.models[name].model)
 
 
-def load_settings(path: Path) -> Settings:
-    """Read and check params.yaml. Raises PoetError with the key of each fault."""
+def load_settings(path: Path, changes: Mapping[str, Any] | None = None) -> Settings:
+    """Read and check params.yaml, as it would be with these changes. Raises PoetError with the key of each fault."""
     try:
-        return _validated(YAML(typ="safe").load(path), path)
+        params = YAML(typ="safe").load(path)
     except YAMLError as error:
         raise PoetError(f"{path.name} is not valid YAML: {error}") from None
+    _set_dotted(params, changes or {})
+    return _validated(params, path)
 
 
 def _validated(params: Any, path: Path) -> Settings:
@@ -297,6 +299,12 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
     """Set values by dotted key, and keep the file's comments. Raises PoetError for a wrong key or value."""
     yaml = YAML()
     params = yaml.load(path)
+    _set_dotted(params, changes)
+    _validated(params, path)
+    yaml.dump(params, path)
+
+
+def _set_dotted(params: Any, changes: Mapping[str, Any]) -> None:
     for key, value in changes.items():
         *sections, last = key.split(".")
         place = params
@@ -305,8 +313,6 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
             if not isinstance(place, dict):
                 raise PoetError(f"{key}: no such setting")
         place[last] = value
-    _validated(params, path)
-    yaml.dump(params, path)
 
 
 def describe_errors(error: ValidationError, prefix: str = "") -> str:

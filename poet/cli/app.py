@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from poet.cli import captioning, comparing, datasets, inspecting, ratings, review, services, tagging, workspaces
+from poet.cli import captioning, comparing, datasets, inspecting, ratings, review, services, tagging, tuning, workspaces
 from poet.errors import exit_on_error
 from poet.tracking.location import relocate_artifacts
 from poet.utils.environment import configure_process
@@ -19,7 +19,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (workspaces, inspecting, comparing, captioning, review, tagging, services, datasets, ratings):
+for module in (workspaces, inspecting, tuning, comparing, captioning, review, tagging, services, datasets, ratings):
     app.add_typer(module.commands)
 
 

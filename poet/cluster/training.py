@@ -41,12 +41,7 @@ def train_on_cluster(
     """Run a job on Ray and return its result. `listener` gets the job's events in this process."""
     cells = int(os.environ.get(CELLS_AT_ONCE_VARIABLE, 1))
     with ray_cluster() as cluster, _relay_events(listener) as sender:
-        job = replace(
-            job,
-            items=StagedPath.of(job.items.path, cluster.storage),
-            features=StagedPath.of(job.features.path, cluster.storage),
-            start_from=job.start_from and StagedPath.of(job.start_from.path, cluster.storage),
-        )
+        job = stage_job(job, cluster)
         if job.settings.workers != 1:
             return _train_distributed(
                 job, checkpoints, sender, make_scaling_config(job.settings.workers, cluster, cells)
@@ -55,6 +50,16 @@ def train_on_cluster(
         gpus = settings.gpu_per_cell if cluster.gpus else 0
         task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=RESTARTS)(_train_single)
         return result_of(task.remote(job, checkpoints, sender, threads))
+
+
+def stage_job(job: TrainingJob, cluster: RayCluster) -> TrainingJob:
+    """Return the job with its files where the cluster's workers can read them."""
+    return replace(
+        job,
+        items=StagedPath.of(job.items.path, cluster.storage),
+        features=StagedPath.of(job.features.path, cluster.storage),
+        start_from=job.start_from and StagedPath.of(job.start_from.path, cluster.storage),
+    )
 
 
 def threads_per_cell(cluster: RayCluster, cells: int) -> int:
@@ -106,7 +111,7 @@ def _train_distributed(
         work,  # type: ignore[arg-type]  # Ray's annotations are those of its older trainer
         torch_config=RendezvousConfig(),
         scaling_config=scaling_config,
-        run_config=RunConfig(name="ray", failure_config=failure_config, **_run_storage(checkpoints.folder)),
+        run_config=RunConfig(name="ray", failure_config=failure_config, **run_storage(checkpoints.folder)),
     )
     outcome = trainer.fit().return_value  # type: ignore[attr-defined]
     if isinstance(outcome, PoetError):
@@ -114,8 +119,8 @@ def _train_distributed(
     return outcome
 
 
-def _run_storage(folder: Folder) -> dict[str, Any]:
-    """Return the arguments of `RunConfig` that put Ray Train's own files in this folder."""
+def run_storage(folder: Folder) -> dict[str, Any]:
+    """Return the arguments of `RunConfig` that put Ray's own files in this folder."""
     if isinstance(folder.location, Path):
         return {"storage_path": str(folder.location)}
     from pyarrow.fs import FSSpecHandler, PyFileSystem

@@ -61,6 +61,10 @@ LEGS = {
 }
 TOP_HEM = [(18, 74), (0, 74)]
 
+BUTTON_PLACES = {"胸前": (-8, 41), "腰间": (7, 58), "裙摆": (-3, 86)}  # in the outlines' units
+BUTTON_RADIUS = 4
+CURTAIN_SHARE = 0.4  # of a frame's height
+
 
 @dataclass(frozen=True)
 class Garment:
@@ -72,10 +76,14 @@ class Garment:
     sleeves: str
     hem: str
     kind: str = DRESS
+    buttons: tuple[str, ...] = ()  # a colour for each of BUTTON_PLACES
 
 
-def render_video(garments: Sequence[Garment], path: Path, rng: np.random.Generator) -> None:
-    """Write an MP4 that shows the garments one after another, each for as long."""
+def render_video(garments: Sequence[Garment], path: Path, rng: np.random.Generator, curtain: bool = False) -> None:
+    """Write an MP4 that shows the garments one after another, each for as long.
+
+    A curtain is a band that passes once over the picture, and so hides each place in some of the frames.
+    """
     pictures = [draw_garment(garment, rng).convert("RGBa") for garment in garments]
     background = _background(rng)
     phases = rng.uniform(0, 2 * math.pi, 4)
@@ -91,6 +99,8 @@ def render_video(garments: Sequence[Garment], path: Path, rng: np.random.Generat
             )
             frame = background.copy()
             frame.paste(posed, mask=posed)
+            if curtain:
+                _draw_curtain(frame, background, position=phases[0] / math.tau + index / FRAME_COUNT)
             container.mux(stream.encode(av.VideoFrame.from_image(frame)))
         container.mux(stream.encode())
 
@@ -108,6 +118,9 @@ def draw_garment(garment: Garment, rng: np.random.Generator) -> Image.Image:
     picture = _cloth(garment, rng)
     picture.paste(OUTLINE_COLOUR, mask=edge)
     picture.putalpha(silhouette)
+    for (x, y), colour in zip(BUTTON_PLACES.values(), garment.buttons, strict=False):
+        centre = ((50 + x) * CANVAS_SIZE / 100, y * CANVAS_SIZE / 100)
+        ImageDraw.Draw(picture).circle(centre, BUTTON_RADIUS * CANVAS_SIZE / 100, COLOURS[colour], OUTLINE_COLOUR)
     return picture
 
 
@@ -146,6 +159,14 @@ def _background(rng: np.random.Generator) -> Image.Image:
     grey = rng.integers(175, 205)
     tint = rng.integers(-8, 9, 3)
     return Image.new("RGB", (VIDEO_SIZE, VIDEO_SIZE), tuple((grey + tint).tolist()))
+
+
+def _draw_curtain(frame: Image.Image, background: Image.Image, position: float) -> None:
+    """Cover a band of the frame. It starts at a share of the height, and wraps round from the bottom to the top."""
+    band = background.crop((0, 0, VIDEO_SIZE, round(CURTAIN_SHARE * VIDEO_SIZE)))
+    top = round(position % 1 * VIDEO_SIZE)
+    frame.paste(band, (0, top))
+    frame.paste(band, (0, top - VIDEO_SIZE))
 
 
 def _pose(picture: Image.Image, angle: float, squeeze: float, shift: float, zoom: float) -> Image.Image:

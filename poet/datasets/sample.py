@@ -1,11 +1,13 @@
-"""The two synthetic samples, rendered from a seed.
+"""The synthetic samples, rendered from a seed.
 
 The shop sells dresses whose looks are in the video, and whose fabric and style are in the aspects.
 Each video of the lookbook shows several garments in turn, and its description follows their order.
+The dresses of "buttons" differ in small details, which move and are at times hidden.
 """
 
 import csv
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from tqdm import tqdm
 
 from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.rendering import (
+    BUTTON_PLACES,
     COLOURS,
     DRESS,
     HEMS,
@@ -67,6 +70,11 @@ def render_shop(folder: Path, videos: int, seed: int) -> None:
 def render_lookbook(folder: Path, videos: int, seed: int) -> None:
     """Write the lookbook's catalogue and videos into `folder`."""
     _render_catalog(folder, videos, seed, _lookbook_show)
+
+
+def render_buttons(folder: Path, videos: int, seed: int) -> None:
+    """Write the catalogue and videos of dresses with buttons into `folder`."""
+    _render_catalog(folder, videos, seed, _buttoned_dress)
 
 
 def write_catalog(folder: Path, rows: Sequence[Row]) -> None:
@@ -140,5 +148,18 @@ def _lookbook_show(video: Path, rng: np.random.Generator) -> Row:
         f"{transition}{garment.colour}{garment.pattern}{KIND_NAMES[garment.kind]}"
         for transition, garment in zip(transitions, garments, strict=True)
     ]
-    # No aspects: only the video says what comes when. The traffic passes the default filter.
+    return _row_without_aspects(clauses)
+
+
+def _buttoned_dress(video: Path, rng: np.random.Generator) -> Row:
+    dress = _random_garment(DRESS, rng)
+    other_colours = [colour for colour in LOOKS["colour"] if colour != dress.colour]
+    buttons = {place: pick(rng, other_colours) for place in BUTTON_PLACES}
+    render_video([replace(dress, buttons=tuple(buttons.values()))], video, rng, curtain=True)
+    clauses = [f"{place}有{colour}纽扣" for place, colour in buttons.items()]
+    return _row_without_aspects([f"这款{dress.colour}连衣裙", *clauses])
+
+
+def _row_without_aspects(clauses: Sequence[str]) -> Row:
+    """Return a row of which only the video tells anything. Its traffic passes the default filter."""
     return {"description": "，".join(clauses) + "。", "pv": 10**6, "ctr": "10%"}

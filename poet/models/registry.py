@@ -165,6 +165,10 @@ class ModelSpec:
         defined = self._defined_by_user()
         return None if isinstance(defined, ModelFamily) else defined
 
+    def learns(self) -> bool:
+        """Whether the model is trained in epochs, unlike a look-up."""
+        return (self.network_class() or self.family().trainer_class()).learns
+
     def build(self, sizes: Any) -> Any:
         """Return a new, untrained CaptionModel of these `Sizes`."""
         return self.network_class()(sizes, **self.options)

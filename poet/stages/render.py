@@ -1,11 +1,12 @@
-"""Render a synthetic sample: the shop or the lookbook."""
+"""Render a synthetic sample."""
 
-from poet.datasets.sample import render_lookbook, render_shop
+from poet.datasets.sample import render_buttons, render_lookbook, render_shop
 from poet.workspace.layout import Workspace
+
+RENDERERS = {"shop": render_shop, "lookbook": render_lookbook, "buttons": render_buttons}
 
 
 def run(workspace: Workspace, dataset: str) -> None:
     settings = workspace.settings.rendered[dataset]
-    render = render_shop if settings.kind == "shop" else render_lookbook
-    render(workspace.data(dataset).raw, settings.videos, settings.seed)
+    RENDERERS[settings.kind](workspace.data(dataset).raw, settings.videos, settings.seed)
     print(f"{dataset}: rendered {settings.videos:,} synthetic videos")

@@ -18,6 +18,7 @@ from poet.utils.devices import select_device
 from poet.utils.files import digest, file_digest, write_json
 from poet.utils.storage import StagedPath
 from poet.vision.spec import ExtractorSpec
+from poet.workspace.fingerprints import model_fingerprint
 from poet.workspace.layout import Workspace
 from poet.workspace.start_model import StartModel
 
@@ -29,8 +30,8 @@ def run(workspace: Workspace, cell: Cell) -> None:
     for remark in [*trainer.check(), *(_start_remarks(start, trainer) if start else [])]:
         print(f"{cell}: {remark}")
 
-    identity = _identity(workspace, cell, job)
-    params = _logged_params(workspace.settings, cell, job)
+    identity = training_identity(workspace, cell)
+    params = logged_params(workspace.settings, cell, job)
     checkpoints = CheckpointStore(workspace.checkpoints / identity)
     is_synthetic = DatasetInfo.load(workspace.data(cell.dataset).about).synthetic
     title = f"{cell} (synthetic data)" if is_synthetic else str(cell)
@@ -124,22 +125,19 @@ def _save_model(
     config.save(folder)
 
 
-def _identity(workspace: Workspace, cell: Cell, job: TrainingJob) -> str:
+def training_identity(workspace: Workspace, cell: Cell) -> str:
     """Return a hash of all that decides the weights. It names the cell's checkpoints and finds its MLflow run."""
     data = workspace.data(cell.dataset)
-    fingerprint = workspace.fingerprint(f"train/{cell.model}")
-    inputs = [fingerprint, data.items, data.about, data.tokenizer, data.features / "index.json"]
+    inputs = [data.items, data.about, data.tokenizer, data.features / "index.json"]
     return digest(
         str(cell),
-        job.self_critical,
-        job.settings.model_dump(),
-        job.model_settings.model_dump(),
+        model_fingerprint(workspace, cell.model),
         ExtractorSpec.load(data.extractor).identity,
         [file_digest(path) for path in inputs],
     )
 
 
-def _logged_params(settings: Settings, cell: Cell, job: TrainingJob) -> dict[str, Any]:
+def logged_params(settings: Settings, cell: Cell, job: TrainingJob) -> dict[str, Any]:
     """Return the cell's settings by dotted key, as MLflow shows them."""
     sections = settings.model_dump(include={"filter", "split", "text", "vision", "parts"})
     entry = {"base": job.spec.base, "self_critical": job.self_critical}

@@ -85,13 +85,10 @@ class CellRun:
         if drafts_note := DatasetInfo.load(workspace.data(cell.dataset).about).drafts_note:
             self.tags["model_written"] = drafts_note
         self.id = self.client.create_run(self.experiment_id, tags=self.tags, run_name=run_name).info.run_id
-        all_params = dict(params) | _prefixed("search.", search)
-        self.client.log_batch(self.id, params=[Param(name, str(value)) for name, value in all_params.items()])
+        log_params(self.client, self.id, dict(params) | _prefixed("search.", search))
 
     def log_metrics(self, by_step: Mapping[int, Mapping[str, float]]) -> None:
-        now_ms = int(1000 * time.time())
-        metrics = [Metric(name, value, now_ms, step) for step, row in by_step.items() for name, value in row.items()]
-        self.client.log_batch(self.id, metrics)
+        log_metrics(self.client, self.id, by_step)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         self.client.log_batch(self.id, tags=[RunTag(name, value) for name, value in tags.items()])
@@ -164,7 +161,7 @@ def complete_runs(workspace: Workspace, dataset: str, cells: list[FinishedCell])
 def log_report(workspace: Workspace) -> RunRef:
     """Log the report and the files behind it, and return their run."""
     name = f"report on {', '.join(workspace.settings.matrix.datasets)}"
-    with _keyed_run(workspace, name, file_digest(workspace.report)) as (client, ref):
+    with keyed_run(workspace, name, file_digest(workspace.report)) as (client, ref):
         for path in (workspace.report, workspace.results, workspace.comparison):
             client.log_artifact(ref.run_id, str(path))
     return ref
@@ -172,7 +169,7 @@ def log_report(workspace: Workspace) -> RunRef:
 
 def log_ratings(workspace: Workspace, ratings: "Ratings") -> None:
     """Log each model's mean ratings, and how well the raters agree."""
-    with _keyed_run(workspace, f"ratings on {ratings.dataset}", digest(vars(ratings))) as (client, ref):
+    with keyed_run(workspace, f"ratings on {ratings.dataset}", digest(vars(ratings))) as (client, ref):
         client.log_param(ref.run_id, "sheets", ratings.sheets)
         for model, means in ratings.means.items():
             for criterion, mean in means.items():
@@ -184,7 +181,7 @@ def log_ratings(workspace: Workspace, ratings: "Ratings") -> None:
 
 def log_review(workspace: Workspace, dataset: str, model: str, figures: Mapping[str, float]) -> None:
     """Log what reviewers made of the drafts of a model that has no run of its own."""
-    with _keyed_run(workspace, f"review of {model} on {dataset}", digest("review", dataset, model)) as (client, ref):
+    with keyed_run(workspace, f"review of {model} on {dataset}", digest("review", dataset, model)) as (client, ref):
         for name, value in figures.items():
             client.log_metric(ref.run_id, name, value)
 
@@ -199,12 +196,10 @@ def log_flow_run(
     status: str,
 ) -> RunRef:
     """Log a flow run's parameters and figures, and return its MLflow run, which ends with this status."""
-    with translate_mlflow_errors(), _keyed_run(workspace, name, key, FLOWS_EXPERIMENT, status) as (client, ref):
+    with translate_mlflow_errors(), keyed_run(workspace, name, key, FLOWS_EXPERIMENT, status) as (client, ref):
         client.log_batch(ref.run_id, tags=[RunTag(tag, value) for tag, value in tags.items()])
-        for param, value in params.items():
-            client.log_param(ref.run_id, param, value)
-        for metric, value in metrics.items():
-            client.log_metric(ref.run_id, metric, value)
+        log_params(client, ref.run_id, params)
+        log_metrics(client, ref.run_id, {0: metrics})
     return ref
 
 
@@ -218,22 +213,37 @@ def end_runs_of_flow(workspace: Workspace, flow_run: str, status: str) -> None:
 
 
 @contextmanager
-def _keyed_run(
+def keyed_run(
     workspace: Workspace, name: str, key: str, experiment_name: str = REPORTS_EXPERIMENT, status: str = "FINISHED"
 ) -> Iterator[tuple[MlflowClient, RunRef]]:
     """Yield the newest run with this key, or a new one. It ends with `status`, or as failed on an error."""
     client = connect(workspace)
     experiment = experiment_id(client, workspace, experiment_name)
-    name, tags = _name_and_tags(workspace, name, Trial.of(workspace))
-    tags[KEY_TAG] = key
-    existing = runs_with_key(client, experiment, key)
-    run = existing[0] if existing else client.create_run(experiment, tags=tags, run_name=name)
+    run_id = find_or_create_run(client, workspace, experiment, name, key)
     try:
-        yield client, RunRef(experiment, run.info.run_id)
-    except Exception:
-        client.set_terminated(run.info.run_id, "FAILED")
+        yield client, RunRef(experiment, run_id)
+    except BaseException as error:
+        client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    client.set_terminated(run.info.run_id, status)
+    client.set_terminated(run_id, status)
+
+
+def find_or_create_run(client: MlflowClient, workspace: Workspace, experiment: str, name: str, key: str) -> str:
+    """Return the id of the experiment's newest run with this key, or of a new one."""
+    if existing := runs_with_key(client, experiment, key):
+        return existing[0].info.run_id
+    name, tags = _name_and_tags(workspace, name, Trial.of(workspace))
+    return client.create_run(experiment, tags=tags | {KEY_TAG: key}, run_name=name).info.run_id
+
+
+def log_params(client: MlflowClient, run_id: str, params: Mapping[str, Any]) -> None:
+    client.log_batch(run_id, params=[Param(name, str(value)) for name, value in params.items()])
+
+
+def log_metrics(client: MlflowClient, run_id: str, by_step: Mapping[int, Mapping[str, float]]) -> None:
+    now_ms = int(1000 * time.time())
+    metrics = [Metric(name, value, now_ms, step) for step, row in by_step.items() for name, value in row.items()]
+    client.log_batch(run_id, metrics)
 
 
 def _name_and_tags(workspace: Workspace, name: str, trial: Trial | None) -> tuple[str, dict[str, str]]:

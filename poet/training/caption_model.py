@@ -33,7 +33,7 @@ class CaptionModelTrainer(ModelTrainer):
 
     def __init__(self, job: TrainingJob) -> None:
         super().__init__(job)
-        self.learns: bool = job.spec.network_class().learns
+        self.learns = job.spec.learns()
         self.is_distributed = self.learns
         self.kind = "writer" if self.learns else "look-up"
 

@@ -42,11 +42,15 @@ class ProgressBar:
         elif isinstance(event, Started):
             print_above_bar(f"{self.title}: training on {event.device}, workers: {event.workers}")
         else:
-            metrics = "  ".join(f"{name} {value:.2f}" for name, value in event.metrics.items())
-            print_above_bar(f"{self.title}  epoch {event.epoch}  {metrics}")
+            print_epoch(self.title, event)
 
     def close(self) -> None:
         self.bar.close()
+
+
+def print_epoch(title: str, event: EpochDone) -> None:
+    metrics = "  ".join(f"{name} {value:.2f}" for name, value in event.metrics.items())
+    print_above_bar(f"{title}  epoch {event.epoch}  {metrics}")
 
 
 def print_above_bar(line: str) -> None:

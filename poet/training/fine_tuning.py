@@ -66,6 +66,7 @@ class ReplyBatch(NamedTuple):
 class FineTuner(ModelTrainer):
     """A subclass says how to load its model, and what it reads of each product."""
 
+    learns = True
     frozen_modules: str | None = None  # a pattern for the names of those that get no adapter
 
     def __init__(self, job: TrainingJob, pretrained: str, revision: str, rank: int) -> None:

@@ -60,6 +60,7 @@ class TrainingResult:
 class ModelTrainer(ABC):
     """Trains and saves the models of one family. A subclass takes the job, and then its settings as keywords."""
 
+    learns = False  # whether `fit` reports validated epochs, so that `poet tune` can compare its settings
     is_distributed = False  # whether several workers can share `fit`; if not, the stage runs it by itself
     kind: ModelKind = "writer"  # a writer is champion only if it clearly beats the look-ups
 

@@ -38,6 +38,17 @@ def selection_key(metrics: Metrics, is_rl: bool) -> tuple[float, float]:
     return score, -metrics["val/loss"]
 
 
+def selection_score(metrics: Metrics) -> float:
+    """Return `selection_key` as one number, by which trainings with different settings can be ranked."""
+    score, negative_loss = selection_key(metrics, is_rl=False)
+    return score if score > MIN_MEANINGFUL_CIDER else negative_loss
+
+
+def best_validation(history: Iterable[Metrics]) -> Metrics:
+    """Return the metrics of the best epoch, or none if no epoch has had its captions validated."""
+    return max((metrics for metrics in history if "val/loss" in metrics), key=selection_score, default={})
+
+
 @dataclass
 class Validator:
     """Scores a model on the validation split, which the workers divide between them."""

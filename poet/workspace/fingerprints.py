@@ -43,14 +43,15 @@ UNUSED_IN_EVALUATION = ("poet.vision", "poet.features.released")
 
 def write_fingerprints(workspace: Workspace) -> None:
     """Write the fingerprint of each stage, and of each model in the matrix. Raises PoetError for a wrong setting."""
-    inputs = _stage_inputs(workspace)
-    start_model = workspace.start_model
-    weights = [folder_digest(start_model)] if start_model else []
-    inputs["parts"] += [folder_digest(start_model / EXTRACTOR_FOLDER)] if start_model else []
+    for stage, inputs in _stage_inputs(workspace).items():
+        write_text(workspace.fingerprint(stage), digest(inputs) + "\n")
     for model in workspace.settings.matrix.models:
-        inputs[f"train/{model}"] = _training_inputs(workspace, model) + weights
-    for name, values in inputs.items():
-        write_text(workspace.fingerprint(name), digest(values) + "\n")
+        write_text(workspace.fingerprint(f"train/{model}"), model_fingerprint(workspace, model) + "\n")
+
+
+def model_fingerprint(workspace: Workspace, model: str) -> str:
+    """Return a hash of the code, the settings and any starting weights with which a model is trained."""
+    return digest(_training_inputs(workspace, model) + _start_digest(workspace))
 
 
 def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
@@ -78,7 +79,12 @@ def _stage_inputs(workspace: Workspace) -> dict[str, list[Any]]:
         "render": [_stage_code("render"), _values(Rendered())],
         "curate": [_stage_code("curate"), _values(Dataset(), Traffic(), settings.filter, settings.split, *shared)],
         "text": [_stage_code("text"), _values(settings.text)],
-        "parts": [_stage_code("parts"), _values(settings.vision, settings.parts), _local_weights(workspace)],
+        "parts": [
+            _stage_code("parts"),
+            _values(settings.vision, settings.parts),
+            _local_weights(workspace),
+            *_start_digest(workspace, EXTRACTOR_FOLDER),
+        ],
         "features": [_stage_code("features"), _values(settings.features)],
         "details": [_stage_code("details")],
         "evaluate": [_evaluation_code(), _values(settings.search), has_java()],
@@ -139,6 +145,11 @@ def _local_weights(workspace: Workspace) -> list[str]:
     if settings.parts.method == "landmarks":
         hashes.append(folder_digest(workspace.root / settings.parts.detector))
     return hashes
+
+
+def _start_digest(workspace: Workspace, subfolder: str = "") -> list[str]:
+    """Return the hash of the model that training starts from, or of a folder in it, if there is one."""
+    return [folder_digest(workspace.start_model / subfolder)] if workspace.start_model else []
 
 
 def _local_writer(workspace: Workspace, spec: ModelSpec) -> str:

@@ -1,12 +1,12 @@
 """Where everything lies in a workspace. dvc.yaml names the same paths."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from poet.errors import PoetError
 from poet.evaluation.records import Cell, EvaluationRecord, FinishedCell, TrainingRecord
@@ -71,6 +71,7 @@ class Workspace:
     """A folder with params.yaml, dvc.yaml and everything that they produce."""
 
     root: Path
+    changes: Mapping[str, Any] = field(default_factory=dict, hash=False)  # to its settings, by dotted key; never saved
 
     @classmethod
     def find(cls) -> Self | None:
@@ -92,7 +93,7 @@ class Workspace:
     @cached_property
     def settings(self) -> Settings:
         """The validated contents of params.yaml, read once."""
-        return load_settings(self.root / "params.yaml")
+        return load_settings(self.root / "params.yaml", self.changes)
 
     @property
     def private(self) -> Path:
