@@ -207,3 +207,10 @@ def test_blind_ratings_go_out_and_come_back(root, tmp_path, monkeypatch, without
         poet("ratings", "import", tmp_path / "a.xlsx")
     run(root, "dvc", "repro", "report", **without_java)
     assert "Table 3" in (root / "reports/report.html").read_text()
+
+
+def test_the_tune_flow_writes_its_winner_to_the_workspace(root, up):
+    set_params(root, models={"aa-mplstm": {"train": {"lr": 1e-7}}})
+    summary = html.unescape(up.summary(up.trigger("tune", models=["aa-mplstm"], over=["train.lr=0.02"], trials=2)))
+    assert "| aa-mplstm | {'train': {'lr': 0.02}} |" in summary and "The trials, in MLflow" in summary
+    assert Workspace(root).settings.train_for("aa-mplstm").lr == 0.02
