@@ -33,6 +33,7 @@ vision:
   backbone: facebook/dinov2-small  # a hub name or a folder
   revision: main
   frames: 6
+  distinct_frames: null  # the most to keep of each video's frames, chosen by content; null keeps all
   size: 112  # frames are scaled to an area of about size x size
 
 parts:

@@ -144,6 +144,7 @@ class Vision(Section):
     backbone: str = "google/siglip2-base-patch16-224"
     revision: str = "main"
     frames: int = Field(default=30, ge=1, le=256)
+    distinct_frames: Count | None = None  # `poet init` sets it for a shop; an older workspace keeps its features
     size: int = Field(default=224, ge=32, le=1024)
 
 

@@ -25,6 +25,7 @@ from poet.catalog.traffic_exports import TRAFFIC_FOLDER, sum_exports
 from poet.errors import MediaError, PoetError
 from poet.settings import Dataset, Filter, Language, Split
 from poet.text.segmentation import has_chinese, language_of
+from poet.utils.progress import progress
 from poet.utils.storage import is_remote, parent
 
 MIN_TRAINING_ITEMS = 2
@@ -297,11 +298,9 @@ def _raw_media_finder(raw: Path, dataset: Dataset, catalog: Table) -> MediaFinde
 
 def _drop_unreadable(curated: CurationResult, finder: MediaFinder) -> CurationResult:
     """Drop the items that have no readable file, and log the unread files of the others."""
-    from tqdm import tqdm
-
     with ThreadPoolExecutor() as pool:
         probing = pool.map(partial(_probe_media, finder=finder), curated.items)
-        results = list(tqdm(probing, desc="opening media", total=len(curated.items), disable=None, leave=False))
+        results = list(progress("opening media", "item", len(curated.items), probing))
 
     kept = []
     dropped = list(curated.dropped)

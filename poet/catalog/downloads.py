@@ -13,12 +13,12 @@ from pathlib import Path
 
 import aiohttp
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
-from tqdm import tqdm
 
 from poet.catalog.links import LocalCopy, link_path
 from poet.catalog.media_cache import MAX_MEGABYTES, TOO_LARGE, CacheEntry, CacheRecord, cache_folder
 from poet.errors import MediaError
 from poet.utils.http import GuardedClient, Reply
+from poet.utils.progress import progress
 
 CONNECTIONS = 32
 ATTEMPTS = 4
@@ -59,11 +59,11 @@ class Downloader:
         async def work(waiting: Iterator[str]) -> None:
             for url in waiting:
                 await self._download_when_free(client, CacheEntry(cache, url))
-                progress.update()
+                bar.update()
 
         cache = cache_folder()
         waiting = iter(urls)
-        with tqdm(desc="downloading media", total=len(urls), unit="file", disable=None, leave=False) as progress:
+        with progress("downloading media", "file", len(urls)) as bar:
             async with GuardedClient(self.allow_hosts) as client:
                 workers = [asyncio.create_task(work(waiting)) for _ in range(self.connections)]
                 try:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from poet.cluster.connection import RayCluster, ray_cluster
 from poet.errors import PoetError
 from poet.features.store import FeatureCache
+from poet.utils.progress import progress
 from poet.utils.storage import Location, StagedPath, is_remote, upload
 from poet.vision.spec import BACKBONE_FOLDER, ExtractorSpec, backbone_files, locate_backbone
 
@@ -98,7 +99,7 @@ def stage_model(folder: Path, extractor: Path, cluster: RayCluster) -> StagedPat
 def extract_into_cache(media: Mapping[str, Files], extractor: Path, cache: FeatureCache) -> dict[str, str]:
     """Have workers put each key's features into the cache. Return the reason for each key whose media is unreadable."""
     failed: dict[str, str] = {}
-    with ray_cluster() as cluster, tqdm(desc="extracting", total=len(media), unit="item", disable=None) as bar:
+    with ray_cluster() as cluster, progress("extracting", "item", len(media)) as bar:
         if cluster.storage and not is_remote(cache.folder.location):
             raise PoetError("POET_FEATURE_CACHE is a local folder, which the cluster's workers cannot fill; unset it")
         tqdm.write(f"extracting on {cluster.describe()}")

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from poet.catalog.readers import read_records
 from poet.catalog.splits import hashed_split
@@ -14,6 +13,7 @@ from poet.datasets.sample import pick, write_catalog
 from poet.errors import PoetError
 from poet.settings import Split
 from poet.text.aspects import Aspect, parse_aspects
+from poet.utils.progress import progress
 
 WITHHOLD_PROBABILITY = 0.5  # that a drawn aspect is left off the list, so that only the video tells it
 DECOY_COLOURS = 2  # listed though not drawn, as a seller lists every colour on sale
@@ -50,8 +50,9 @@ def render_adgen(train: Path, dev: Path, folder: Path, seed: int) -> int:
     rows = _read_rows("train", train) + _read_rows("dev", dev)
     if not rows:
         raise PoetError("the files hold no rows")
-    progress = tqdm(rows, "rendering", unit="video", disable=None)
-    write_catalog(folder, [_render_product(row, folder, seed) for row in progress])
+    write_catalog(
+        folder, [_render_product(row, folder, seed) for row in progress("rendering", "video", len(rows), rows)]
+    )
     return len(rows)
 
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from poet.catalog.source import SYNTHETIC_MARKER_FILE
 from poet.datasets.rendering import (
@@ -28,6 +27,7 @@ from poet.datasets.rendering import (
     Garment,
     render_video,
 )
+from poet.utils.progress import progress
 
 Row = dict[str, object]
 
@@ -95,7 +95,7 @@ def _render_catalog(
     folder: Path, videos: int, seed: int, render_row: Callable[[Path, np.random.Generator], Row]
 ) -> None:
     rows = []
-    for index in tqdm(range(videos), "rendering", unit="video", disable=None):
+    for index in progress("rendering", "video", videos, range(videos)):
         rng = np.random.default_rng([seed, index])  # one for each row, so that a larger sample holds the smaller
         item_id = f"{index:05}"
         media = f"videos/{item_id}.mp4"

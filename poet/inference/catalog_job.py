@@ -9,7 +9,6 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from PIL import Image
-from tqdm import tqdm
 
 from poet.catalog.source import CatalogSource
 from poet.catalog.writers import MAX_WORKBOOK_ROWS, THUMBNAIL_SIZE
@@ -21,6 +20,7 @@ from poet.inference.job_summary import JobSummary
 from poet.inference.loading import captioner_class, inspect_model, load_captioner
 from poet.utils.batches import batched
 from poet.utils.files import digest, file_digest, folder_digest
+from poet.utils.progress import progress
 from poet.utils.storage import StagedPath
 
 ROWS_PER_TASK = 32
@@ -94,7 +94,7 @@ def caption_catalog(
         todo = [task for task in tasks if not journal.has(task)]
         if len(todo) < len(tasks):
             log.warning("Carrying on: %s rows were done before.", f"{len(tasks) - len(todo):,}")
-        with tqdm(desc="captioning", total=len(rows), initial=len(rows) - len(todo), unit="row", disable=None) as bar:
+        with progress("captioning", "row", len(rows), done=len(rows) - len(todo)) as bar:
             for finished in run(todo, job) if todo else ():
                 journal.add(finished)
                 bar.update(len(finished))

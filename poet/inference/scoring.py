@@ -1,6 +1,6 @@
 """Captions for a data set's items, and the validation scores that choose a champion."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress
 from statistics import fmean
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from poet.guard.constraints import Wishes, is_malformed
 from poet.inference.captioner import ONE_CAPTION, Captioner, CaptionRequest, Clip
 from poet.settings import Language
 from poet.utils.batches import batched
+from poet.utils.progress import progress
 from poet.utils.storage import Location
 
 BATCH_SIZE = 64
@@ -60,7 +61,7 @@ def describe_items(
 ) -> list[Sequence[Caption]]:
     """Return each item's candidates with their doubts, the best first, or `NO_CAPTION` alone where none is left."""
     candidates = []
-    for batch in batched(items, BATCH_SIZE):
+    for batch in _batches(items):
         results = captioner.caption_batch([CaptionRequest(read_clip(item), item.aspects, wishes) for item in batch])
         candidates += [result.checked or [NO_CAPTION] for result in results]
     return candidates
@@ -116,9 +117,16 @@ def _caption_both_ways(
     """Return the captions without the guard and with it. Each item's media is read once."""
     unguarded = []
     guarded = []
-    for batch in batched(items, BATCH_SIZE):
+    for batch in _batches(items):
         results = captioner.caption_batch([CaptionRequest(read_clip(item), item.aspects, UNGUARDED) for item in batch])
         unguarded += [result.best for result in results]
         requests = [CaptionRequest(result.clip, item.aspects) for item, result in zip(batch, results, strict=True)]
         guarded += [result.best for result in captioner.caption_batch(requests)]
     return unguarded, guarded
+
+
+def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
+    with progress("captioning", "item", len(items)) as bar:
+        for batch in batched(items, BATCH_SIZE):
+            yield batch
+            bar.update(len(batch))

@@ -30,12 +30,12 @@ from poet.text.aspects import parse_aspects
 from poet.text.tokenizer import Tokenizer
 from poet.utils.files import check_format, decode_filename, read_json, write_json
 from poet.utils.storage import Location
+from poet.vision.distinct import without_blanks
 from poet.vision.extractor import Extractor
 from poet.vision.frames import Frames, UnreadFile, sample_frames
 from poet.vision.spec import BACKBONE_FOLDER, NO_EXTRACTOR, ExtractorSpec, bundle_backbone
 
 GUARD_FORMAT = 1
-MAX_BLANK_DEVIATION = 2  # in levels of 255
 TRAINED_WITHOUT_MEDIA = "this model was trained without media"
 
 
@@ -80,7 +80,8 @@ class TrainedCaptioner(Captioner):
         if self.extractor_spec.method == "released":
             features, _ = read_released(files, FeatureLayout.of(self.extractor_spec))
             return features
-        return _without_blanks(self.extractor.read(files))
+        frames = self.extractor.read(files)
+        return Frames(without_blanks(frames), frames.unread)
 
     def read_frame_pair(self, files: Sequence[Location], count: int, size: int) -> Clip:
         """Decode a product's files twice: for the backbone, and as `count` frames of about `size` x `size` pixels."""
@@ -160,9 +161,3 @@ def _left_unread(files: Sequence[Location]) -> Frames:
     sample_frames(files, count=1)
     names = [decode_filename(Path(file).name) for file in files]
     return Frames(unread=[UnreadFile(position, name, TRAINED_WITHOUT_MEDIA) for position, name in enumerate(names)])
-
-
-def _without_blanks(frames: Frames) -> Frames:
-    """Leave out the pictures of one flat colour, unless there are no others."""
-    shown = [picture for picture in frames if picture[::4, ::4].std((0, 1)).max() > MAX_BLANK_DEVIATION]
-    return Frames(shown or frames, frames.unread)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
+from poet.utils.progress import progress
+
 
 @dataclass(frozen=True)
 class Started:
@@ -29,11 +31,11 @@ Listener = Callable[[Event], None]
 
 
 class ProgressBar:
-    """Prints a line for each epoch, and on a terminal also draws a bar."""
+    """Prints a line for each epoch, and shows the progress of the steps."""
 
     def __init__(self, title: str) -> None:
         self.title = title
-        self.bar = tqdm(desc=title, unit="step", disable=None, leave=False)
+        self.bar = progress(title, "step", total=0)
 
     def show(self, event: Event) -> None:
         if isinstance(event, StepsDone):

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from tqdm import tqdm
 
 from poet.datasets.deepfashion import AnnotatedPhoto, Floats, read_deepfashion
 from poet.settings import Vision
 from poet.training.loop import learning_rate
 from poet.utils.devices import autocast, select_device
+from poet.utils.progress import progress
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import encode_in_batches
 from poet.vision.frames import fit_to_area
@@ -86,7 +86,7 @@ def encode_views(
 ) -> list[EncodedViews]:
     """Run the backbone on one view of each photo, and return the results grouped by shape."""
     by_shape = defaultdict(list)
-    with tqdm(desc="encoding photos", total=len(photos), unit="photo", disable=None, leave=False) as bar:
+    with progress("encoding photos", "photo", len(photos)) as bar:
         for start in range(0, len(photos), PHOTOS_AT_ONCE):
             chunk = photos[start : start + PHOTOS_AT_ONCE]
             views = [_make_view(photo, size, backbone.patch_size, whole, mirror) for photo in chunk]
@@ -104,7 +104,7 @@ def fit_head(groups: list[EncodedViews], epochs: int, device: torch.device) -> L
     head = LandmarkHead(groups[0].patches.size(-1)).to(device)
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=WEIGHT_DECAY, fused=True)
     steps = [step for _ in range(epochs) for step in _shuffled_batches(groups)]
-    for step, (views, indices) in enumerate(tqdm(steps, "training", unit="step", disable=None, leave=False)):
+    for step, (views, indices) in enumerate(progress("training", "step", len(steps), steps)):
         optimizer.param_groups[0]["lr"] = learning_rate(PEAK_LR, step, len(steps))
         batch = views.batch(indices, device)
         # A view's patches all lose the same features.

@@ -43,9 +43,10 @@ class Extractor:
         self.backbone = Backbone(locate_backbone(folder), device, may_pool=self.spec.pools)
         self.part_maps = _part_finder(self.spec, load_file(folder / PARTS_FILE, str(device)))
 
-    def read(self, paths: Sequence[Location], frames: int | None = None) -> Frames:
+    def read(self, paths: Sequence[Location]) -> Frames:
         """Decode one product's files at the backbone's size. Raises MediaError if none can be read."""
-        return sample_frames(paths, frames or self.spec.frames, self.spec.size, self.backbone.patch_size)
+        spec = self.spec
+        return sample_frames(paths, spec.frames, spec.size, self.backbone.patch_size, spec.distinct_frames)
 
     def encode(self, clips: Sequence[Sequence[Picture]]) -> list[NDArray[np.float16]]:
         """Return an array for each clip, with a row for each of its pictures."""
@@ -106,6 +107,7 @@ def fit_extractor(
         backbone_digest=backbone_digest(source),
         dim=dim,
         frames=vision.frames,
+        distinct_frames=vision.distinct_frames,
         size=vision.size,
         method=parts.method,
         parts=part_count,

@@ -15,6 +15,7 @@ from poet.errors import MediaError
 from poet.utils.files import decode_filename
 from poet.utils.storage import Location, local_copy
 from poet.vision.colour import ColourTags, profiled_to_srgb, tagged_to_srgb
+from poet.vision.distinct import distinct_frames
 from poet.vision.video import MAX_PIXELS, Fit, Picture, Video, colour_tags, has_video_track
 
 PHOTO_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
@@ -49,16 +50,19 @@ class Frames(list[Picture]):
         self.unread = unread
 
 
-def sample_frames(paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1) -> Frames:
+def sample_frames(
+    paths: Sequence[Location], count: int, size: int | None = None, multiple: int = 1, distinct: int | None = None
+) -> Frames:
     """Return up to `count` pictures, in the files' order, resized as `fit_to_area` says.
 
-    No picture is repeated: a photo gives one, and a clip of 3 frames gives 3.
+    No picture is repeated: a photo gives one, and a clip of 3 frames gives 3. With `distinct`, at most that many of
+    each video's frames are kept, which are chosen by their content.
     Raises MediaError if there are files and none can be read. An error of S3's, such as Forbidden, is raised as it is.
     """
     if not paths:
         return Frames()
     sampler = _FrameSampler(paths, partial(fit_to_area, size=size, multiple=multiple))
-    return sampler.sample(count)
+    return sampler.sample(count, distinct)
 
 
 def fit_to_area(width: float, height: float, size: int | None, multiple: int) -> tuple[int, int]:
@@ -159,7 +163,7 @@ class _FrameSampler:
         self.unread: list[UnreadFile] = []
         self.decoded: dict[tuple[int, int], list[Picture]] = {}  # by position and share
 
-    def sample(self, count: int) -> Frames:
+    def sample(self, count: int, distinct: int | None) -> Frames:
         with ExitStack() as copies:
             for position, location in enumerate(self.paths):
                 with self._left_out_on_error(position):
@@ -179,7 +183,10 @@ class _FrameSampler:
 
         frames = Frames(unread=sorted(self.unread))
         for position, share in sorted(shares.items()):
-            frames.extend(self.decoded[position, share])
+            pictures = self.decoded[position, share]
+            if distinct and isinstance(self.files[position], Video):
+                pictures = distinct_frames(pictures, distinct)
+            frames.extend(pictures)
         return frames
 
     def _decode(self, position: int, share: int) -> bool:

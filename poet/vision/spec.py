@@ -9,7 +9,7 @@ from poet.errors import PoetError
 from poet.utils.files import check_format, digest, file_digest, read_json, write_json
 from poet.utils.hub import hub_snapshot
 
-FORMAT = 2
+FORMAT = 3
 # Raise it when the same media would give other features: the feature cache is keyed by it.
 EXTRACTOR_VERSION = 2
 
@@ -36,13 +36,15 @@ class ExtractorSpec:
     temperature: float = 0
     parts_digest: str = ""
     pools: bool = False  # whether a frame's vector comes from the backbone's own pooling head; never in format 1
+    distinct_frames: int | None = None  # the most that are kept of each video; all in formats 1 and 2
 
     @property
     def identity(self) -> str:
         """A hash of the extractor's content. Where the backbone came from does not matter."""
         content = asdict(self) | {"backbone": "", "revision": ""}
-        if not self.pools:  # so that an extractor has one identity in both formats
-            del content["pools"]
+        for added in ("pools", "distinct_frames"):
+            if not content[added]:  # so that an extractor has one identity in every format
+                del content[added]
         return digest(EXTRACTOR_VERSION, content)
 
     def save(self, folder: Path) -> None:

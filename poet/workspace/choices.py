@@ -16,6 +16,7 @@ from poet.settings import Language, Vision
 from poet.utils.hub import hub_snapshot
 
 LOOK_UPS = ("adapted", "nearest")
+DISTINCT_FRAMES = 4  # of each video
 MIN_ITEMS_FOR_WRITER = 20
 MAX_ITEMS_FOR_THREE_EPOCHS = 200
 
@@ -106,8 +107,8 @@ def _writer_cost(column: Column, epochs: int) -> float:
 
 
 def _frame_count(item: Item) -> int:
-    has_video = any(PurePosixPath(name).suffix.lower() in VIDEO_SUFFIXES for name in item.media)
-    return Vision().frames if has_video else len(item.media)
+    is_video = (PurePosixPath(name).suffix.lower() in VIDEO_SUFFIXES for name in item.media)
+    return min(Vision().frames, sum(DISTINCT_FRAMES if video else 1 for video in is_video))
 
 
 def _duration(seconds: float) -> str:

@@ -26,7 +26,7 @@ from poet.evaluation import published
 from poet.models.registry import WITHOUT_DOWNLOAD
 from poet.settings import Dataset, Filter, Language, Settings, describe_errors
 from poet.utils.storage import Location
-from poet.workspace.choices import LOOK_UPS, Column, choose_models
+from poet.workspace.choices import DISTINCT_FRAMES, LOOK_UPS, Column, choose_models
 from poet.workspace.columns import datasets_to_write
 from poet.workspace.git import run_dvc, run_git
 from poet.workspace.importing import import_catalog, import_files, traffic_exports
@@ -188,6 +188,7 @@ class WorkspacePlan:
         for section in SIZED_FOR_THE_SAMPLE:
             self.update({section: Settings.model_fields[section].default.model_dump()})
         self.params["split"]["group_descriptions"] = True
+        self.params["vision"]["distinct_frames"] = DISTINCT_FRAMES
         self.params["matrix"]["datasets"].clear()
         self.params["datasets"].clear()
         self.params["rendered"] = {}

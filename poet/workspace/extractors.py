@@ -11,6 +11,8 @@ from poet.vision.spec import SPEC_FILE
 from poet.workspace.layout import Workspace
 from poet.workspace.start_model import StartModel
 
+FREE_SETTINGS = {"frames", "distinct_frames"}  # a frame's features do not depend on which others are read
+
 
 def copy_known_extractor(workspace: Workspace, dataset: str) -> str:
     """Give a data set the extractor that it must use. Return whose that is, or "" if it has to fit its own.
@@ -22,7 +24,7 @@ def copy_known_extractor(workspace: Workspace, dataset: str) -> str:
     if start and start.extractor.backbone:
         _require_same_features(workspace, start)
         _copy(start.folder / EXTRACTOR_FOLDER, target)
-        replace(start.extractor, frames=workspace.settings.vision.frames).save(target)
+        replace(start.extractor, **workspace.settings.vision.model_dump(include=FREE_SETTINGS)).save(target)
         return str(start)
     shared = _shared_folder(workspace, dataset)
     if shared and (shared / SPEC_FILE).exists():
@@ -50,8 +52,7 @@ def _shared_folder(workspace: Workspace, dataset: str) -> Path | None:
 def _require_same_features(workspace: Workspace, start: StartModel) -> None:
     for section, values in start.feature_settings().items():
         for key, needed in values.items():
-            is_free = key == "frames"  # a frame's features do not depend on how many are read
-            if not is_free and getattr(getattr(workspace.settings, section), key) != needed:
+            if key not in FREE_SETTINGS and getattr(getattr(workspace.settings, section), key) != needed:
                 raise PoetError(
                     f"training starts from {start}, which needs {section}.{key}: {needed}; "
                     "set that in params.yaml, or remove start_from"

@@ -15,8 +15,6 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from tqdm import tqdm
-
 from poet.catalog.corrections import ProductCells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
 from poet.catalog.links import LINKED_FOLDER, LINKS_FILE, LocalCopy, is_link, read_copies, write_copies
@@ -32,6 +30,7 @@ from poet.catalog.source import (
 from poet.errors import PoetError
 from poet.settings import change_settings
 from poet.utils.files import Record, atomic_write, decode_filename, file_digest, write_text
+from poet.utils.progress import progress
 from poet.utils.storage import Location, as_location, call_s3, is_remote, local_copy, locate
 from poet.workspace.layout import Workspace
 
@@ -208,7 +207,7 @@ def traffic_exports(pattern: str) -> dict[str, Location]:
 
 def import_files(files: Mapping[str, Location], folder: Path, backup: Backup | None = None) -> None:
     """Copy files into a folder, under their keys as names. One that is missing is left for extraction to report."""
-    for name, location in tqdm(files.items(), f"copying into {folder.name}", unit="file", disable=None, leave=False):
+    for name, location in progress(f"copying into {folder.name}", "file", len(files), files.items()):
         try:
             with local_copy(location) as file:
                 _copy_if_changed(file, folder / name, backup)

@@ -66,7 +66,7 @@ class StartModel:
         parts = {"method": spec.method, "temperature": spec.temperature}
         if spec.method == "discovered":
             parts["count"] = spec.parts
-        return {"vision": vision | {"frames": spec.frames}, "parts": parts}
+        return {"vision": vision | {"frames": spec.frames, "distinct_frames": spec.distinct_frames}, "parts": parts}
 
     def model_settings(self) -> dict[str, Any]:
         """Return the keys of the section `model` that its weights fix."""

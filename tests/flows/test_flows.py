@@ -66,6 +66,7 @@ def root(tmp_path_factory):
     output = poet("init", base / "w", "--preset", "paper", "--features", f"BFVD={base / 'release'}")
     assert "train 48 (the paper has 28,058), val 22 (the paper has 2,158), test 25" in output
     assert Workspace(base / "w").settings.matrix.models == registry.WITHOUT_DOWNLOAD
+    assert Workspace(base / "w").settings.vision.distinct_frames is None
     (base / "w" / "my_model.py").write_text(OWN_MODEL)
     set_params(
         base / "w",

@@ -49,6 +49,17 @@ def test_an_extractor_gives_a_row_for_each_frame(method, parts, tiny_backbone, t
     np.testing.assert_allclose(together[2], extractor.encode([extractor.read(media[2])])[0], atol=0.05)
 
 
+def test_an_extractor_reads_the_frames_that_it_was_made_with_and_has_its_own_cache(tiny_backbone, tmp_path):
+    render_shop(tmp_path, 1, 0)
+    video = [tmp_path / "videos/00000.mp4"]
+    for distinct in (None, 2):
+        vision = Vision(backbone=str(tiny_backbone), frames=6, distinct_frames=distinct, size=56)
+        fit_extractor([video], vision, Parts(method="none"), tmp_path / str(distinct), CPU)
+    every, few = (Extractor(tmp_path / name, CPU) for name in ("None", "2"))
+    assert (len(every.read(video)), len(few.read(video))) == (6, 2)
+    assert every.spec.identity != few.spec.identity
+
+
 def test_a_backbone_that_has_changed_is_refused(tiny_backbone, tmp_path):
     backbone = shutil.copytree(tiny_backbone, tmp_path / "backbone")
     Image.new("RGB", (56, 56)).save(tmp_path / "a.png")
@@ -74,7 +85,8 @@ def test_siglip_pools_with_its_head_unless_its_extractor_is_of_format_1(tiny_bac
     assert (vector() == pooled).all()
     assert b"text_model" not in (folder / "backbone/model.safetensors").read_bytes()
 
-    stored = {key: value for key, value in read_json(folder / SPEC_FILE).items() if key not in ("format", "pools")}
+    added = ("format", "pools", "distinct_frames")
+    stored = {key: value for key, value in read_json(folder / SPEC_FILE).items() if key not in added}
     write_json(folder / SPEC_FILE, {"format": 1, **stored})
     old = Extractor(folder, CPU)
     _, patches = old.backbone(old.read([photo]))

@@ -47,7 +47,7 @@ def test_init_copies_a_catalogue_and_leaves_the_originals(tmp_path):
     assert not settings.filter.enabled
     assert settings.datasets["autumn"].language == "zh"
     assert settings.train == Train()
-    assert settings.vision.frames == 30
+    assert (settings.vision.frames, settings.vision.distinct_frames) == (30, 4)
     assert settings.matrix.models == ["adapted", "nearest"]
     assert "siglip2" in settings.vision.backbone
     assert folder_digest(shop) == before
