@@ -17,7 +17,7 @@ import psutil
 from benchmarks.commands import private_megabytes, run, server
 from benchmarks.timing import Options, Row, median_seconds, row
 from poet.catalog.items import read_items
-from poet.catalog.source import list_clips
+from poet.catalog.media_finder import list_clips
 from poet.inference.loading import load_captioner
 from poet.tracking.resolve import resolve_model
 from poet.workspace.layout import Workspace

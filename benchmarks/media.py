@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from transformers import AutoModel
 
 from benchmarks.timing import Options, Row, Unavailable, median_seconds, row, seconds_per_call
-from poet.catalog.source import list_clips
+from poet.catalog.media_finder import list_clips
 from poet.cluster.connection import ray_cluster
 from poet.cluster.tasks import extract_into_cache
 from poet.features.store import FeatureCache

@@ -11,7 +11,7 @@ import av
 
 from benchmarks.garment_details import stated_values
 from poet.catalog.items import Item
-from poet.catalog.source import VIDEO_SUFFIXES
+from poet.catalog.media_finder import VIDEO_SUFFIXES
 from poet.details.caption import Caption
 from poet.inference.captioner import Captioner
 from poet.inference.scoring import NO_CAPTION

@@ -22,6 +22,7 @@ _ROWS_PER_SHEET = 2**21  # more than a sheet can have
 # Quoted text, an escaped or padding character, a [bracketed] code, `General`, a date field, or any other character.
 _FORMAT_TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|y+|m+|d+|.', re.IGNORECASE)
 _PLACEHOLDERS = ("0", "#")  # each stands for one digit
+_SCIENTIFIC_NOTATION = re.compile(r"\d[.,]\d+E\+\d+")
 
 Rows = Iterator[tuple[int, Sequence[Any]]]  # each with the number that a spreadsheet or an editor shows
 SparseRow = dict[int, Any]  # by column, from 0; an empty cell is left out, so one far away costs nothing
@@ -212,3 +213,33 @@ def _literal_text(token: str) -> str:
     if token.startswith(("[", "_", "*")):  # a colour, or padding
         return ""
     return token.removeprefix("\\").strip('"')
+
+
+def is_blank(cell: Any) -> bool:
+    """Return whether a cell is None, NaN or only white space."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or cell != cell
+
+
+def cell_text(cell: Any) -> str:
+    """Return a cell as the text that its user sees, without white space around it."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, FormattedNumber | FormattedDate):
+        return cell.display_text()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+def identifier(cell: Any) -> str:
+    """Return a cell as an id. Raises PoetError if a spreadsheet has rounded it."""
+    written = str(cell)
+    is_too_long = isinstance(cell, float) and cell >= ROUNDED_FROM
+    if is_too_long or ("E+" in written and _SCIENTIFIC_NOTATION.fullmatch(written)):
+        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
+    text = cell_text(cell)
+    if text.startswith('="') and text.endswith('"'):  # how exports protect leading zeros
+        return text[2:-1]
+    return text

@@ -10,9 +10,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
-from poet.catalog.cells import Rows, require_values
+from poet.catalog.cells import Rows, cell_text, identifier, require_values
 from poet.catalog.rows import read_aspects, read_texts
-from poet.catalog.table import Row, Table, cell_text, identifier
+from poet.catalog.table import Row, Table
 from poet.catalog.traffic import APPROVED_COLUMN, bare_ctr_scale, count_clicks, parse_count
 from poet.errors import PoetError
 from poet.utils.files import Record

@@ -16,8 +16,9 @@ from poet.catalog.digests import fill_digests, list_objects, read_manifest
 from poet.catalog.drafts import drafts_for_training
 from poet.catalog.items import SPLITS, DroppedRow, Item
 from poet.catalog.links import read_copies
+from poet.catalog.media_finder import MediaFinder
 from poet.catalog.rows import gather_items
-from poet.catalog.source import CLIPS_FOLDER, CatalogSource, MediaFinder, read_catalog, stored_name
+from poet.catalog.source import CLIPS_FOLDER, CatalogSource, read_catalog, stored_name
 from poet.catalog.splits import assign_splits, earlier_splits, follow_splits
 from poet.catalog.table import Table
 from poet.catalog.traffic import TrafficFilter, TrafficTotals

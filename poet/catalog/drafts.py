@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from poet.catalog.cells import cell_text
 from poet.catalog.items import Item
-from poet.catalog.table import Row, cell_text
+from poet.catalog.table import Row
 from poet.text.aspects import fold
 
 MIN_REVIEWED_TO_SCORE = 10  # in validation and in test; scores on fewer say less than scores against drafts

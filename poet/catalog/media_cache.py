@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from poet.catalog.links import LocalCopy, link_path
-from poet.catalog.source import MEDIA_SUFFIXES
+from poet.catalog.media_finder import MEDIA_SUFFIXES
 from poet.errors import MediaError, PoetError
 from poet.utils.files import Record, digest, file_digest
 

@@ -173,7 +173,9 @@ def _read_workbook(path: Path, options: ReadOptions) -> Iterator[Sheet]:
     from xlrd import XLRDError
     from xlrd.compdoc import CompDocError
 
-    from poet.catalog.workbook import load_sheet, xls_sheets, xlsx_sheets
+    from poet.catalog.workbook import load_sheet
+    from poet.catalog.xls_reader import xls_sheets
+    from poet.catalog.xlsx_reader import xlsx_sheets
 
     damaged = (zipfile.BadZipFile, zlib.error, ParseError, XLRDError, CompDocError, struct.error)
     incomplete = (LookupError, ValueError, EOFError, AssertionError)

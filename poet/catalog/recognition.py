@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from poet.catalog.headers import no_header_message
 from poet.catalog.platforms.export import Export
 from poet.catalog.spread import with_spread_columns
-from poet.catalog.table import Table, find_table, no_header_message, require_named_headers
+from poet.catalog.table import Table, find_table, require_named_headers
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
 

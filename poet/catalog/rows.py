@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
-from poet.catalog.cells import FORMULA_GUARD, require_values
+from poet.catalog.cells import FORMULA_GUARD, cell_text, identifier, require_values
 from poet.catalog.drafts import is_marked_reviewed
 from poet.catalog.items import NO_DESCRIPTION, NOTHING_TO_DESCRIBE, DroppedRow, Item
-from poet.catalog.source import MediaFinder
-from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table, cell_text, identifier
+from poet.catalog.media_finder import MediaFinder
+from poet.catalog.table import CONTENT_COLUMNS, TOTAL_LABELS, Row, Table
 from poet.catalog.traffic import TrafficFilter
 from poet.errors import PoetError
 from poet.text.aspects import Aspect, is_null, parse_aspects

@@ -7,9 +7,10 @@ from itertools import islice
 from typing import Any
 
 from poet.catalog.attributes import is_attribute, is_internal
-from poet.catalog.cells import link_target
+from poet.catalog.cells import cell_text, is_blank, link_target
+from poet.catalog.headers import CAPTION_JOB_HEADERS, normalize_header
 from poet.catalog.links import EMBEDDED_PREFIX
-from poet.catalog.table import CAPTION_JOB_HEADERS, Table, cell_text, is_blank, normalize_header
+from poet.catalog.table import Table
 from poet.errors import PoetError
 from poet.settings import Column
 

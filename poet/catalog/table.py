@@ -1,9 +1,9 @@
-"""Find the header in a table file, and read the rows below it under the standard column names."""
+"""Read the rows of a table file, with all its sheets, under the standard column names."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,17 +12,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from poet.catalog.cells import (
-    MAX_TITLE_ROWS,
-    ROUNDED_FROM,
     ErrorValue,
-    FormattedDate,
-    FormattedNumber,
     RowReader,
     Rows,
     Sheet,
     SheetRow,
     UncomputedFormula,
+    cell_text,
+    is_blank,
     link_target,
+)
+from poet.catalog.headers import (
+    find_header,
+    header_aliases,
+    locate_columns,
+    named_headers,
+    no_header_message,
+    normalize_header,
 )
 from poet.catalog.readers import READERS, EncodingError, ReadOptions
 from poet.errors import PoetError
@@ -32,66 +38,15 @@ from poet.text.aspects import NULLS, fold, split_entries
 if TYPE_CHECKING:
     from poet.catalog.platforms.export import Export
 
-# The headers that mean each standard column, without case, spaces and punctuation.
-HEADERS: dict[Column, tuple[str, ...]] = {
-    "id": ("id", "编号", "视频id", "视频编号"),
-    "media": ("media", "video", "视频", "视频路径", "视频文件", "图片", "素材"),
-    "aspects": ("aspects", "attributes", "属性", "商品属性"),
-    "description": ("description", "描述", "商品描述", "文案"),
-    "pv": ("pv", "pageviews", "浏览量"),
-    "ctr": ("ctr", "点击率"),
-    "clicks": ("clicks", "点击量", "点击数"),
-    "split": ("split", "划分"),
-    "product_id": ("productid", "商品id", "商品编号"),
-    "seg_labels": ("seglabels",),
-}
-# Tried in order for a column that has none of its own names. A product's number is an id only when nothing else is.
-LOOSE_HEADERS: dict[Column, tuple[str, ...]] = {
-    "id": (
-        "sku",
-        "itemid",
-        "货号",
-        "款号",
-        "商品编码",
-        "宝贝id",
-        "productid",
-        "商品id",
-        "商品编号",
-        "handle",
-        "urlhandle",
-    ),
-    "media": (
-        "videopath",
-        "filename",
-        "file",
-        "image",
-        "photo",
-        "文件名",
-        "视频文件名",
-        "视频地址",
-        "主图视频",
-        "图片路径",
-    ),
-    "aspects": ("产品属性", "宝贝属性", "规格参数", "卖点"),
-    "description": ("产品描述", "宝贝描述", "营销文案", "商品文案", "caption"),
-    "pv": ("商品浏览量", "访问量", "页面浏览量", "浏览次数", "浏览量pv"),
-    "ctr": ("clickthroughrate", "点击率ctr"),
-    "clicks": ("点击次数",),
-    "reviewed": ("reviewed", "accepted", "已审核", "已采纳"),
-}
-# `poet caption` adds these to its output. Beside any of them, `caption` is a model's draft and not a description.
-CAPTION_JOB_HEADERS = frozenset(("needsreview", "doubts", "unusedaspects", "unreadmedia"))
 CONTENT_COLUMNS = ("media", "aspects", "description", "draft")  # those that describe a product
 TOTAL_LABELS = ("合计", "总计", "汇总", "Total", "total", "TOTAL")  # in the id column of a row of sums
 
 NAME_SEPARATOR = re.compile("[|｜]")  # between the files of a media cell
 
-_LISTED_COLUMNS = ("media", "aspects")  # for which a user may name several headers, or none
 _NO_VALUE = NULLS | {""}
 _DASHES = ("-", "--", "—", "/", "N/A", "n/a")  # typed for an attribute that does not apply
 _FILE_NAME = re.compile(r".*\S\.[A-Za-z]\w{1,3}")
 _PRODUCT_CODE = re.compile(r"[\w-]*\d[\w.-]*", re.ASCII)
-_SCIENTIFIC_NOTATION = re.compile(r"\d[.,]\d+E\+\d+")
 
 Row = dict[str, Any]  # the cells that have a value, by standard column
 
@@ -191,23 +146,9 @@ def find_table(
 
 def require_named_headers(table: Table, columns: Mapping[Column, str], path: Path) -> None:
     """Raise PoetError if the table lacks one of the user's own headers."""
-    for column, header in _named_headers(columns).items():
+    for column, header in named_headers(columns).items():
         if column not in table.standard_columns:
             raise PoetError(f"{path.name}: there is no column {header!r}")
-
-
-def header_aliases(columns: Mapping[Any, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """Return the strict and the loose map from normalised headers to standard columns.
-
-    A user's own header in `columns` replaces all others for its column.
-    """
-
-    def by_header(known: Mapping[Column, Sequence[str]]) -> dict[str, str]:
-        others = [column for column in known if column not in columns]
-        return {normalize_header(header): column for column in others for header in known[column]}
-
-    own = {normalize_header(header): column for column, header in _named_headers(columns).items()}
-    return by_header(HEADERS) | own, by_header(LOOSE_HEADERS)
 
 
 def find_tables(
@@ -240,11 +181,11 @@ def find_tables(
     tables = []
     with _naming_the_file(path, encoding):
         for sheet in read_sheets(path, options):
-            found = _find_header(sheet, meanings, required)
+            found = find_header(sheet, meanings, required)
             if not found:
                 continue
             header, rows_above_data = found
-            columns = _locate_columns(header, names, loose)
+            columns = locate_columns(header, names, loose)
             data_rows = partial(_data_rows, path, encoding, sheet, rows_above_data, header, columns)
             table = Table(header, columns, data_rows, sheet.name, sheet.hidden_rows, sheet.hidden_columns, sheet.merged)
             tables.append(table)
@@ -287,55 +228,6 @@ def join_sheets(tables: Sequence[Table]) -> Table:
     return Table(header, columns, rows, hidden_rows=hidden_rows, hidden_columns=hidden_columns, parts=tables)
 
 
-def is_blank(cell: Any) -> bool:
-    """Return whether a cell is None, NaN or only white space."""
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell is None or cell != cell
-
-
-def cell_text(cell: Any) -> str:
-    """Return a cell as the text that its user sees, without white space around it."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if isinstance(cell, FormattedNumber | FormattedDate):
-        return cell.display_text()
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return str(cell)
-
-
-def identifier(cell: Any) -> str:
-    """Return a cell as an id. Raises PoetError if a spreadsheet has rounded it."""
-    written = str(cell)
-    is_too_long = isinstance(cell, float) and cell >= ROUNDED_FROM
-    if is_too_long or ("E+" in written and _SCIENTIFIC_NOTATION.fullmatch(written)):
-        raise PoetError(f"a spreadsheet rounded the id {cell}; format the column as text and export again")
-    text = cell_text(cell)
-    if text.startswith('="') and text.endswith('"'):  # how exports protect leading zeros
-        return text[2:-1]
-    return text
-
-
-def normalize_header(header: Any) -> str:
-    """Return a header without case, spaces and punctuation."""
-    return "" if header is None else re.sub(r"[\W_]", "", fold(str(header)))
-
-
-def no_header_message(path: Path, required: Sequence[str]) -> str:
-    """Return what to tell a user whose file lacks the required columns."""
-    wanted = " and ".join(f"`{name}`" for name in required)
-    noun = "columns" if len(required) > 1 else "column"
-    place = " in a visible sheet" if path.suffix.lower() in (".xlsx", ".xls") else ""
-    other_way = ""
-    if "media" in required:
-        other_way = ", or match a folder of clips to the ids with --media DIR. Without media, `aspects` is needed"
-    return (
-        f"{path.name}: found no header row with the {noun} {wanted}{place}; "
-        f"name yours with --column id=YOURS (datasets.NAME.columns){other_way}"
-    )
-
-
 def _has_value(cell: Any) -> bool:
     """Return False for a blank cell, and for text such as NULL that stands for one."""
     if isinstance(cell, str):
@@ -361,56 +253,6 @@ def _joined_aspects(written: Any, attributes: Mapping[Any, Any]) -> Any:
             values = cell if isinstance(cell, list) else NAME_SEPARATOR.split(cell_text(cell))
             entries.append([cell_text(header), [value for value in values if value not in _DASHES]])
     return entries
-
-
-def _named_headers(columns: Mapping[Any, str]) -> dict[Any, str]:
-    return {column: header for column, header in columns.items() if header or column not in _LISTED_COLUMNS}
-
-
-def _find_header(
-    sheet: Sheet, meanings: Callable[[Any], set[str]], required: Sequence[str]
-) -> tuple[Sequence[Any], int] | None:
-    """Return the header and the number of rows above the data, or None if the sheet has no header.
-
-    Cells that are merged downwards make a header of two rows. Of those, the row that names more columns counts.
-    """
-
-    def named_columns(cells: Sequence[Any]) -> set[str]:
-        return {column for cell in cells for column in meanings(cell)}
-
-    rows = (cells for _, cells in sheet.rows())
-    for count, cells in enumerate(islice(rows, MAX_TITLE_ROWS + 1), 1):
-        if not named_columns(cells).issuperset(required):
-            continue
-        below = next(rows, ())
-        repeated: set[str] = set()
-        for upper, lower in zip(cells, below, strict=False):
-            repeated |= meanings(upper) & meanings(lower)
-        if repeated.issuperset(required):
-            return max(cells, below, key=lambda row: len(named_columns(row))), count + 1
-        return cells, count
-    return None
-
-
-def _locate_columns(header: Sequence[Any], names: Mapping[str, str], loose: Mapping[str, str]) -> dict[str, int]:
-    """Return the position of each standard column. Raises PoetError if two headers mean the same one."""
-    normalized = list(map(normalize_header, header))
-    columns: dict[str, int] = {}
-    for i, name in enumerate(normalized):
-        column = names.get(name)
-        if not column:
-            continue
-        if column in columns:
-            raise PoetError(f"the columns {header[columns[column]]!r} and {header[i]!r} could both be `{column}`")
-        columns[column] = i
-
-    if "caption" in loose and not CAPTION_JOB_HEADERS.isdisjoint(normalized):
-        loose = {**loose, "caption": "draft"}
-    for name, column in loose.items():
-        is_free = column == "id" or name not in names  # only the id may share a header with another column
-        if name in normalized and is_free:
-            columns.setdefault(column, normalized.index(name))
-    return columns
 
 
 def _column_positions(table: Table) -> dict[Any, int]:

@@ -11,20 +11,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from poet.catalog.cells import require_values
+from poet.catalog.cells import cell_text, identifier, require_values
+from poet.catalog.headers import HEADERS, LOOSE_HEADERS, header_aliases, normalize_header
 from poet.catalog.readers import READERS
-from poet.catalog.table import (
-    HEADERS,
-    LOOSE_HEADERS,
-    TOTAL_LABELS,
-    Row,
-    Table,
-    cell_text,
-    find_tables,
-    header_aliases,
-    identifier,
-    normalize_header,
-)
+from poet.catalog.table import TOTAL_LABELS, Row, Table, find_tables
 from poet.catalog.traffic import (
     FRACTION_SCALE,
     PERCENT_SCALE,

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from poet.catalog.cells import cell_text, is_blank
 from poet.catalog.curation import CurationResult
 from poet.catalog.items import NO_DESCRIPTION
-from poet.catalog.table import Table, cell_text, is_blank
+from poet.catalog.table import Table
 
 PRODUCTS_SHOWN = 3
 NAMES_SHOWN = 12

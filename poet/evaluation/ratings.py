@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+from poet.catalog.cells import cell_text
 from poet.catalog.items import Item
-from poet.catalog.table import cell_text, find_tables, join_sheets
+from poet.catalog.table import find_tables, join_sheets
 from poet.catalog.writers import workbook_cell
 from poet.errors import PoetError
 from poet.evaluation.records import Cell, read_captions

@@ -9,11 +9,11 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from poet.catalog.cells import SheetRow, link_target, require_values
+from poet.catalog.cells import SheetRow, cell_text, identifier, is_blank, link_target, require_values
 from poet.catalog.items import NOTHING_TO_DESCRIBE
 from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.source import CatalogSource
-from poet.catalog.table import Table, cell_text, identifier, is_blank
+from poet.catalog.table import Table
 from poet.catalog.writers import (
     MAX_WORKBOOK_CELL,
     WRITERS,

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from poet.catalog.cells import FORMULA_GUARD, require_values
+from poet.catalog.cells import FORMULA_GUARD, cell_text, identifier, require_values
 from poet.catalog.drafts import is_marked_reviewed
+from poet.catalog.headers import LOOSE_HEADERS, normalize_header
 from poet.catalog.platforms.export import PLATFORMS, Export
 from poet.catalog.source import CatalogSource
-from poet.catalog.table import LOOSE_HEADERS, Row, cell_text, find_tables, identifier, join_sheets, normalize_header
+from poet.catalog.table import Row, find_tables, join_sheets
 from poet.errors import PoetError
 from poet.text.layout import tidy_lines
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
-from poet.catalog.table import Table, cell_text
+from poet.catalog.cells import cell_text
+from poet.catalog.table import Table
 from poet.inference.catalog_io import RowResult
 from poet.utils.files import Record, decode_filename
 

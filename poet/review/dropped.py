@@ -14,11 +14,13 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 from zipfile import BadZipFile, ZipFile, is_zipfile
 
+from poet.catalog.cells import identifier
 from poet.catalog.links import embedded_name, link_path
 from poet.catalog.media_cache import MAX_MEGABYTES
+from poet.catalog.media_finder import MEDIA_SUFFIXES, MediaFinder
 from poet.catalog.readers import READERS
-from poet.catalog.source import MEDIA_SUFFIXES, CatalogSource, MediaFinder, read_catalog
-from poet.catalog.table import Row, identifier
+from poet.catalog.source import CatalogSource, read_catalog
+from poet.catalog.table import Row
 from poet.errors import PoetError
 from poet.settings import Dataset
 from poet.text.aspects import fold

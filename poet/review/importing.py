@@ -6,9 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
+from poet.catalog.cells import identifier
 from poet.catalog.rows import read_aspects, read_descriptions
 from poet.catalog.source import CatalogSource
-from poet.catalog.table import Row, identifier
+from poet.catalog.table import Row
 from poet.errors import PoetError
 from poet.inference.catalog_io import RowTask, read_rows
 from poet.review.database import Database

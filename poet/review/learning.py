@@ -7,7 +7,8 @@ from typing import Any
 
 from poet.catalog.corrections import ProductCells, read_products
 from poet.catalog.items import Item, read_items
-from poet.catalog.source import CLIPS_FOLDER, MERGED_FOLDER, CatalogSource, MediaFinder, read_catalog
+from poet.catalog.media_finder import MERGED_FOLDER, MediaFinder
+from poet.catalog.source import CLIPS_FOLDER, CatalogSource, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits, earlier_splits
 from poet.catalog.table import Table
 from poet.catalog.traffic import APPROVED_COLUMN

@@ -6,7 +6,7 @@ from typing import Literal
 
 from PIL import Image
 
-from poet.catalog.source import VIDEO_SUFFIXES
+from poet.catalog.media_finder import VIDEO_SUFFIXES
 from poet.errors import MediaError
 from poet.utils.files import digest
 from poet.utils.storage import as_location, download

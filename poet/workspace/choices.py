@@ -9,7 +9,7 @@ from typing import Any
 
 from poet.catalog.curation import LANGUAGE_NAMES, PRODUCTS_TO_LEARN_FROM
 from poet.catalog.items import Item
-from poet.catalog.source import VIDEO_SUFFIXES
+from poet.catalog.media_finder import VIDEO_SUFFIXES
 from poet.errors import PoetError
 from poet.models.registry import DEFAULT_WRITERS
 from poet.settings import Language, Vision

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from poet.catalog.cells import require_values
+from poet.catalog.cells import cell_text, identifier, require_values
 from poet.catalog.column_corrections import COLUMN_CORRECTIONS_FILE, ColumnCorrections, corrections_for
 from poet.catalog.corrections import Corrections, ProductCells, read_products
 from poet.catalog.items import read_items
 from poet.catalog.rows import read_descriptions
 from poet.catalog.source import CatalogSource, open_corrections, open_source, read_catalog
 from poet.catalog.splits import EARLIER_SPLITS_FILE, EarlierSplits
-from poet.catalog.table import Table, cell_text, identifier
+from poet.catalog.table import Table
 from poet.errors import PoetError
 from poet.settings import Column, Dataset
 from poet.text.aspects import fold

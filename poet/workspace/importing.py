@@ -18,15 +18,9 @@ from typing import Any
 from poet.catalog.corrections import ProductCells
 from poet.catalog.digests import MANIFEST_FILE, list_objects, read_manifest, write_manifest
 from poet.catalog.links import LINKED_FOLDER, LINKS_FILE, LocalCopy, is_link, read_copies, write_copies
+from poet.catalog.media_finder import MERGED_FOLDER, list_clips
 from poet.catalog.readers import READERS
-from poet.catalog.source import (
-    CLIPS_FOLDER,
-    MERGED_FOLDER,
-    SYNTHETIC_MARKER_FILE,
-    CatalogSource,
-    list_clips,
-    stored_name,
-)
+from poet.catalog.source import CLIPS_FOLDER, SYNTHETIC_MARKER_FILE, CatalogSource, stored_name
 from poet.errors import PoetError
 from poet.settings import change_settings
 from poet.utils.files import Record, atomic_write, decode_filename, file_digest, write_text

@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 from poet import Captioner, PoetError
-from poet.catalog.source import MediaFinder, open_source
+from poet.catalog.media_finder import MediaFinder
+from poet.catalog.source import open_source
 from poet.features.extraction import fill_cache
 from poet.features.store import FeatureCache
 from poet.settings import Dataset, Parts, Vision

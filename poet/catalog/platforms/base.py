@@ -10,7 +10,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, ClassVar
 
-from poet.catalog.table import Table, cell_text, identifier, normalize_header
+from poet.catalog.cells import cell_text, identifier
+from poet.catalog.headers import normalize_header
+from poet.catalog.table import Table
 from poet.text.layout import BULLET_MARK, without_layout
 
 # WordPress would run [shortcodes] and Magento {{directives}}, and PHP's CSV reader takes a backslash for an escape.

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from poet.catalog.headers import normalize_header
 from poet.catalog.platforms.base import Platform, Product, Records
 from poet.catalog.platforms.boilerplate import without_boilerplate
 from poet.catalog.platforms.google import GoogleMerchant
 from poet.catalog.platforms.magento import Magento
 from poet.catalog.platforms.shopify import Shopify
 from poet.catalog.platforms.woocommerce import WooCommerce
-from poet.catalog.table import Table, normalize_header
+from poet.catalog.table import Table
 from poet.errors import PoetError
 from poet.settings import Column
 from poet.text.markup import shown_text

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from poet.catalog.cells import cell_text
 from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
-from poet.catalog.table import cell_text
 from poet.errors import PoetError
 from poet.text.layout import without_layout
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from poet.catalog.attributes import is_internal, public
+from poet.catalog.cells import cell_text
 from poet.catalog.platforms.base import Cells, Platform, Product, Record, Records, write_rows
-from poet.catalog.table import cell_text
 from poet.errors import PoetError
 
 _NEWER_KEYS = {
