@@ -24,6 +24,7 @@ BENCHMARKS = QUICK | {
     "crowded": "model:crowded",
     "frames": "media:frames",
     "extraction": "media:extraction",
+    "backbone": "media:backbone",
     "download": "downloads:download",
     "epoch": "pipeline:epoch",
     "matrix": "pipeline:matrix",

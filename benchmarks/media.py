@@ -1,13 +1,14 @@
 """Frames and features from video files, against OpenCV, decord and torchcodec as far as they are installed."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from functools import partial
 from importlib import import_module
-from itertools import cycle, islice
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,10 +17,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoModel
 
-from benchmarks.timing import Options, Row, Unavailable, median_seconds, row, seconds_per_call
+from benchmarks.timing import Options, Row, Unavailable, compare_rates, median_seconds, row, seconds_per_call
 from poet.catalog.media_finder import list_clips
 from poet.cluster.connection import ray_cluster
 from poet.cluster.tasks import extract_into_cache
@@ -27,9 +29,11 @@ from poet.features.store import FeatureCache
 from poet.settings import Parts, Vision
 from poet.utils.devices import select_device
 from poet.utils.storage import Folder
+from poet.vision.backbone import Backbone
 from poet.vision.extractor import Extractor, fit_extractor
 from poet.vision.frames import sample_frames
-from poet.vision.spec import locate_backbone
+from poet.vision.spec import find_backbone, locate_backbone
+from poet.workspace.choices import DISTINCT_FRAMES
 
 FRAMES = 30  # sampled from each clip
 FRAME_SIZE = 224
@@ -37,7 +41,8 @@ PATCH_SIZE = 14
 FRAME_RATE = 30
 SOURCE_SECONDS = 10  # longer clips repeat one of this length
 BT_601 = 6  # FFmpeg's number for the colour space
-MIN_CLIPS_TO_EXTRACT = 8
+COPIES = os.cpu_count() or 1
+BACKBONE_FRAMES = 8
 
 Shape = tuple[int, int]  # width and height
 Reader = Callable[[Path, Shape], Any]
@@ -60,59 +65,73 @@ def frames(options: Options) -> Iterator[Row]:
 
 
 def extraction(options: Options) -> Iterator[Row]:
-    """Time feature extraction from files, with the default backbone and with DINOv2."""
-    yield _time_extraction("extraction", Vision(), options)
-    yield _time_extraction("extraction-dinov2", Vision(backbone="facebook/dinov2-small"), options)
+    """Time a shop's extraction from files, against OpenCV and the same backbone in float32 on every sampled frame.
 
-
-def _time_extraction(name: str, vision: Vision, options: Options) -> Row:
-    """Ours runs on Ray workers into the cache, as the stage does. The baseline is one process with every thread."""
+    Ours runs on Ray workers into the cache, as the stage does. The baseline is one process with every thread.
+    """
     read = _baseline_readers()["opencv-grab"]
+    vision = Vision(distinct_frames=DISTINCT_FRAMES)
     with _clips(options, heights=(720,), durations=(10,)) as files, TemporaryDirectory() as scratch, ray_cluster():
-        clip_count = max(MIN_CLIPS_TO_EXTRACT, len(files))
-        clips = {f"{number:02}": clip for number, clip in enumerate(islice(cycle(files), clip_count))}
         folder = Path(scratch)
         extractor_folder = folder / "extractor"
         cache_folder = folder / "cache"
-
-        fit_extractor([[clip] for clip in clips.values()], vision, Parts(), extractor_folder, select_device())
+        fit_extractor([[file] for file in files], vision, Parts(), extractor_folder, select_device())
         extractor = Extractor(extractor_folder, select_device())
+        plain_vectors = _plain_backbone(locate_backbone(extractor_folder), extractor.backbone)
+        shapes = {file: _frame_shape(file, extractor.backbone.patch_size) for file in files}
+
+        # Every worker gets each file, so that all are busy until the end.
+        copies = {f"{copy}-{number}": [(file, "")] for copy in range(COPIES) for number, file in enumerate(files)}
         cache = FeatureCache(Folder(cache_folder))
-        backbone = extractor.backbone
-        shapes = {clip: _frame_shape(clip, backbone.patch_size) for clip in clips.values()}
-        plain_model = AutoModel.from_pretrained(locate_backbone(extractor_folder)).to(backbone.device)  # in float32
-        plain_model = getattr(plain_model, "vision_model", plain_model)
+        expected = {}
 
         def ours() -> None:
             shutil.rmtree(cache_folder, ignore_errors=True)
-            extract_into_cache({key: [(clip, "")] for key, clip in clips.items()}, extractor_folder, cache)
+            extract_into_cache(copies, extractor_folder, cache)
 
-        @torch.no_grad()
         def baseline() -> None:
-            for key, clip in clips.items():
-                pixels = torch.from_numpy(np.stack(read(clip, shapes[clip]))).to(backbone.device).permute(0, 3, 1, 2)
-                output = plain_model(pixel_values=(pixels - backbone.mean) / backbone.std, **backbone.options)
-                np.save(folder / f"{key}.npy", output.pooler_output.cpu().numpy())
+            for file in files:
+                expected[file] = plain_vectors(read(file, shapes[file])).mean(0)
 
         first_call_seconds = seconds_per_call(ours)
-        our_seconds = seconds_per_call(ours)
-        baseline_seconds = seconds_per_call(baseline)
+        our_rate = len(copies) / seconds_per_call(ours)
+        baseline_rate = len(files) / seconds_per_call(baseline)
+        features = [torch.from_numpy(cache[f"0-{number}"]).float() for number in range(len(files))]
 
-        cosines = []
-        for key in clips:
-            actual = cache[key][:, : extractor.spec.dim].astype(np.float32)
-            expected = np.load(folder / f"{key}.npy")
-            if actual.shape == expected.shape:
-                cosines += F.cosine_similarity(torch.from_numpy(actual), torch.from_numpy(expected)).tolist()
-    return row(
-        name,
-        clip_count / our_seconds,
-        clip_count / baseline_seconds,
+    means = torch.stack([rows[:, : extractor.spec.dim].mean(0) for rows in features])
+    cosines = F.cosine_similarity(means, torch.stack(list(expected.values())))
+    yield row(
+        "extraction",
+        our_rate,
+        baseline_rate,
         "videos/s",
         first_call_seconds=first_call_seconds,
-        mean_cosine=float(np.mean(cosines)),
-        least_cosine=min(cosines),
+        frames_encoded=fmean(map(len, features)),
+        mean_cosine=cosines.mean().item(),
+        least_cosine=cosines.min().item(),
     )
+
+
+def backbone(options: Options) -> Iterator[Row]:
+    """Time the default backbone frame for frame, against transformers in float32."""
+    vision = Vision()
+    folder = find_backbone(vision.backbone, vision.revision)
+    ours = Backbone(folder, select_device())
+    pictures = [_textured_wall((vision.size, vision.size), seed) for seed in range(BACKBONE_FRAMES)]
+    baseline = partial(_plain_backbone(folder, ours), pictures)
+    yield compare_rates("backbone", partial(ours, pictures), baseline, len(pictures), "frames/s")
+
+
+def _plain_backbone(folder: Path, ours: Backbone) -> Callable[[list[Any]], Tensor]:
+    """Return a function from pictures to their vectors, through transformers' defaults."""
+    model = AutoModel.from_pretrained(folder).vision_model.to(ours.device)
+
+    @torch.no_grad()
+    def vectors(pictures: list[Any]) -> Tensor:
+        pixels = torch.from_numpy(np.stack(pictures)).to(ours.device).permute(0, 3, 1, 2)
+        return model(pixel_values=(pixels - ours.mean) / ours.std, **ours.options).pooler_output.cpu()
+
+    return vectors
 
 
 def _frame_shape(path: Path, patch_size: int = PATCH_SIZE) -> Shape:
