@@ -6,7 +6,7 @@ log-probabilities [B, K, V] in place.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,7 @@ from poet.models.interface import Batch, CaptionModel
 from poet.models.kernels.cuda_graphs import GraphCache, addresses
 from poet.models.kernels.linear import fixed_weights
 from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK
-from poet.utils.devices import compute_dtype
+from poet.utils.devices import PolledFlag, compute_dtype
 
 Veto = Callable[[int, list[int]], bool]  # whether to reject a caption, given its item's index and its words so far
 
@@ -52,17 +52,23 @@ def ranked_beam_search(
     A beam that found no caption, as when the veto rejects them all, scores -inf.
     """
     if veto or not model.uses_cuda_graphs:
-        return _search(model, batch, max_words, beams, length_penalty, veto)
+        captions, scores = _search(model, batch, max_words, beams, length_penalty, veto)
+    else:
+        captions, scores = _search_in_graph(model, batch, max_words, beams, length_penalty)
+    longest = int((captions != PAD).sum(-1).max())  # a GPU goes on after the last caption has ended
+    return captions[..., :longest], scores
 
+
+def _search_in_graph(
+    model: CaptionModel, batch: Batch, max_words: int, beams: int, length_penalty: float
+) -> Sequence[Tensor]:
     def search_to_the_limit(*inputs: Tensor) -> tuple[Tensor, Tensor]:
         return _search(model, Batch(*inputs), max_words, beams, length_penalty, stops_early=False)
 
     mode = (model.training, model.temperature, compute_dtype(model.device))
-    key = (max_words, beams, length_penalty, mode, addresses(model.parameters()))
+    key = (max_words, beams, length_penalty, mode, addresses(model.fixed_tensors()))
     graphs = _graphs.setdefault(model, GraphCache())
-    captions, scores = graphs.run(search_to_the_limit, batch.bucketed(model.sizes.frames), key)
-    longest = int((captions != PAD).sum(-1).max())
-    return captions[..., :longest], scores
+    return graphs.run(search_to_the_limit, batch.bucketed(model.sizes.frames), key)
 
 
 def _search(
@@ -82,6 +88,7 @@ def _search(
     totals = torch.zeros(batch_size, 1, device=device)
     done = torch.zeros(batch_size, 1, dtype=torch.bool, device=device)
     choices_per_beam = max(beams, CHOICES_UNDER_VETO) if veto else beams
+    all_done = PolledFlag(device) if stops_early else None
 
     for length in range(max_words + 1):
         output, state = model.step(memory, state, model.embed(words[..., -1]))
@@ -105,7 +112,7 @@ def _search(
 
         words = torch.cat([words[items, parents], next_words[..., None]], -1)
         done = done[items, parents] | (next_words == EOS) | totals.isneginf()
-        if stops_early and done.all():
+        if all_done and all_done.poll(done.all()):
             break
         state = tuple(part[items, parents] for part in state)
 
@@ -135,7 +142,12 @@ def _next_word_scores(model: CaptionModel, memory: Any, output: Tensor, words: T
 
 def _apply_veto(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, veto: Veto) -> Tensor:
     """Keep each item's best `beams` candidates that pass, and ask the veto about no more than that takes."""
-    passed = torch.zeros_like(candidates, dtype=torch.bool, device="cpu")
+    device = candidates.device
+    words = words.to("cpu", non_blocking=True)
+    choices = choices.to("cpu", non_blocking=True)
+    candidates = candidates.cpu()  # the one wait for a GPU, which also completes the two copies before it
+
+    passed = torch.zeros_like(candidates, dtype=torch.bool)
     rankings = candidates.argsort(descending=True).tolist()
     finite_counts = candidates.isfinite().sum(1).tolist()
     for item, (prefixes, item_choices) in enumerate(zip(words.tolist(), choices.tolist(), strict=True)):
@@ -148,7 +160,7 @@ def _apply_veto(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, 
                 if len(accepted) == beams:
                     break
         passed[item, accepted] = True
-    return candidates.masked_fill(~passed.to(candidates.device), -torch.inf)
+    return candidates.masked_fill(~passed, -torch.inf).to(device, non_blocking=True)
 
 
 def block_repeats(words: Tensor, scores: Tensor) -> None:

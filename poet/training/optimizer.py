@@ -3,6 +3,8 @@
 The GPU benchmark times this step, so what it imports must need only torch and NumPy.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -11,13 +13,20 @@ from poet.models.kernels.cuda_graphs import GraphCache, addresses
 from poet.models.layers import dropout
 from poet.training.distributed import ProcessGroup
 from poet.training.objectives import Objective, TrainingBatch
-from poet.utils.devices import autocast
+from poet.utils.devices import autocast, precision_dtype
 
 MAX_GRADIENT_NORM = 1.0
+# torch's defaults suit long runs. A shop's may have a hundred steps, and each halving of the scale skips one.
+FIRST_LOSS_SCALE = 2.0**13
+STEPS_TO_DOUBLE_SCALE = 200
 
 
 class Optimizer:
-    """Updates a model's weights for one objective at a time. Biases and other vectors do not decay."""
+    """Updates a model's weights for one objective at a time. Biases and other vectors do not decay.
+
+    In float16 the loss is scaled up, so that small gradients do not round to zero. A step whose gradient overflows
+    changes no weight, and halves the scale. The scale is saved and loaded with `adamw`'s state.
+    """
 
     def __init__(
         self, model: CaptionModel, weight_decay: float, feature_dropout: float, precision: str, group: ProcessGroup
@@ -32,6 +41,7 @@ class Optimizer:
         self.adamw = torch.optim.AdamW(
             [{"params": matrices, "weight_decay": weight_decay}, {"params": vectors, "weight_decay": 0.0}], fused=True
         )
+        self.scaler = _loss_scaler(self.adamw, model.device, precision, group)
 
     def prepare(self, objective: Objective) -> None:
         """Set the model's mode, and freeze the parameters that the objective does not train.
@@ -62,10 +72,12 @@ class Optimizer:
 
         gradients = [_gradient(parameter) for parameter in objective.parameters]
         self.group.all_reduce([sums, *gradients])
+        self.scaler.unscale_(self.adamw)
         self._clip(gradients)
         for parameter_group in self.adamw.param_groups:
             parameter_group["lr"] = lr
-        self.adamw.step()
+        self.scaler.step(self.adamw)
+        self.scaler.update()
         return sums
 
     def _backward(self, objective: Objective, batch: TrainingBatch, loss_divisor: float) -> Tensor:
@@ -74,7 +86,7 @@ class Optimizer:
             batch = batch._replace(inputs=drop_features(batch.inputs, self.feature_dropout))
         with autocast(self.model.device, self.precision):
             loss, ratio = objective.compute_loss(batch)
-        (loss / loss_divisor).backward()
+        self.scaler.scale(loss / loss_divisor).backward()
         return torch.stack(ratio).detach().float()
 
     def _backward_in_graph(self, objective: Objective, batch: TrainingBatch, loss_divisor: float) -> Tensor:
@@ -92,6 +104,27 @@ class Optimizer:
         # goes. The public `clip_grad_norm_` takes another pass over them, and rounds differently.
         # tests/training/test_optimizer.py fails if torch stops reading it.
         self.adamw.grad_scale = (norm / MAX_GRADIENT_NORM).clamp(min=1)  # type: ignore[attr-defined]
+
+
+def _loss_scaler(
+    adamw: torch.optim.AdamW, device: torch.device, precision: str, group: ProcessGroup
+) -> torch.amp.GradScaler:
+    """Return a scaler that acts if any worker computes in float16, since the workers' gradients are summed."""
+    is_needed = any(group.all_gather([precision_dtype(device, precision) == torch.float16]))
+    scaler = torch.amp.GradScaler(
+        device.type, FIRST_LOSS_SCALE, growth_interval=STEPS_TO_DOUBLE_SCALE, enabled=is_needed
+    )
+    if not is_needed:
+        return scaler
+
+    def load(_: object, state: dict[str, Any]) -> None:
+        if "scaler" in state:  # the run may have begun in another precision
+            scaler.load_state_dict(state["scaler"])
+
+    adamw.register_state_dict_post_hook(lambda _, state: state | {"scaler": scaler.state_dict()})
+    adamw.register_load_state_dict_pre_hook(load)
+    scaler.scale(torch.zeros((), device=device))  # creates the scale, which a worker with an empty shard needs too
+    return scaler
 
 
 def drop_features(inputs: Batch, rate: float) -> Batch:

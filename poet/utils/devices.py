@@ -9,16 +9,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from poet.errors import PoetError
 
+PRECISIONS = {"bf16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 CPU_TIMES = Path("/proc/stat")
 LOAD_POLL_SECONDS = 0.25
 SPARE_CORES = 0.3  # what other programs may take from ours before they count
 PROBE_SIZE = 1024
 PROBE_REPEATS = 5
+PROBE_TOKENS = 16
 MIN_PARALLEL_ELEMENTS = 2**17  # torch keeps smaller operations on one thread
 
 
@@ -69,20 +72,52 @@ def operations_per_second() -> float:
     return 2 * PROBE_SIZE**3 / min(seconds)
 
 
-def uses_bf16(device: torch.device, precision: str = "auto") -> bool:
-    """Return whether `precision` is "bf16", or is "auto" and bfloat16 is native on the device."""
-    return precision == "bf16" or (precision == "auto" and has_bf16(device))
+def precision_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """Return the type that a precision names. "auto" is native bfloat16, or else float16 on a GPU, or else float32."""
+    if precision != "auto":
+        return PRECISIONS[precision]
+    if has_bf16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
 
 
 def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
-    """Return a context that computes in bfloat16 where `uses_bf16` says so."""
-    return torch.autocast(device.type, torch.bfloat16, uses_bf16(device, precision))
+    """Return a context that computes in the type that `precision_dtype` gives."""
+    dtype = precision_dtype(device, precision)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+@torch.no_grad()
+def widen_on_overflow(network: Any) -> Any:
+    """Return a hub language model as it is, or in float32 if its activations do not fit its float16.
+
+    A model that was trained in bfloat16 may outgrow float16. It then does so on any text, so a few tokens tell.
+    """
+    if network.dtype != torch.float16:
+        return network
+    logits = network(input_ids=torch.arange(PROBE_TOKENS, device=network.device)[None]).logits
+    return network if logits.isfinite().all() else network.float()
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
     """Return the type that a matrix product would be computed in right now."""
     enabled = torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if enabled else torch.float32
+
+
+class PolledFlag:
+    """Tells Python that a condition on a device has become true, without waiting for the device.
+
+    From a GPU the news comes some polls late, so the condition must stay true.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        # A GPU writes to pinned memory by itself, once its queue reaches the copy.
+        self._on_host = torch.zeros((), dtype=torch.bool, pin_memory=device.type == "cuda")
+
+    def poll(self, condition: torch.Tensor) -> bool:
+        """Send for the condition's value, and return the latest value that has arrived."""
+        return bool(self._on_host.copy_(condition, non_blocking=True))
 
 
 @cache

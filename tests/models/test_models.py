@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from poet.inference.loading import load_captioner
-from poet.models import search
+from poet.models import ngram_memory, search
 from poet.models.generation import GREEDY, generate_captions, make_batch
 from poet.models.interface import pad_to_multiple
 from poet.models.kernels.linear import fixed_weights
@@ -15,7 +15,7 @@ from poet.settings import Search
 from poet.text.aspects import parse_aspects
 from poet.text.special import EOS, PAD, SOS, UNK
 from poet.training.job import TrainingResult
-from poet.utils.devices import autocast
+from poet.utils.devices import PolledFlag, autocast
 from tests.toy import ROWS, Toy, save_trained, trained, untrained
 
 # The hierarchical captioner trains these by other objectives, which tests/training/test_hierarchical.py covers.
@@ -84,9 +84,13 @@ class HostReads(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "nearest"])
-def test_training_and_search_read_no_value_on_the_host(name, toy):
+def test_training_and_search_read_no_value_on_the_host(name, toy, monkeypatch):
+    monkeypatch.setattr(ngram_memory, "_add_for_stored_ngrams", ngram_memory._add_for_every_word)  # as on a GPU
     model = untrained(toy.job(name))
     batch, captions = whole_split(toy, model)
+    if model.examples_kept:
+        model.memorise([(batch, captions)])
+    model.fixed_tensors()  # which a graph's key asks for before the capture
     with HostReads() as reads:
         model.loss(batch, captions, smoothing=0.1).backward()
         with fixed_weights():
@@ -94,6 +98,15 @@ def test_training_and_search_read_no_value_on_the_host(name, toy):
         assert not reads.found
         beam_search(model, batch, max_words=5)  # which asks whether all captions have ended
         assert reads.found
+
+
+def test_hearing_late_that_all_captions_have_ended_changes_nothing(toy, model, monkeypatch):
+    batch, _ = whole_split(toy, model)
+    expected = search.ranked_beam_search(model, batch, max_words=20, beams=1, length_penalty=1)
+    assert expected[0].size(-1) < 20
+    monkeypatch.setattr(PolledFlag, "poll", lambda *_: False)
+    found = search.ranked_beam_search(model, batch, max_words=20, beams=1, length_penalty=1)
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
 
 
 def test_stepwise_decoding_equals_teacher_forcing(toy, model):
@@ -150,7 +163,7 @@ def test_a_longer_video_than_any_in_training_is_thinned_evenly(toy, model):
     assert torch.equal(long.frames, short.frames)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bf16"])
+@pytest.mark.parametrize("precision", ["float32", "bf16", "float16"])
 @pytest.mark.parametrize("name", [name for name in NETWORKS if name != "nearest"])
 def test_every_parameter_gets_a_finite_gradient_that_is_not_zero(name, precision, tmp_path):
     # Attention over the aspects learns only if several pass the filter, and HRNE's upper level needs several chunks.

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from poet.models import plus
+from poet.models import ngram_memory, plus
 from poet.models.generation import GREEDY, generate_captions, make_batch
+from poet.models.kernels.cuda_graphs import addresses
 from poet.models.ngram_memory import ASPECT_SHARPNESS, MAX_ORDER, RIDGE, SMOOTHING, VIDEO_SHARPNESS
 from poet.models.plus import PoetPlus
 from poet.text.special import PAD, SOS
@@ -29,7 +30,10 @@ def ngrams_ending(words):
     return [tuple(padded[-order:]) for order in range(1, MAX_ORDER + 1)]
 
 
-def test_the_scores_are_those_of_a_plain_kernel_regression(toy):
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_the_scores_are_those_of_a_plain_kernel_regression(toy, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr(ngram_memory, "_add_for_stored_ngrams", ngram_memory._add_for_every_word)
     stored = 5
     model = remembering(toy, range(stored))
     batch, captions = toy.examples(model).batch(range(len(ROWS)), model)
@@ -54,6 +58,14 @@ def test_the_scores_are_those_of_a_plain_kernel_regression(toy):
         for beam, prefix in enumerate(prefixes.tolist()):
             expected = [sum(map(log_ratios, ngrams_ending([*prefix, word]))) for word in range(model.sizes.words)]
             torch.testing.assert_close(scores[:, beam], torch.stack(expected, 1), atol=0.01, rtol=0)
+
+
+def test_a_graph_of_the_search_is_not_replayed_on_other_contents(toy):
+    model = remembering(toy, range(3))
+    before = model.fixed_tensors()
+    assert addresses(model.fixed_tensors()) == addresses(before)
+    model.memorise([toy.examples(model).batch([3, 4, 5], model)])
+    assert addresses(model.fixed_tensors()) != addresses(before)
 
 
 def test_it_chooses_where_the_decoder_has_no_preference(toy):

@@ -63,8 +63,9 @@ class GraphCache:
         return _Capture(graph, static_inputs, outputs)
 
 
-def addresses(tensors: Iterable[Tensor]) -> tuple[int, ...]:
-    return tuple(tensor.data_ptr() for tensor in tensors)
+def addresses(tensors: Iterable[Tensor]) -> Hashable:
+    """Return where the tensors lie, with their shapes, since another tensor may take a freed one's place."""
+    return tuple((tensor.data_ptr(), tensor.shape) for tensor in tensors)
 
 
 @cache

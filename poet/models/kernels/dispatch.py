@@ -30,17 +30,22 @@ def fused_kernels(device: torch.device) -> fused.Kernels | None:
     return gpu
 
 
+def _kernels_for(x: Tensor) -> fused.Kernels | None:
+    # The CPU's loops cannot read float16, and the exp(2 x) that they store would overflow it from x = 5.5.
+    return None if x.is_cpu and x.dtype == torch.float16 else fused_kernels(x.device)
+
+
 def attention_reader(keys: Tensor, values: Tensor, w: Tensor, mask: Tensor) -> Reader:
     """Return `formulas.attend` as a function of the queries alone, for the steps of one pass."""
     values = values.to(keys.dtype)
-    if kernels := fused_kernels(keys.device):
+    if kernels := _kernels_for(keys):
         return fused.attention_reader(kernels, keys, values, w, mask)
     return lambda queries: formulas.attend(queries, keys, values, w, mask)
 
 
 def neighbour_max(v: Tensor, as_root: Tensor, as_neighbour: Tensor, frame_mask: Tensor) -> Tensor:
     """Return what `formulas.neighbour_max` does."""
-    if kernels := fused_kernels(v.device):
+    if kernels := _kernels_for(v):
         return fused.neighbour_max(kernels, v, as_root, as_neighbour, frame_mask)
     return formulas.neighbour_max(v, as_root, as_neighbour, frame_mask)
 

@@ -15,7 +15,7 @@ from tests.support import ROOT, run
 sides = st.integers(1, 6)
 widths = st.sampled_from([3, 16, 37])
 FLOAT32 = (torch.float32, 1e-4)
-precisions = st.sampled_from([FLOAT32, (torch.bfloat16, 5e-2)])
+precisions = st.sampled_from([FLOAT32, (torch.bfloat16, 5e-2), (torch.float16, 1e-2)])
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
@@ -56,6 +56,15 @@ def test_neighbour_max(device, items, frames, per_frame, width, precision):
     assert_same_with_gradients(kernel, lambda *x: [formulas.neighbour_max(*x, mask)], inputs, tolerance, device)
 
 
+@on_each_device
+def test_attention_in_float16_takes_keys_whose_exponential_overflows_it(device):
+    keys = torch.tensor([[[60_000.0], [-60_000.0], [9.0]]], device=device).half()
+    mask = torch.tensor([[True, True, False]], device=device)
+    attend = dispatch.attention_reader(keys, keys.sign(), torch.ones(1, device=device), mask)
+    _, weights = attend(keys.new_full((1, 1, 1), 30_000))
+    torch.testing.assert_close(weights[0, 0].cpu(), torch.tensor([1, -1, -torch.inf]).softmax(0))
+
+
 @needs_gpu
 def test_gru_cell():
     inputs = [*torch.randn(2, 3, 5, 48), torch.randn(3, 5, 16)]
@@ -66,7 +75,7 @@ def test_gru_cell():
 
 @needs_gpu
 def test_without_a_c_compiler_a_gpu_runs_the_formulas_and_says_so(tmp_path):
-    test = f"{ROOT}/tests/models/test_gpu.py::test_logits_and_gradients_equal_the_cpus[poet]"
+    test = f"{ROOT}/tests/models/test_gpu.py::test_logits_and_gradients_equal_the_cpus"
     command = [sys.executable, "-m", "pytest", "-o", "log_cli=true", test]
     output = run(ROOT, *command, CC="/bin/false", TRITON_CACHE_DIR=str(tmp_path))
     assert "1 passed" in output and "Triton cannot run here" in output
