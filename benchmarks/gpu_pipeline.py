@@ -1,71 +1,67 @@
-"""What runs on a GPU around the model: a whole epoch, the backbone, and guarded captions. These need Poet installed."""
+"""The parts of `benchmarks.gpu` that time what runs around the model: an epoch, the backbone and guarded captions."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from statistics import median
-from tempfile import TemporaryDirectory
+from statistics import fmean
+from tempfile import mkdtemp
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import plain_poet
-from benchmarks.gpu import BFVD_TRAINING_VIDEOS
+from benchmarks.gpu_model import Scale, warm_seconds, with_target
 from benchmarks.model import PLAIN, peak_flops, random_sample, training_jobs
-from benchmarks.timing import Options, Row, Unavailable, compare_rates, median_seconds, row
-from poet.catalog.items import Item, read_items, save_items
-from poet.features.store import FeatureLayout, FeatureStore, write_store
-from poet.inference.captioner import LoadOptions
+from benchmarks.random_shop import dress_shop, fit, noise_shop
+from benchmarks.timing import Row, row
+from poet.inference.captioner import Captioner, LoadOptions
 from poet.inference.loading import load_captioner
 from poet.inference.scoring import describe_items
-from poet.models.registry import ModelSpec
-from poet.settings import Model, Text, Train, Variant
-from poet.text.aspects import parse_aspects
-from poet.text.tokenizer import Tokenizer
-from poet.training.checkpoint import CheckpointStore
-from poet.training.job import TrainingJob
+from poet.settings import Model, Train
+from poet.utils.devices import select_device
 from poet.utils.files import write_json
-from poet.utils.storage import Folder, StagedPath
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import PIXELS_PER_BATCH
-from poet.workspace.layout import Workspace
 
-VALIDATION_VIDEOS = 2158  # BFVD's
-EPOCHS = 3
-PICTURE_SIDE = 224
+TARGET_EPOCH_SECONDS = 4
+TARGET_BACKBONE_RATIO = 3
+TARGET_SHARE_OF_CEILING = 0.5
+MIN_COSINE = 0.99  # between a picture's vector and the float32 one
+
+_noise_shop = cache(noise_shop)  # a gigabyte, which the runs with and without graphs share
 
 
-def epoch(options: Options) -> Iterator[Row]:
-    """Time the training loop on as many random videos as BFVD has. The baseline is the plain model's bare step.
+def epoch(scale: Scale) -> Iterator[Row]:
+    """Time the training loop's second epoch. The baseline is the plain model's bare steps.
 
     An epoch runs from one checkpoint to the next, so it includes reading from disk, validation and saving.
     """
-    device = _require_gpu()
-    with TemporaryDirectory() as scratch:
-        job = _random_job(Path(scratch), Train(epochs=EPOCHS, batch_size=options.batch_size))
-        history = job.run(device, CheckpointStore(Folder(Path(scratch))), lambda event: None).history
-    first_seconds, *later_seconds = (metrics["seconds"] for metrics in history)
+    sizes = scale.sizes
+    batch_size = scale.batch_sizes[0]
+    shop = _noise_shop(sizes, scale.training_videos, scale.validation_videos)
+    job = shop.job("poet", Train(epochs=2, batch_size=batch_size), Model(width=sizes.hidden))
+    first, second = (metrics["seconds"] for metrics in fit(job, select_device()).history)
 
-    (plain_seconds,) = median_seconds(training_jobs([random_sample(options.batch_size)], "auto")[PLAIN])
-    plain_epoch = plain_seconds * BFVD_TRAINING_VIDEOS / options.batch_size
-    yield row("gpu-epoch", median(later_seconds), plain_epoch, "s", first_epoch_seconds=first_seconds)
+    (plain_step,) = warm_seconds(scale, training_jobs([random_sample(batch_size, sizes)], "auto", sizes)[PLAIN])
+    result = row("poet-epoch", second, plain_step * scale.training_videos / batch_size, "s", first_epoch_seconds=first)
+    yield with_target(result, f"under {TARGET_EPOCH_SECONDS} s", second < TARGET_EPOCH_SECONDS)
 
 
-def backbone(_: Options) -> Iterator[Row]:
-    """Time a backbone of the default's shape, with random weights, against transformers' defaults on ready pixels."""
+def backbone(scale: Scale) -> Iterator[Row]:
+    """Time a backbone with random weights on decoded frames, against transformers' defaults on ready pixels."""
     from transformers import SiglipVisionConfig, SiglipVisionModel
 
-    device = _require_gpu()
-    plain = SiglipVisionModel(SiglipVisionConfig()).eval()
-    with TemporaryDirectory() as scratch:
-        plain.save_pretrained(scratch)
-        write_json(Path(scratch, "preprocessor_config.json"), {"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
-        ours = Backbone(Path(scratch), device)
+    device = select_device()
+    plain = SiglipVisionModel(SiglipVisionConfig.from_dict(scale.backbone)).eval()
+    folder = Path(mkdtemp())
+    plain.save_pretrained(folder)
+    write_json(folder / "preprocessor_config.json", {"image_mean": [0.5] * 3, "image_std": [0.5] * 3})
+    ours = Backbone(folder, device)
     plain.to(device)
 
-    count = PIXELS_PER_BATCH["cuda"] // PICTURE_SIDE**2
-    pictures = np.random.default_rng(0).integers(256, size=(count, PICTURE_SIDE, PICTURE_SIDE, 3), dtype=np.uint8)
+    side = plain.config.image_size
+    count = scale.pictures or PIXELS_PER_BATCH[device.type] // side**2
+    pictures = np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8)
     pixels = torch.from_numpy(pictures).permute(0, 3, 1, 2).contiguous() / 127.5 - 1
 
     def our_vectors() -> torch.Tensor:
@@ -75,64 +71,31 @@ def backbone(_: Options) -> Iterator[Row]:
     def plain_vectors() -> torch.Tensor:
         return plain(pixels.to(device)).pooler_output
 
-    result = compare_rates("gpu-backbone", our_vectors, plain_vectors, count, "frames/s")
+    cosine = torch.cosine_similarity(our_vectors(), plain_vectors()).min().item()
+    assert cosine >= MIN_COSINE, f"a vector has a cosine of {cosine:.3f} with the float32 one"
+
+    our_rate, plain_rate = (count / seconds for seconds in warm_seconds(scale, our_vectors, plain_vectors))
     with FlopCounterMode(display=False) as counter:
         plain(pixels[:1].to(device))
-    share = result["ours"] * counter.get_total_flops() / peak_flops("auto")
-    cosine = torch.cosine_similarity(our_vectors(), plain_vectors()).min().item()
-    yield result | {"share_of_ceiling": share, "least_cosine": cosine}
+    share = our_rate * counter.get_total_flops() / peak_flops("auto", scale.ceiling_side)
+    result = row("backbone", our_rate, plain_rate, "frames/s", share_of_ceiling=share, least_cosine=cosine)
+    is_met = result["ratio"] >= TARGET_BACKBONE_RATIO and share >= TARGET_SHARE_OF_CEILING
+    yield with_target(result, f"{TARGET_BACKBONE_RATIO}x and {TARGET_SHARE_OF_CEILING:.0%} of the ceiling", is_met)
 
 
-def captions(options: Options) -> Iterator[Row]:
-    """Time the workspace's first cell from its test rows' features to guarded captions, against the same on the CPU."""
-    _require_gpu()
-    if options.workspace is None:
-        raise Unavailable("it needs --workspace")
-    workspace = Workspace(options.workspace)
-    cell = workspace.cells()[0]
-    data = workspace.data(cell.dataset)
-    store = FeatureStore(data.features)
-    items = list(store.usable(read_items(data.items, "test")))
-    texts: dict[str, list[str]] = {}
+def captions(scale: Scale) -> Iterator[Row]:
+    """Time poet-plus from features to guarded captions, against the same on the CPU."""
+    device = select_device()
+    shop = dress_shop(scale.sizes, scale.shop_products, scale.shop_products // 4)
+    job = shop.job("poet-plus", Train(epochs=scale.shop_epochs), Model())
+    folder = shop.save_model(job, fit(job, device))
+    items = shop.split("val")
 
-    def caption_all(device: str) -> None:
-        described = describe_items(captioners[device], items, lambda item: store[item.id])
-        texts[device] = [best.text for best, *_ in described]
+    def caption_all(captioner: Captioner) -> list[str]:
+        return [best.text for best, *_ in describe_items(captioner, items, lambda item: shop.store[item.id])]
 
-    folder = workspace.outputs(cell).model
-    captioners = {device: load_captioner(folder, LoadOptions(device=device)) for device in ("cuda", "cpu")}
-    on_gpu, on_cpu = (partial(caption_all, device) for device in captioners)
-    result = compare_rates(f"gpu-captions: {cell}", on_gpu, on_cpu, len(items), "captions/s")
-    yield result | {"share_equal": float(np.mean(np.equal(texts["cuda"], texts["cpu"])))}
-
-
-def _require_gpu() -> torch.device:
-    if not torch.cuda.is_available():
-        raise Unavailable("there is no GPU")
-    return torch.device("cuda")
-
-
-def _random_job(folder: Path, settings: Train) -> TrainingJob:
-    """Write random items and features of the paper's sizes, and return the job that trains `poet` on them."""
-    sizes = plain_poet.Sizes()
-    rng = np.random.default_rng(0)
-    items = []
-    for index, split in enumerate(["train"] * BFVD_TRAINING_VIDEOS + ["val"] * VALIDATION_VIDEOS):
-        aspects = [f"key{key}:a{value}" for key, value in enumerate(rng.integers(400, size=sizes.aspects))]
-        text = " ".join(f"w{word}" for word in rng.integers(sizes.vocab, size=sizes.max_words))
-        items.append(Item(f"{index:06}", [], parse_aspects(aspects), [text], split))
-    save_items(folder / "items.jsonl", items)
-
-    layout = FeatureLayout(sizes.frame_dim, sizes.parts, sizes.part_dim)
-    shape = (sizes.frames, sizes.frame_dim + sizes.parts * sizes.part_dim)
-    write_store(folder, layout, [item.id for item in items], lambda _: rng.random(shape, np.float32).astype(np.float16))
-
-    texts = [item.descriptions[0] for item in items]
-    return TrainingJob(
-        spec=ModelSpec.from_settings("poet", Variant(), folder).completed(),
-        tokenizer=Tokenizer.fit(texts, [item.aspects for item in items], "en", Text()),
-        items=StagedPath(folder / "items.jsonl"),
-        features=StagedPath(folder),
-        settings=settings,
-        model_settings=Model(width=sizes.hidden),
-    )
+    captioners = [load_captioner(folder, LoadOptions(device=name)) for name in (device.type, "cpu")]
+    on_device, on_cpu = (partial(caption_all, captioner) for captioner in captioners)
+    our_rate, cpu_rate = (len(items) / seconds for seconds in warm_seconds(scale, on_device, on_cpu))
+    share_equal = fmean(ours == theirs for ours, theirs in zip(on_device(), on_cpu(), strict=True))
+    yield row("poet-plus-captions", our_rate, cpu_rate, "captions/s", share_equal=share_equal)

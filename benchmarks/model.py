@@ -27,6 +27,7 @@ from poet.training.objectives import TrainingBatch, cross_entropy
 from poet.training.optimizer import Optimizer
 from poet.utils.devices import autocast, compute_dtype, select_device
 
+PAPER_SIZES = plain_poet.Sizes()
 BEAMS = 5
 LR = 4e-4
 # Training's defaults, which cost more than none.
@@ -44,13 +45,13 @@ OURS, PLAIN = 0, 1  # positions in a pair of jobs
 Sample = tuple[Tensor, ...]  # frames, parts, aspects and captions
 
 
-def plain_model() -> plain_poet.PlainPoet:
+def plain_model(sizes: plain_poet.Sizes = PAPER_SIZES) -> plain_poet.PlainPoet:
     torch.manual_seed(0)
-    return plain_poet.PlainPoet().to(select_device())
+    return plain_poet.PlainPoet(sizes).to(select_device())
 
 
-def random_sample(size: int) -> Sample:
-    return tuple(tensor.to(select_device()) for tensor in plain_poet.random_batch(plain_poet.Sizes(), size))
+def random_sample(size: int, sizes: plain_poet.Sizes = PAPER_SIZES) -> Sample:
+    return tuple(tensor.to(select_device()) for tensor in plain_poet.random_batch(sizes, size))
 
 
 def our_steps(model: CaptionModel, batches: Sequence[TrainingBatch], precision: str) -> Job:
@@ -61,9 +62,9 @@ def our_steps(model: CaptionModel, batches: Sequence[TrainingBatch], precision: 
     return lambda: [optimizer.step(objective, batch, LR, batch.captions.numel()).tolist() for batch in batches]
 
 
-def training_jobs(samples: Sequence[Sample], precision: str) -> tuple[Job, Job]:
+def training_jobs(samples: Sequence[Sample], precision: str, sizes: plain_poet.Sizes = PAPER_SIZES) -> tuple[Job, Job]:
     """Return our job and the plain model's, which each take a training step on every sample."""
-    plain = plain_model()
+    plain = plain_model(sizes)
     adam = torch.optim.Adam(plain.parameters(), lr=LR)
     batches = [TrainingBatch(as_batch(*inputs), captions) for *inputs, captions in samples]
     ours = our_steps(twin_of(plain, DROPOUT), batches, precision)
@@ -77,9 +78,9 @@ def with_ceiling(result: Row, plain_job_for_one_video: Job, precision: str) -> R
     return result | {"share_of_ceiling": result["ours"] * counter.get_total_flops() / peak_flops(precision)}
 
 
-def peak_flops(precision: str) -> float:
+def peak_flops(precision: str, side: int | None = None) -> float:
     device = select_device()
-    side = CEILING_MATRIX_SIDE[device.type]
+    side = side or CEILING_MATRIX_SIDE[device.type]
     with autocast(device, precision):
         square = torch.randn(side, side, device=device, dtype=compute_dtype(device))
     products = (partial(torch.mm, square), repeated_product(square))  # torch's own is not always the fastest
@@ -116,10 +117,10 @@ def poet_train_ragged(options: Options) -> Iterator[Row]:
     yield compare_rates("poet-train-ragged", *training_jobs(samples, options.precision), sum(sizes))
 
 
-def search_jobs(size: int, precision: str) -> tuple[Job, Job]:
+def search_jobs(size: int, precision: str, sizes: plain_poet.Sizes = PAPER_SIZES) -> tuple[Job, Job]:
     """Return our job and the plain model's, which each search for the captions of `size` videos."""
-    plain = plain_model()
-    frames, parts, aspects, _ = random_sample(size)
+    plain = plain_model(sizes)
+    frames, parts, aspects, _ = random_sample(size, sizes)
     ours = twin_of(plain).eval()
 
     def search() -> Tensor:

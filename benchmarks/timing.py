@@ -11,6 +11,7 @@ import torch
 
 ROUNDS = 3
 SECONDS_PER_TURN = 1.5
+FIXED_COLUMNS = ("name", "ours", "baseline", "ratio", "unit")
 
 Row = dict[str, Any]
 Job = Callable[[], object]
@@ -43,12 +44,12 @@ def seconds_per_call(job: Job, at_least: float = 0) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def median_seconds(*jobs: Job, rounds: int = ROUNDS) -> list[float]:
+def median_seconds(*jobs: Job, rounds: int = ROUNDS, seconds_per_turn: float = SECONDS_PER_TURN) -> list[float]:
     """Return each job's median time over several rounds, in which the jobs take turns."""
     timings: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, seconds in zip(jobs, timings, strict=True):
-            seconds.append(seconds_per_call(job, SECONDS_PER_TURN))
+            seconds.append(seconds_per_call(job, seconds_per_turn))
     return [statistics.median(seconds) for seconds in timings]
 
 
@@ -56,6 +57,16 @@ def row(name: str, ours: float, baseline: float, unit: str, **more: Any) -> Row:
     """Return a result whose ratio is above 1 where ours is better. A rate's unit ends in /s; any other is a cost."""
     ratio = ours / baseline if unit.endswith("/s") else baseline / ours
     return {"name": name, "ours": ours, "baseline": baseline, "ratio": ratio, "unit": unit, **more}
+
+
+def format_row(result: Row) -> str:
+    columns = "{name:<28}{ours:11,.2f}{baseline:11,.2f}{ratio:8.2f}x  {unit:<11}".format(**result)
+    extras = [
+        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in result.items()
+        if key not in FIXED_COLUMNS
+    ]
+    return f"{columns} {', '.join(extras)}"
 
 
 def compare_rates(name: str, ours: Job, baseline: Job, count: int, unit: str = "videos/s") -> Row:

@@ -83,12 +83,14 @@ def test_the_gpu_command_needs_only_torch():
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["pydantic", "ruamel", "numba", "av", "PIL", "jieba", "scipy", "psutil", "ray"]))
-from benchmarks import gpu, model, timing
+from benchmarks import gpu, gpu_model
 from poet.models.kernels import dispatch
 dispatch.fused_kernels = lambda device: None
-timing.SECONDS_PER_TURN = 0
-gpu.check(1)
-rows = gpu.rows("poet-train", lambda size: model.training_jobs([model.random_sample(size)], "auto"), (1,))
-print([row["name"] for row in rows])
+scale = gpu_model.REHEARSAL
+gpu_model.check_oracle(scale)
+print([row["name"] for row in (*gpu_model.training(scale), *gpu_model.search(scale))])
+print([part.name for part in gpu.all_parts(scale)][:3])
 """
-    assert "['poet-train-1', 'poet-train-best']" in run(ROOT, "python", "-c", script)
+    output = run(ROOT, "python", "-c", script)
+    assert "['poet-train-2', 'poet-train-best', 'poet-beam-2', 'poet-beam-best']" in output
+    assert "['oracle', 'every model', 'training']" in output
