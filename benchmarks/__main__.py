@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.timing import Options, Row, Unavailable
+from benchmarks.timing import Options, Row, Unavailable, format_row
 
 # Each names a function that yields rows. Those that are not in QUICK take minutes each, and run only when named.
 QUICK = {
@@ -30,15 +30,11 @@ BENCHMARKS = QUICK | {
     "matrix": "pipeline:matrix",
     "caption": "captioning:caption",
     "serve-load": "captioning:serve_load",
-    "gpu-epoch": "gpu_pipeline:epoch",
-    "gpu-backbone": "gpu_pipeline:backbone",
-    "gpu-captions": "gpu_pipeline:captions",
     "export-rows": "exports:export_rows",
     "curate-million": "scale:curate_million",
     "large-store": "scale:large_store",
     "review": "review:large_queue",
 }
-FIXED_COLUMNS = ("name", "ours", "baseline", "ratio", "unit")
 
 
 def main() -> None:
@@ -51,7 +47,7 @@ def main() -> None:
         return
     print(f"{'':<28}{'ours':>11}{'baseline':>11}{'ratio':>9}")
     for row in rows:
-        _print_row(row)
+        print(format_row(row), flush=True)
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -62,7 +58,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--precision", choices=["auto", "bf16", "float32"], default="auto", help="ours only")
     parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch, for `peers`")
     parser.add_argument("--clips", type=Path, help="a folder of videos for `frames` and `extraction`")
-    parser.add_argument("--workspace", type=Path, help="a trained one, for `caption`, `serve-load` and `gpu-captions`")
+    parser.add_argument("--workspace", type=Path, help="a trained one, for `caption` and `serve-load`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {"all", *BENCHMARKS}:
         parser.error(f"no benchmark is named {min(unknown)}")
@@ -77,16 +73,6 @@ def _run_benchmarks(names: list[str], options: Options) -> Iterator[Row]:
             yield from benchmark(options)
         except Unavailable as reason:
             print(f"{name} is skipped: {reason}", file=sys.stderr)
-
-
-def _print_row(row: Row) -> None:
-    columns = "{name:<28}{ours:11,.2f}{baseline:11,.2f}{ratio:8.2f}x  {unit:<11}".format(**row)
-    extras = [
-        f"{key} {value:.3g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in row.items()
-        if key not in FIXED_COLUMNS
-    ]
-    print(columns, ", ".join(extras), flush=True)
 
 
 if __name__ == "__main__":

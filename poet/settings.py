@@ -182,7 +182,7 @@ class Train(Section):
     weight_decay: Share = 0.05
     label_smoothing: Share = 0.1
     feature_dropout: Share = 0.2
-    precision: Literal["auto", "bf16", "float32"] = "auto"
+    precision: Literal["auto", "bf16", "float16", "float32"] = "auto"
     workers: Count | Literal["auto"] = 1
     checkpoint_steps: Count = 2000
     rl_epochs: Count = 10

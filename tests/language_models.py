@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 
+from benchmarks import untrained
 from poet.guard.lexicon import Lexicon
 from poet.inference.loading import load_captioner
 from poet.models.config import LEXICON_FILE
@@ -23,14 +24,7 @@ ROWS = [
 
 
 def untrained_llama(folder, texts=tuple(text for *_, text in ROWS)):
-    """Its byte-level tokenizer knows the texts' words, and spells out any other."""
-    from transformers import GPT2Tokenizer, LlamaConfig, LlamaForCausalLM
-
-    tokenizer = GPT2Tokenizer().train_new_from_iterator([[f" {text}" for text in texts]], vocab_size=400)
-    tokenizer.save_pretrained(folder)
-    sizes = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}
-    LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.2, **sizes)).save_pretrained(folder)
-    return folder
+    return untrained.untrained_llama(folder, texts)
 
 
 def job_of(toy, base, options, **train):

@@ -163,6 +163,10 @@ class CaptionModel(nn.Module):
         """How many times further apart search's scores lie than the trained log-probabilities."""
         return 1 / self.temperature
 
+    def fixed_tensors(self) -> list[Tensor]:
+        """Return the tensors that search reads besides its batch. A CUDA graph holds their addresses."""
+        return list(self.parameters())
+
     def encode(self, batch: Batch) -> tuple[Any, State]:
         """Return the memory, and the first state with K = 1."""
         raise NotImplementedError

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from poet.errors import PoetError
 from poet.settings import Search
 from poet.text.segmentation import detokenize, language_of, whole_sentences
-from poet.utils.devices import has_bf16
+from poet.utils.devices import precision_dtype, widen_on_overflow
 
 TOKENS_TRIED = 8  # after each hypothesis
 MAX_NATS_BEHIND = 3  # a hypothesis that trails the best by more is not worth a row of the batch
@@ -40,7 +40,7 @@ class LanguageModel:
 
         logging.disable_progress_bar()
         logging.set_verbosity_error()
-        dtype = dtype or (torch.bfloat16 if has_bf16(device) else torch.float32)
+        dtype = dtype or precision_dtype(device)
         try:
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             config.is_decoder = True
@@ -51,7 +51,7 @@ class LanguageModel:
         except (OSError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise PoetError(f"{folder} is not a language model: {reason}") from None
-        self.network = network.to(device).eval()
+        self.network = widen_on_overflow(network.to(device).eval())
         self.is_wordpiece = self.tokenizer.eos_token_id is None  # as in BERT, which knows neither spaces nor lines
         self.end_id: int = self.tokenizer.sep_token_id if self.is_wordpiece else self.tokenizer.eos_token_id
 

@@ -71,16 +71,22 @@ class NgramMemory(nn.Module):
         self.captions = pad_sequence(captions, batch_first=True, padding_value=PAD).int()
         self._regression = None
 
+    def fixed_tensors(self) -> list[Tensor]:
+        """Return the tensors that `over` reads besides its batch."""
+        with torch.autocast(self.videos.device.type, enabled=False):
+            return [] if self.is_empty else [self.aspects, *self._fitted()]
+
     def over(self, batch: Batch) -> Evidence:
         """Return a function that scores each next word by the sum of the log-ratios of the n-grams that it ends."""
         with torch.autocast(self.videos.device.type, enabled=False):  # the weights cancel, which needs precision
             regression = self._fitted()
             log_ratios = self._log_ratios(regression, batch)
 
+        add_log_ratios = _add_for_stored_ngrams if log_ratios.is_cpu else _add_for_every_word
         vocabulary_size = self.sizes.words
         no_context = torch.zeros_like(batch.aspects[:, :1])
         unigram_scores = log_ratios.new_zeros(len(no_context), 1, vocabulary_size)
-        _add_log_ratios(unigram_scores, no_context, regression.ngrams, log_ratios)
+        add_log_ratios(unigram_scores, no_context, regression.ngrams, log_ratios)
 
         def evidence(words: Tensor) -> Tensor:
             recent = F.pad(self._known(words), (MAX_ORDER, 0), value=SOS)
@@ -88,7 +94,7 @@ class NgramMemory(nn.Module):
             scores = unigram_scores.repeat(1, words.size(1), 1)
             for length in range(1, MAX_ORDER):
                 contexts = _encode(recent[..., -length:], vocabulary_size)
-                _add_log_ratios(scores, contexts, regression.ngrams, log_ratios)
+                add_log_ratios(scores, contexts, regression.ngrams, log_ratios)
             return scores
 
         return evidence
@@ -161,7 +167,7 @@ def _index_ngrams(captions: Tensor, vocabulary_size: int) -> tuple[Tensor, Tenso
     return ngrams, pairs % len(captions), (pairs // len(captions)).bincount()
 
 
-def _add_log_ratios(scores: Tensor, contexts: Tensor, ngrams: Tensor, log_ratios: Tensor) -> None:
+def _add_for_stored_ngrams(scores: Tensor, contexts: Tensor, ngrams: Tensor, log_ratios: Tensor) -> None:
     """Add to scores [B, K, V], in place, the log-ratio of each n-gram that continues the coded contexts [B, K]."""
     _, beams, vocabulary_size = scores.shape
     starts = torch.searchsorted(ngrams, contexts.flatten() * vocabulary_size)
@@ -171,3 +177,11 @@ def _add_log_ratios(scores: Tensor, contexts: Tensor, ngrams: Tensor, log_ratios
     shifts = starts - (counts.cumsum(0) - counts)
     found = torch.arange(len(rows), device=rows.device) + shifts[rows]
     scores.view(-1, vocabulary_size)[rows, ngrams[found] % vocabulary_size] += log_ratios[found, rows // beams]
+
+
+def _add_for_every_word(scores: Tensor, contexts: Tensor, ngrams: Tensor, log_ratios: Tensor) -> None:
+    """Do the same by looking up every word. That is more work, but no shape depends on a value, so no GPU waits."""
+    vocabulary_size = scores.size(-1)
+    codes = (contexts[..., None] * vocabulary_size + torch.arange(vocabulary_size, device=scores.device)).flatten(1)
+    found = torch.searchsorted(ngrams, codes).clamp_(max=len(ngrams) - 1)
+    scores += log_ratios.T.gather(1, found).where(ngrams[found] == codes, 0).view_as(scores)

@@ -169,9 +169,8 @@ class PoetPlus(CaptionModel, static=True):
         self.dropout = Dropout(sizes.dropout)
         self.ngram_memory = NgramMemory(sizes)
 
-    @property
-    def uses_cuda_graphs(self) -> bool:
-        return super().uses_cuda_graphs and self.ngram_memory.is_empty  # how many n-grams it finds depends on the words
+    def fixed_tensors(self) -> list[Tensor]:
+        return super().fixed_tensors() + self.ngram_memory.fixed_tensors()
 
     @property
     def search_score_scale(self) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from poet.errors import PoetError
-from poet.utils.devices import has_bf16
+from poet.utils.devices import precision_dtype, widen_on_overflow
 from poet.vision.backbone import fast_attention
 from poet.vision.video import Picture
 
@@ -28,7 +28,7 @@ class VisionLanguageModel:
 
         logging.disable_progress_bar()
         logging.set_verbosity_error()
-        dtype = dtype or (torch.bfloat16 if has_bf16(device) else torch.float32)
+        dtype = dtype or precision_dtype(device)
         try:
             network: Any = AutoModelForImageTextToText.from_pretrained(
                 folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, attn_implementation=fast_attention()
@@ -41,7 +41,7 @@ class VisionLanguageModel:
             raise PoetError(f"{folder} is not a vision-language model: {reason}") from None
         if not getattr(self.processor, "chat_template", None):
             raise PoetError(f"{folder} has no chat template, so it takes no request; use an instruction-tuned model")
-        self.network = network.to(device).eval()
+        self.network = widen_on_overflow(network.to(device).eval())
 
     def generate(self, prompts: Sequence[Prompt], **decoding: Any) -> list[str]:
         """Return the model's replies. They are greedy, unless `decoding` has other arguments for transformers."""

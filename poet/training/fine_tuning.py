@@ -29,7 +29,7 @@ from poet.training.job import ModelTrainer, TrainingJob, TrainingResult
 from poet.training.loop import TrainingLoop, TrainingStage
 from poet.training.objectives import Objective, Ratio
 from poet.utils.batches import batched
-from poet.utils.devices import autocast, describe_device, uses_bf16
+from poet.utils.devices import autocast, describe_device, precision_dtype
 from poet.utils.hub import find_writer
 
 NEEDS_PEFT = "fine-tuning is an extra; in a clone of Poet, run: pip install '.[writer]'"
@@ -110,7 +110,7 @@ class FineTuner(ModelTrainer):
 
     def fit(self, device: torch.device, checkpoints: CheckpointStore, listener: Listener) -> TrainingResult:
         settings = self.job.settings.model_copy(update={"feature_dropout": 0})  # the model reads no features
-        dtype = torch.bfloat16 if uses_bf16(device, settings.precision) else torch.float32
+        dtype = precision_dtype(device, settings.precision)
         model = self.load_model(self.base_folder, device, dtype)
         torch.manual_seed(self.job.seed)  # every worker starts from the same weights
         adapters = Adapters(model.network, self.rank, self.frozen_modules)

@@ -16,7 +16,7 @@ from torch import Tensor
 from poet.datasets.deepfashion import AnnotatedPhoto, Floats, read_deepfashion
 from poet.settings import Vision
 from poet.training.loop import learning_rate
-from poet.utils.devices import autocast, select_device
+from poet.utils.devices import has_bf16, select_device
 from poet.utils.progress import progress
 from poet.vision.backbone import Backbone
 from poet.vision.extractor import encode_in_batches
@@ -109,7 +109,7 @@ def fit_head(groups: list[EncodedViews], epochs: int, device: torch.device) -> L
         batch = views.batch(indices, device)
         # A view's patches all lose the same features.
         keep = torch.dropout(torch.ones_like(batch.patches[:, :1, :1]), FEATURE_DROPOUT, train=True)
-        with autocast(device):
+        with torch.autocast(device.type, torch.bfloat16, has_bf16(device)):  # float16 would need loss scaling
             log_probs, votes = head(batch.patches * keep)
         optimizer.zero_grad()
         _loss(log_probs, votes, batch).backward()

@@ -147,7 +147,8 @@ class TrainingLoop:
 
         if not all(tensor.isfinite().all() for tensor in (sums, *objective.parameters)):
             setting = "train.rl_lr" if stage.is_rl else "train.lr"
-            raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower {setting}")
+            remedy = ", or set train.precision to float32" if optimizer.scaler.is_enabled() else ""
+            raise PoetError(f"the loss stopped being finite in epoch {epoch}; lower {setting}{remedy}")
         return (sums[0] / sums[1].clamp(min=1)).item()
 
     def _reseed(self, epoch: int, step: int) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from poet.errors import PoetError
-from poet.utils.devices import autocast, has_bf16
+from poet.utils.devices import precision_dtype
 from poet.utils.files import read_json
 from poet.vision.video import Picture
 
@@ -38,10 +38,10 @@ class Backbone:
         self.is_naflex = "spatial_shapes" in arguments  # SigLIP 2's variant that takes patches, not pictures
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
 
-        if has_bf16(device):  # autocast would convert the weights again for every batch
-            for layer in self.model.modules():
-                if isinstance(layer, torch.nn.Linear):
-                    layer.bfloat16()
+        self.dtype = precision_dtype(device)
+        for layer in self.model.modules():
+            if isinstance(layer, torch.nn.Linear):
+                layer.to(self.dtype)  # autocast would convert the weights again for every batch
 
         has_pooling_head = getattr(self.model, "use_head", False)  # as SigLIP does
         if has_pooling_head:
@@ -58,10 +58,14 @@ class Backbone:
         pixels = torch.from_numpy(np.stack(pictures)).to(self.device).permute(0, 3, 1, 2)
         pixels = (pixels - self.mean) / self.std
         inputs = _naflex_inputs(pixels, self.patch_size) if self.is_naflex else {"pixel_values": pixels}
-        with autocast(self.device):
+        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             output = self.model(**inputs, **self.options)
 
         hidden = output.last_hidden_state.float()
+        if self.dtype == torch.float16 and not all(x.isfinite().all() for x in output.values()):
+            self.dtype = torch.float32  # this backbone outgrows float16
+            self.model.float()
+            return self(pictures)
         if hidden.dim() == 4:  # a convolutional net's [N, D, rows, columns]
             return hidden.mean((2, 3)), hidden.permute(0, 2, 3, 1)
 

@@ -42,7 +42,7 @@ def _run_text_tower(tower_class: str, backbone: Path, phrases: Sequence[str]) ->
     import torch
     import transformers
 
-    from poet.utils.devices import autocast, select_device
+    from poet.utils.devices import has_bf16, select_device
 
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
@@ -56,6 +56,6 @@ def _run_text_tower(tower_class: str, backbone: Path, phrases: Sequence[str]) ->
     ids = tokenizer(
         texts, padding="max_length", max_length=length, padding_side="right", truncation=True, return_tensors="pt"
     ).input_ids
-    with torch.no_grad(), autocast(device):
+    with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, has_bf16(device)):  # never float16
         vectors = [tower(batch.to(device)).pooler_output.float().cpu() for batch in ids.split(BATCH_SIZE)]
     return torch.cat(vectors).numpy()

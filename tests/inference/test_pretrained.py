@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.untrained import untrained_qwen
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE, CaptionRequest
 from poet.inference.loading import inspect_model, is_hub_name
@@ -15,7 +16,6 @@ from poet.text.aspects import parse_aspects
 from poet.utils.files import read_json_lines
 from poet.vision.backbone import Backbone
 from tests.backbones import untrained_backbone
-from tests.qwen import untrained_qwen
 from tests.support import poet
 from tests.web.explanations import explained
 
@@ -39,7 +39,7 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
 @pytest.mark.parametrize("has_bf16", [False, True])
 def test_a_qwen_model_writes_about_what_it_sees(kind, has_bf16, tmp_path, monkeypatch):
-    monkeypatch.setattr("poet.models.vision_language.has_bf16", lambda _: has_bf16)
+    monkeypatch.setattr("poet.utils.devices.has_bf16", lambda _: has_bf16)
     monkeypatch.setattr("poet.models.vision_language.MAX_NEW_TOKENS", 12)
     Image.new("RGB", (90, 60), "red").save(tmp_path / "red.png")
     Image.new("RGB", (90, 60), "blue").save(tmp_path / "blue.png")

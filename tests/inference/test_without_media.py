@@ -3,10 +3,10 @@
 import pytest
 from PIL import Image
 
+from benchmarks.untrained import untrained_qwen
 from poet import Captioner, PoetError, Wishes
 from poet.details.caption import Reason
 from poet.inference.view import ExplanationView
-from tests.qwen import untrained_qwen
 
 ASPECTS = "类型:连衣裙|材质:真丝"
 

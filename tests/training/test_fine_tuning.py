@@ -6,6 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
+from benchmarks.untrained import untrained_qwen
 from poet import PoetError
 from poet.catalog.items import save_items
 from poet.inference.loading import load_captioner
@@ -15,7 +16,6 @@ from poet.training.events import EpochDone
 from poet.utils.storage import Folder, StagedPath
 from poet.vision.spec import NO_EXTRACTOR
 from tests.language_models import ROWS, captioner_of, job_of, untrained_llama
-from tests.qwen import untrained_qwen
 from tests.support import ROOT
 from tests.toy import Toy, fit, save_trained
 

@@ -12,11 +12,11 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
+from benchmarks.untrained import untrained_qwen
 from poet import Captioner, PoetError, Wishes
 from poet.inference.captioner import PRETRAINED_NOTE
 from poet.models.config import WEIGHTS_FILE
 from tests.media_server import media_server
-from tests.qwen import untrained_qwen
 from tests.support import environment, free_port, listening, on_loopback, poet, wait_until
 from tests.web.browser import chromium
 

@@ -81,7 +81,7 @@ train:
   weight_decay: 0.05
   label_smoothing: 0.1
   feature_dropout: 0.2
-  precision: auto  # bf16 where the hardware has it
+  precision: auto  # bf16 where the hardware has it, or else float16 on a GPU
   rl_epochs: 10  # for hrl, hrl-flat and self_critical
   rl_lr: 0.0006
   workers: 2  # more than one trains through Ray Train
