@@ -195,6 +195,7 @@ class Train(Section):
 class Search(Section):
     beams: int = Field(default=5, ge=1, le=64)
     length_penalty: float = Field(default=1.0, ge=0, le=4)
+    avoid_repeats: bool = False  # poet-plus always does
 
 
 class Guard(Section):

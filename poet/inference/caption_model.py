@@ -36,6 +36,7 @@ class CaptionModelCaptioner(TrainedCaptioner):
         self.model: CaptionModel = self.config.spec.build(sizes)
         self.model.load_state_dict(load_file(folder / WEIGHTS_FILE))
         self.model.temperature = self.config.details.get("temperature", 1.0)  # format 1 has none
+        self.model.avoids_repeats = self.search.avoid_repeats and self.model.learns  # a look-up only quotes
         self.model.to(self.device).eval()
 
     def generate(self, requests: Sequence[CaptionRequest]) -> list[CaptionResult]:

@@ -8,7 +8,7 @@ from poet.models.registry import ModelSpec
 from poet.settings import Search
 from poet.utils.files import check_format, read_json, write_json
 
-FORMAT = 2
+FORMAT = 3
 CONFIG_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 TOKENIZER_FILE = "codec.json"

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from poet.features.store import Features
 from poet.models.kernels.word_loss import word_loss
+from poet.models.restraints import block_repeats, discourage_repeated_words
 
 # The scaler is fitted on at most this many items, and this many frames of each.
 ITEMS_SAMPLED = 2000
@@ -136,6 +137,7 @@ class CaptionModel(nn.Module):
     copies = False  # whether it can write aspect words that the vocabulary lacks
     reads_aspect_words = False  # whether it reads `Batch.aspect_words` in place of `Batch.aspects`
     temperature = 1.0  # divides the logits in search
+    avoids_repeats = False  # set from `search.avoid_repeats`
     learns = True  # if not, it is shown the training split once, through `memorise`
     examples_kept = 0  # a model that learns is shown up to this many through `memorise`, after its training
     _is_static = False
@@ -193,6 +195,9 @@ class CaptionModel(nn.Module):
 
     def restrain(self, memory: Any, words: Tensor, scores: Tensor) -> None:
         """Adjust, in place, some log-probabilities [B, K, V] that follow words [B, K, T]. Only search calls this."""
+        if self.avoids_repeats:
+            block_repeats(words, scores)
+            discourage_repeated_words(words, scores)
 
     def focus(self, memory: Any, before: State, after: State) -> Focus:
         """Return what the step between these states attended to, for `poet explain`."""

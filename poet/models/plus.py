@@ -24,7 +24,7 @@ from poet.models.layers import (
     without_unused_ids,
 )
 from poet.models.ngram_memory import CAPACITY, Evidence, NgramMemory
-from poet.models.search import block_repeats, delay_ending, discourage_repeated_words
+from poet.models.restraints import block_repeats, delay_ending, discourage_repeated_words
 from poet.text.special import PAD, UNK
 
 HEADS = 4
@@ -268,6 +268,8 @@ class PoetPlus(CaptionModel, static=True):
             block_repeats(words, scores)
             discourage_repeated_words(words, scores)
             delay_ending(words, scores, memory.encoded.log_length.exp())
+        else:
+            super().restrain(memory, words, scores)
 
     def focus(self, memory: Memory, before: State, after: State) -> Focus:
         batch = memory.batch

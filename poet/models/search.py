@@ -1,9 +1,4 @@
-"""Batched beam search for every model. One beam is greedy decoding.
-
-Beam search has two faults: it says a likely word or phrase again, and it ends too soon. A model's `restrain` can call
-the last three functions against them. Each takes the words so far [B, K, T], from SOS, and changes the next word's
-log-probabilities [B, K, V] in place.
-"""
+"""Batched beam search for every model. One beam is greedy decoding."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +11,7 @@ from torch import Tensor
 from poet.models.interface import Batch, CaptionModel
 from poet.models.kernels.cuda_graphs import GraphCache, addresses
 from poet.models.kernels.linear import fixed_weights
-from poet.text.special import EOS, PAD, SOS, SPECIAL_WORDS, UNK
+from poet.text.special import EOS, PAD, SOS, UNK
 from poet.utils.devices import PolledFlag, compute_dtype
 
 Veto = Callable[[int, list[int]], bool]  # whether to reject a caption, given its item's index and its words so far
@@ -24,13 +19,6 @@ Veto = Callable[[int, list[int]], bool]  # whether to reject a caption, given it
 CHOICES_UNDER_VETO = 24  # next words that a beam considers when some may be rejected
 FORCED_END_SCORE = -1e9  # the least log-probability of EOS at the length limit, so that a beam stays finite
 
-REPEATED_TOKENS = 4  # no n-gram of this length may occur twice
-FREE_WORDS = len(SPECIAL_WORDS) + 10  # ids go by frequency, so these are marks and the likes of "and" and 的
-REPEAT_PENALTY = 1.0  # in nats, for each earlier use of a word
-RECENT_REPEAT_PENALTY = 3.0  # in its place, for a use among the last RECENT_TOKENS
-RECENT_TOKENS = 8
-MISSING_WORD_PENALTY = 0.5  # in nats, for each word by which an ending falls short of MIN_LENGTH_SHARE
-MIN_LENGTH_SHARE = 0.8  # of the expected length; asking for all of it brings filler
 
 _graphs: WeakKeyDictionary[CaptionModel, GraphCache] = WeakKeyDictionary()
 
@@ -65,7 +53,7 @@ def _search_in_graph(
     def search_to_the_limit(*inputs: Tensor) -> tuple[Tensor, Tensor]:
         return _search(model, Batch(*inputs), max_words, beams, length_penalty, stops_early=False)
 
-    mode = (model.training, model.temperature, compute_dtype(model.device))
+    mode = (model.training, model.temperature, model.avoids_repeats, compute_dtype(model.device))
     key = (max_words, beams, length_penalty, mode, addresses(model.fixed_tensors()))
     graphs = _graphs.setdefault(model, GraphCache())
     return graphs.run(search_to_the_limit, batch.bucketed(model.sizes.frames), key)
@@ -161,25 +149,3 @@ def _apply_veto(candidates: Tensor, words: Tensor, choices: Tensor, beams: int, 
                     break
         passed[item, accepted] = True
     return candidates.masked_fill(~passed, -torch.inf).to(device, non_blocking=True)
-
-
-def block_repeats(words: Tensor, scores: Tensor) -> None:
-    """Forbid each word that would complete an n-gram which the caption already holds."""
-    if words.size(-1) < REPEATED_TOKENS:
-        return
-    ngrams = words.unfold(-1, REPEATED_TOKENS, 1)
-    starts_as_caption_ends = (ngrams[..., :-1] == ngrams[..., -1:, 1:]).all(-1)
-    scores.scatter_(-1, ngrams[..., -1].where(starts_as_caption_ends, PAD), -torch.inf)
-
-
-def discourage_repeated_words(words: Tensor, scores: Tensor) -> None:
-    """Penalise the words that the caption has used, and recent ones the most. The commonest words are free."""
-    penalties = scores.new_full(words.shape[-1:], REPEAT_PENALTY)
-    penalties[-RECENT_TOKENS:] = RECENT_REPEAT_PENALTY
-    scores.scatter_add_(-1, words, -penalties * (words >= FREE_WORDS))
-
-
-def delay_ending(words: Tensor, scores: Tensor, expected_length: Tensor) -> None:
-    """Penalise EOS while the caption is well short of its item's expected length [B]."""
-    missing_words = (MIN_LENGTH_SHARE * expected_length[:, None] - words.size(-1)).clamp(min=0)
-    scores[..., EOS] -= MISSING_WORD_PENALTY * missing_words

@@ -5,10 +5,14 @@ import re
 import pytest
 
 from poet import Captioner, Wishes
-from poet.inference.captioner import CaptionRequest
+from poet.inference.captioner import CaptionRequest, LoadOptions
+from poet.inference.loading import load_captioner
+from poet.settings import Search
 from poet.text.aspects import parse_aspects
+from poet.vision.spec import NO_EXTRACTOR
 from tests.shop import train_model
 from tests.support import poet
+from tests.toy import Toy, fit, save_trained
 from tests.web.explanations import explained
 
 
@@ -83,3 +87,20 @@ def test_aspects_past_the_limit_of_words_are_reported(shop_model):
     aspects = parse_aspects(f"卖点:{'轻薄 ' * 128}|材质:真丝")
     assert captioner.unused_aspects(aspects) == [str(aspects[0])]  # the known one counts first
     assert len(captioner.tokenizer.encode_aspects(aspects).words) == 128
+
+
+@pytest.mark.parametrize(("name", "refrains"), [("aa-mplstm", 1), ("nearest", 2)])
+def test_avoiding_repeats_changes_a_network_and_not_a_look_up(name, refrains, tmp_path):
+    refrain = "soft and warm and light"
+    toy = Toy(tmp_path, [(1, "type:top", "Top."), (1, "type:coat", f"Coat, {refrain}, {refrain}.")])
+    job = toy.job(name, epochs=80, patience=80)
+    NO_EXTRACTOR.save(tmp_path / "extractor")
+    save_trained(job, fit(job), tmp_path / "model", tmp_path / "extractor")
+
+    def count_refrains(search):
+        captioner = load_captioner(tmp_path / "model", LoadOptions(search=search))
+        request = CaptionRequest(toy.features[1], parse_aspects("type:coat"), Wishes(guard=False))
+        return captioner.caption_batch([request])[0].best.count(refrain)
+
+    assert count_refrains(Search()) > 1
+    assert count_refrains(Search(avoid_repeats=True)) == refrains

@@ -4,7 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poet.models.search import MIN_LENGTH_SHARE, REPEATED_TOKENS, block_repeats, delay_ending, discourage_repeated_words
+from poet.models.restraints import (
+    MIN_LENGTH_SHARE,
+    REPEATED_TOKENS,
+    block_repeats,
+    delay_ending,
+    discourage_repeated_words,
+)
 from poet.text.special import EOS, PAD, SOS
 
 
