@@ -24,6 +24,7 @@ LONGEST_FILES = [
     "tests/flows/test_flows.py",
     "tests/stages/test_pipeline.py",
     "tests/workspace/test_stored.py",
+    "tests/tuning/test_search.py",
     "tests/training/test_distributed.py",
     "tests/web/test_api.py",
     "tests/tracking/test_champion.py",
