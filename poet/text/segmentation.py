@@ -1,5 +1,7 @@
 """Splits text into words and phrases, and joins words back: jieba for Chinese, patterns for English."""
 
+import hashlib
+import io
 import logging
 import re
 import unicodedata
@@ -14,6 +16,7 @@ from typing import Any, Literal
 from poet.settings import Language
 from poet.text.layout import BULLET, BULLET_MARK, LINE_BREAKS, PARAGRAPH, without_layout
 from poet.text.special import UNKNOWN
+from poet.utils.cache import cached_json
 
 SENTENCE_ENDS = frozenset("。！？.!?")
 CLAUSE_ENDS = frozenset("，；、,;")
@@ -99,10 +102,22 @@ def jieba() -> Any:
     with warnings.catch_warnings(action="ignore"):  # its patterns raise SyntaxWarning on first import
         import jieba as library
     library.setLogLevel(logging.ERROR)
-    # Built directly: its cache file saves no time, and would be read from the shared temp folder.
-    library.dt.FREQ, library.dt.total = library.dt.gen_pfdict(library.dt.get_dict_file())
-    library.dt.initialized = True
+    _load_dictionary(library.dt)
     return library
+
+
+def _load_dictionary(tokenizer: Any) -> None:
+    """Initialise a jieba tokenizer. Its own cache file saves no time, and would be read from the shared temp folder."""
+    with tokenizer.get_dict_file() as file:
+        source = file.read()
+
+    def parse() -> tuple[str, list[int], int]:
+        counts, total = tokenizer.gen_pfdict(io.BytesIO(source))
+        return " ".join(counts), list(counts.values()), total  # which loads faster than a mapping
+
+    words, counts, tokenizer.total = cached_json("jieba", hashlib.sha256(source).hexdigest(), parse)
+    tokenizer.FREQ = dict(zip(words.split(" "), counts, strict=True))
+    tokenizer.initialized = True
 
 
 def tokenize(text: str, language: Language) -> list[str]:

@@ -114,6 +114,38 @@ def test_a_value_that_the_user_has_set_stays(monkeypatch):
     assert os.environ[HUGE_PAGES] == "0"
 
 
+def test_numpys_threads_do_not_spin_after_a_product(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_THREAD_TIMEOUT")
+    code = """
+import ctypes, json
+from poet.utils.environment import configure_process
+configure_process()
+import numpy, threadpoolctl
+files = [pool["filepath"] for pool in threadpoolctl.threadpool_info() if pool["internal_api"] == "openblas"]
+print(json.dumps([ctypes.CDLL(file).openblas_thread_timeout() for file in files]))
+"""
+    assert set(run_python(code, tmp_path)) == {18}
+
+
+def test_loading_makes_no_full_collection_and_young_cycles_are_still_freed(tmp_path):
+    code = """
+import gc, json, weakref
+from poet.utils.environment import configure_process
+configure_process()
+
+class Node: ...
+node = Node()
+node.itself = node
+cycle = weakref.ref(node)
+del node
+
+before = gc.get_stats()[2]["collections"]
+libraries = [[] for _ in range(500_000)]
+print(json.dumps([gc.get_stats()[2]["collections"] - before, cycle() is None]))
+"""
+    assert run_python(code, tmp_path) == [0, True]
+
+
 def test_the_docker_image_has_every_switch():
     dockerfile = (ROOT / "infra/Dockerfile").read_text().replace('""', "")
     assert {f"{name}={value}" for name, value in TELEMETRY_OFF.items()} <= set(dockerfile.split())
