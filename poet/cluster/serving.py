@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -22,6 +23,13 @@ from poet.inference.loading import inspect_model, load_captioner
 BATCH_SIZE = 16
 SPARE_CONNECTIONS = 1000  # the application refuses at the queue's limit, and health checks and pages must still get in
 SECONDS_TO_REPORT = 5
+# torch's threads meet hundreds of times in a caption, so all of them wait whenever Ray's own work takes one's core.
+QUIET_RAY = {
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",  # one node has no peer to tell
+    "RAY_enable_metrics_collection": "0",  # nothing reads them
+    "REPORTER_UPDATE_INTERVAL_MS": "60000",  # for the dashboard, which is off
+}
 
 AppFactory = Callable[[Any], Any]  # from a function that gives the present `HostedModel` to an ASGI application
 Job = tuple[Captioner, CaptionRequest]
@@ -97,6 +105,8 @@ def serving(
     version: str, model: Path, options: LoadOptions, make_app: AppFactory, host: str, port: int, max_queue: int
 ) -> Iterator[Server]:
     """Serve the application for the length of the block. Raises PoetError if the model cannot be loaded."""
+    for name, value in QUIET_RAY.items():
+        os.environ.setdefault(name, value)
     with ray_cluster() as cluster:
         quiet = {"log_level": "ERROR", "enable_access_log": False}
         logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)

@@ -21,7 +21,7 @@ TELEMETRY_OFF = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "AWS_EC2_METADATA_DISABLED": "true",  # "false" turns instance roles back on
 }
-COLLECTIONS_BEFORE_A_FULL_ONE = 100  # of the middle generation; Python's default is 10
+COLLECTIONS_BEFORE_A_FULL_ONE = 200  # of the middle generation; Python's default is 10
 
 
 def configure_process() -> None:
