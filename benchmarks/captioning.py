@@ -1,11 +1,12 @@
-"""One clip through `poet caption` and `poet serve`, against a bare script on the same model folder."""
+"""One product through `poet caption` and `poet serve`, against a bare script or another checkout."""
 
+import compileall
 import logging
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from itertools import chain, cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +15,9 @@ from typing import NamedTuple
 import httpx
 import psutil
 
+import poet
 from benchmarks.commands import private_megabytes, run, server
-from benchmarks.timing import Options, Row, median_seconds, row
+from benchmarks.timing import Job, Options, Row, median_seconds, row, seconds_per_call
 from poet.catalog.items import read_items
 from poet.catalog.source import list_clips
 from poet.inference.loading import load_captioner
@@ -28,6 +30,10 @@ CLIENTS = 32
 CLIENT_STRIDE = 3  # each client starts this many products after the one before
 LOAD_SECONDS = 120
 MEMORY_SAMPLES = 4
+CHECKOUT_ROUNDS = 2
+SERVED_ROUNDS = 4
+CALLS_PER_TURN = 4
+SETTLING_SECONDS = 0.6  # for `share_cores` to see that the other side has stopped
 BARE_SCRIPT = """
 import pathlib, sys
 from poet.inference.loading import load_captioner
@@ -54,25 +60,42 @@ class Response(NamedTuple):
 
 
 def caption(options: Options) -> Iterator[Row]:
-    """Time a cold `poet caption` against a bare script, and a request to the server against a call in Python."""
+    """Time a cold `poet caption`, against the same command of another checkout or else against a bare script."""
     with _champion(options) as (root, folder, products), TemporaryDirectory() as scratch:
         product = products[0]
+        by_champion = ["poet", "caption", str(product.clip), "--aspects", product.aspects]
+        by_folder = [*by_champion, "--model", str(_first_cell_folder(root))]
+        run(root, *by_folder)  # fills Poet's caches, and the system's for both sides
+
+        if options.baseline:
+            for name, command in {"folder": by_folder, "champion": by_champion}.items():
+                yield row(f"caption-cold-{name}", *_seconds_in_both_checkouts(root, command, options.baseline), "s")
+            return
+
         Path(scratch, "bare.py").write_text(BARE_SCRIPT)
-        command = ["poet", "caption", str(product.clip), "--aspects", product.aspects]
-        by_folder, by_champion, bare = median_seconds(
-            lambda: run(root, *command, "--model", folder),
-            lambda: run(root, *command),
+        folder_seconds, champion_seconds, bare_seconds = median_seconds(
+            lambda: run(root, *by_folder),
+            lambda: run(root, *by_champion),
             lambda: run(Path(scratch), "bare", folder, *product),
         )
-        yield row("caption-cold-folder", by_folder, bare, "s")
-        yield row("caption-cold-champion", by_champion, bare, "s")
+        yield row("caption-cold-folder", folder_seconds, bare_seconds, "s")
+        yield row("caption-cold-champion", champion_seconds, bare_seconds, "s")
 
+
+def caption_served(options: Options) -> Iterator[Row]:
+    """Time a request to `poet serve` against a call in Python, which has the machine to itself."""
+    with _champion(options) as (root, folder, products), _served(root) as (post, process):
+        product = products[0]
         captioner = load_captioner(folder)
-        with _served(root) as (post, _):
-            if post(product) != captioner.caption(*product):
-                raise RuntimeError("the server wrote another caption")
-            served, direct = median_seconds(lambda: post(product), lambda: captioner.caption(*product))
-        yield row("caption-served", 1000 * served, 1000 * direct, "ms")
+        if post(product) != captioner.caption(*product):
+            raise RuntimeError("the server wrote another caption")
+        served = []
+        direct = []
+        for _ in range(SERVED_ROUNDS):
+            served += _time_calls(lambda: post(product))
+            with _suspended(process):
+                direct += _time_calls(lambda: captioner.caption(*product))
+    yield row("caption-served", 1000 * statistics.median(served), 1000 * statistics.median(direct), "ms")
 
 
 def serve_load(options: Options) -> Iterator[Row]:
@@ -116,6 +139,44 @@ def serve_load(options: Options) -> Iterator[Row]:
         p99_seconds=percentiles[98],
         megabytes_by_quarter=megabytes,
     )
+
+
+def _first_cell_folder(root: Path) -> Path:
+    """Return a model's folder as training wrote it. Unlike a champion's, it names its backbone and holds no copy."""
+    workspace = Workspace(root)
+    return workspace.outputs(workspace.cells()[0]).model
+
+
+def _seconds_in_both_checkouts(root: Path, command: list[str], other: Path) -> tuple[float, float]:
+    """Return a command's time with this checkout's code, and with the other's. They must print the same."""
+    outputs = set()
+
+    def job_of(checkout: Path) -> Job:
+        if not (checkout / "poet").is_dir():  # Python would silently take the installed package
+            raise RuntimeError(f"{checkout} is no checkout of Poet")
+        compileall.compile_dir(checkout / "poet", quiet=1)  # as an installation does
+        return lambda: outputs.add(run(root, *command, PYTHONPATH=str(checkout.resolve())).output)
+
+    ours, theirs = median_seconds(job_of(Path(poet.__file__).parents[1]), job_of(other), rounds=CHECKOUT_ROUNDS)
+    if len(outputs) > 1:
+        raise RuntimeError(f"the checkouts wrote different captions: {outputs}")
+    return ours, theirs
+
+
+def _time_calls(job: Job) -> list[float]:
+    time.sleep(SETTLING_SECONDS)
+    return [seconds_per_call(job) for _ in range(CALLS_PER_TURN)]
+
+
+@contextmanager
+def _suspended(server_process: psutil.Process) -> Iterator[None]:
+    """Pause the server's processes, which take some of the cores even while they are idle."""
+    processes = [server_process, *server_process.children(recursive=True)]
+    with ExitStack() as stack:
+        for process in processes:
+            process.suspend()
+            stack.callback(process.resume)
+        yield
 
 
 def _watch_memory(server_process: psutil.Process) -> list[int]:
