@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
@@ -29,6 +30,7 @@ BENCHMARKS = QUICK | {
     "epoch": "pipeline:epoch",
     "matrix": "pipeline:matrix",
     "caption": "captioning:caption",
+    "caption-served": "captioning:caption_served",
     "serve-load": "captioning:serve_load",
     "export-rows": "exports:export_rows",
     "curate-million": "scale:curate_million",
@@ -39,7 +41,7 @@ BENCHMARKS = QUICK | {
 
 def main() -> None:
     arguments = _parse_arguments()
-    options = Options(arguments.batch_size, arguments.precision, arguments.peer, arguments.clips, arguments.workspace)
+    options = Options(**{field.name: getattr(arguments, field.name) for field in fields(Options)})
     names = list(BENCHMARKS) if "all" in arguments.names else arguments.names or list(QUICK)
     rows = _run_benchmarks(names, options)
     if arguments.json:
@@ -59,6 +61,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch, for `peers`")
     parser.add_argument("--clips", type=Path, help="a folder of videos for `frames` and `extraction`")
     parser.add_argument("--workspace", type=Path, help="a trained one, for `caption` and `serve-load`")
+    parser.add_argument("--baseline", type=Path, help="another checkout of Poet, for `caption`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - {"all", *BENCHMARKS}:
         parser.error(f"no benchmark is named {min(unknown)}")

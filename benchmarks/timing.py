@@ -30,6 +30,7 @@ class Options:
     peer: Path | None = None  # a checkout of ImageCaptioning.pytorch
     clips: Path | None = None  # real videos, in place of generated ones
     workspace: Path | None = None  # one with a champion, in place of a new sample
+    baseline: Path | None = None  # another checkout of Poet
 
 
 def seconds_per_call(job: Job, at_least: float = 0) -> float:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from poet.catalog.links import LocalCopy, link_path
 from poet.catalog.media_finder import MEDIA_SUFFIXES
 from poet.errors import MediaError, PoetError
+from poet.utils.cache import user_cache
 from poet.utils.files import Record, digest, file_digest
 
 MAX_MEGABYTES = 1000  # of one linked file
@@ -21,8 +22,7 @@ _STEM_LENGTH = 40
 
 def cache_folder() -> Path:
     """Make and return the folder that POET_MEDIA_CACHE names, or else poet/media in the user's cache folder."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    folder = Path(os.environ.get("POET_MEDIA_CACHE") or user_cache / "poet" / "media").expanduser().absolute()
+    folder = Path(os.environ.get("POET_MEDIA_CACHE") or user_cache() / "media").expanduser().absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 

@@ -6,7 +6,6 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -15,6 +14,7 @@ from pydantic import Field, ValidationError
 
 from poet.errors import PoetError
 from poet.settings import Count, Positive, Section, describe_errors
+from poet.utils.cache import user_cache
 from poet.utils.files import digest, read_json, write_json
 from poet.utils.markup import jpeg_uri
 
@@ -89,7 +89,7 @@ class ChatModel:
         )
         self._decoding: dict[str, Any] = settings.model_dump(include={"max_tokens", "temperature"}, exclude_none=True)
         self._identity = digest(CACHE_FORMAT, url, name, self._decoding)
-        self._cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poet" / "chat"
+        self._cache = user_cache() / "chat"
         self._usage = Counter[str]()
         self._lock = threading.Lock()
 

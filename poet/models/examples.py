@@ -26,6 +26,7 @@ from poet.settings import Language
 from poet.text.aspects import Aspect
 from poet.text.segmentation import scoring_tokens
 from poet.text.terms import canonical_key
+from poet.text.tfidf import TfidfIndex
 from poet.utils.files import check_format, read_json, write_json
 
 FORMAT = 1
@@ -118,7 +119,7 @@ class ExampleIndex:
     def _signals(self, pictures: Array, all_aspects: Sequence[Sequence[Aspect]]) -> Array:
         """Return each product's cosines with each example, as [products, examples, signals]."""
         queries = zip(*map(self._words_by_signal, all_aspects), strict=True)
-        cosines = [search(words) for search, words in zip(self._word_searches, queries, strict=True)]
+        cosines = [search.cosines(words) for search, words in zip(self._word_searches, queries, strict=True)]
         return np.stack([pictures @ self.pictures.T, *cosines], -1)
 
     def _words_by_signal(self, aspects: Sequence[Aspect]) -> list[list[str]]:
@@ -127,10 +128,10 @@ class ExampleIndex:
         return [all_words, all_words, *([word for key, word in words if key == wanted] for wanted in self.keys)]
 
     @cached_property
-    def _word_searches(self) -> list["_WordSearch"]:
+    def _word_searches(self) -> list[TfidfIndex]:
         by_example = [self._words_by_signal(example.aspects) for example in self.examples]
         aspect_words, _, *by_key = zip(*by_example, strict=True)
-        return [_WordSearch(documents) for documents in (aspect_words, self.description_words, *by_key)]
+        return [TfidfIndex(documents) for documents in (aspect_words, self.description_words, *by_key)]
 
     def _type_nouns(self, aspects: Sequence[Aspect]) -> set[str]:
         types = [_AFTER_THE_NOUN.split(value)[0] for key, value in aspects if canonical_key(key) == TYPE_KEY]
@@ -141,7 +142,7 @@ class ExampleIndex:
         rows = np.unique(np.linspace(0, len(self.examples) - 1, MAX_QUERIES).astype(int))
         signals = self._signals(self.pictures[rows], [self.examples[row].aspects for row in rows])
         phrases = list(map(_words_and_pairs, self.description_words))
-        likeness = _WordSearch(phrases)([phrases[row] for row in rows])
+        likeness = TfidfIndex(phrases).cosines([phrases[row] for row in rows])
         is_itself = rows[:, None] == np.arange(len(self.examples))
 
         weights = _fit_weights(*map(torch.from_numpy, (signals, likeness, is_itself)))
@@ -167,20 +168,6 @@ def _fit_weights(signals: Tensor, likeness: Tensor, is_itself: Tensor) -> list[f
 
     optimizer.step(closure)
     return weights.tolist()
-
-
-class _WordSearch:
-    """The TF-IDF cosines of lists of words with some documents."""
-
-    def __init__(self, documents: Sequence[list[str]]) -> None:
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        self.vectorizer = TfidfVectorizer(analyzer=list, binary=True, dtype=np.float32)
-        self.vectorizer.fit([*documents, [""]])  # which refuses an empty vocabulary
-        self.columns = self.vectorizer.transform(documents).T.tocsr()
-
-    def __call__(self, queries: Sequence[list[str]]) -> Array:
-        return (self.vectorizer.transform(queries) @ self.columns).toarray()
 
 
 def _words_and_pairs(words: list[str]) -> list[str]:

@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from filelock import FileLock
 
 from poet.errors import PoetError
+from poet.utils.cache import user_cache
 from poet.utils.environment import silence_telemetry
 from poet.utils.files import atomic_write, digest, file_digest
 
@@ -292,7 +293,7 @@ class StagedPath:
         """
         if self.addresses is None:
             return self.path
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poet"
+        cache = user_cache()
         folder = cache / "parcels" / digest(self.addresses)
 
         def fetch(name: str, address: str) -> None:

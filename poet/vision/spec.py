@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from poet.errors import PoetError
-from poet.utils.files import check_format, digest, file_digest, read_json, write_json
+from poet.utils.cache import cached_file_digest
+from poet.utils.files import check_format, digest, read_json, write_json
 from poet.utils.hub import hub_snapshot
 
 FORMAT = 3
@@ -79,7 +80,7 @@ def backbone_files(folder: Path) -> list[Path]:
 
 def backbone_digest(folder: Path) -> str:
     """Return a hash of the backbone's settings and weights."""
-    return digest([(path.name, file_digest(path)) for path in backbone_files(folder)])
+    return digest([(path.name, cached_file_digest(path)) for path in backbone_files(folder)])
 
 
 def locate_backbone(extractor: Path) -> Path:

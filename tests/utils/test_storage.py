@@ -112,14 +112,14 @@ def test_oss_holds_mlflows_artefacts(oss, tmp_path, size):
 def test_oss_holds_ray_trains_files(oss):
     from ray.train.v2._internal.execution.storage import StorageContext
 
-    from poet.cluster.training import _run_storage
+    from poet.cluster.training import run_storage
 
-    options = pickle.loads(pickle.dumps(_run_storage(Folder("s3://shop/checkpoints"))))  # as a worker gets them
+    options = pickle.loads(pickle.dumps(run_storage(Folder("s3://shop/checkpoints"))))  # as a worker gets them
     StorageContext(experiment_dir_name="ray", **options)
     assert list(oss.objects) == ["checkpoints/ray/.validate_storage_marker"]
     oss.faults = [(403, "SecurityTokenExpired")] * 9
     with pytest.raises(AccessDenied):
-        _run_storage(Folder("s3://shop/checkpoints"))
+        run_storage(Folder("s3://shop/checkpoints"))
 
 
 @pytest.mark.slow
