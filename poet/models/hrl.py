@@ -24,6 +24,7 @@ from poet.models.layers import (
     masked_mean,
     word_head,
 )
+from poet.models.restraints import block_repeats
 from poet.text.special import SOS, UNK
 
 CRITIC_WIDTH = 64
@@ -213,6 +214,10 @@ class Hierarchical(CaptionModel, static=True):
 
     def predict(self, memory: Memory, outputs: Tensor) -> Tensor:
         return self.out(outputs)
+
+    def restrain(self, memory: Memory, words: Tensor, scores: Tensor) -> None:
+        super().restrain(memory, words, scores)
+        block_repeats(words, scores)  # reinforcement learns to fill a reference's length with them
 
     def focus(self, memory: Memory, before: State, after: State) -> Focus:
         frames = memory.frame_count

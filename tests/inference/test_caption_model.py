@@ -89,8 +89,10 @@ def test_aspects_past_the_limit_of_words_are_reported(shop_model):
     assert len(captioner.tokenizer.encode_aspects(aspects).words) == 128
 
 
-@pytest.mark.parametrize(("name", "refrains"), [("aa-mplstm", 1), ("nearest", 2)])
-def test_avoiding_repeats_changes_a_network_and_not_a_look_up(name, refrains, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "repeats_by_default", "refrains"), [("aa-mplstm", True, 1), ("hrl-xe", False, 1), ("nearest", True, 2)]
+)
+def test_avoiding_repeats_changes_a_network_and_not_a_look_up(name, repeats_by_default, refrains, tmp_path):
     refrain = "soft and warm and light"
     toy = Toy(tmp_path, [(1, "type:top", "Top."), (1, "type:coat", f"Coat, {refrain}, {refrain}.")])
     job = toy.job(name, epochs=80, patience=80)
@@ -102,5 +104,5 @@ def test_avoiding_repeats_changes_a_network_and_not_a_look_up(name, refrains, tm
         request = CaptionRequest(toy.features[1], parse_aspects("type:coat"), Wishes(guard=False))
         return captioner.caption_batch([request])[0].best.count(refrain)
 
-    assert count_refrains(Search()) > 1
+    assert (count_refrains(Search()) > 1) == repeats_by_default
     assert count_refrains(Search(avoid_repeats=True)) == refrains
