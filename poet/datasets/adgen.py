@@ -68,7 +68,7 @@ def garment_from_aspects(aspects: Sequence[Aspect], rng: np.random.Generator) ->
 
     values = {aspect.value for aspect in aspects}
     kind = next((kind for kind in (TROUSERS, TOP, SKIRT) if kind in values), DRESS)
-    garment = Garment(**(DEFAULT_LOOKS | looks), kind=kind)
+    garment = Garment(**(DEFAULT_LOOKS | looks), kind=kind, buttons=())
 
     other_colours = [colour for colour in COLOURS if colour != garment.colour and colour not in values]
     if other_colours:

@@ -105,7 +105,7 @@ def _render_catalog(
 
 def _random_garment(kind: str, rng: np.random.Generator) -> Garment:
     looks = {look: pick(rng, options) for look, options in LOOKS.items()}
-    return Garment(**looks, kind=kind)
+    return Garment(**looks, kind=kind, buttons=())
 
 
 def _shop_product(video: Path, rng: np.random.Generator) -> Row:
