@@ -1,6 +1,7 @@
 """A language model in the hub's layout, which continues a prompt by a beam search that a check can steer."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,10 +20,12 @@ MAX_NATS_BEHIND = 3  # a hypothesis that trails the best by more is not worth a 
 TextCheck = Callable[[str, bool], bool]  # given a text and whether it is finished: may it stand?
 
 
-class Hypothesis(NamedTuple):
+@dataclass
+class Hypothesis:
     ids: list[int]
     log_probability: float
-    row: int  # in the batch of the step that wrote its last token
+    parent_row: int = 0  # in the batch of the step that wrote its last token
+    row: int = 0  # in the next batch
 
 
 class Continuations(NamedTuple):
@@ -69,7 +72,7 @@ class LanguageModel:
         rows = [self.encode(prompt) + reply for prompt, reply in zip(prompts, reply_ids, strict=True)]
         return self._batch(rows), list(map(len, reply_ids))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def generate(
         self, prompts: Sequence[str], checks: Sequence[TextCheck], max_tokens: int, search: Search
     ) -> list[Continuations]:
@@ -77,28 +80,24 @@ class LanguageModel:
 
         transformers' own search reads a prompt once for each beam, and computes finished rows until all are done.
         """
-        from transformers import DynamicCache
+        from poet.models.beam_cache import BeamCache  # which imports transformers
 
         beams = [_Beam(self, check, search, row) for row, check in enumerate(checks)]
         batch = self._batch(list(map(self.encode, prompts)))
-        cache: Any = DynamicCache(config=self.network.config)
-        room = self.network.config.max_position_embeddings - batch["input_ids"].size(1)
-        for _ in range(min(max_tokens, room)):
+        width = batch["input_ids"].size(1)
+        max_length = min(width + max_tokens, self.network.config.max_position_embeddings)
+        cache = BeamCache(self.network.config, len(prompts), len(prompts) * search.beams, max_length)
+        for length in range(width, max_length):
             output = self.network(**batch, cache=cache, use_cache=True, logits_to_keep=1)
             top = output.logits[:, -1].float().log_softmax(-1).topk(TOKENS_TRIED)
             choices = list(map(zip, top.indices.tolist(), top.values.tolist()))
-            live: list[Hypothesis] = []
-            for beam in beams:
-                live += beam.advance(choices, first_row=len(live))
+            live = [hypothesis for beam in beams for hypothesis in beam.advance(choices)]
             if not live:
                 break
-            rows = batch["input_ids"].new_tensor([hypothesis.row for hypothesis in live])
-            cache.reorder_cache(rows)
-            batch = {
-                "input_ids": rows.new_tensor([hypothesis.ids[-1:] for hypothesis in live]),
-                "attention_mask": F.pad(batch["attention_mask"][rows], (0, 1), value=1),
-                "position_ids": batch["position_ids"][rows, -1:] + 1,
-            }
+            rows = cache.branch([hypothesis.parent_row for hypothesis in live], length)
+            for hypothesis, row in zip(live, rows, strict=True):
+                hypothesis.row = row
+            batch = _next_batch(batch, sorted(live, key=lambda hypothesis: hypothesis.row))
         return [beam.continuations() for beam in beams]
 
     def save(self, folder: Path) -> None:
@@ -117,6 +116,16 @@ class LanguageModel:
         return {"input_ids": ids, "attention_mask": (positions >= 0).long(), "position_ids": positions.clamp(min=0)}
 
 
+def _next_batch(batch: dict[str, Tensor], hypotheses: Sequence[Hypothesis]) -> dict[str, Tensor]:
+    """Return the inputs that continue a batch with these hypotheses' last tokens, one to a row."""
+    parents = batch["input_ids"].new_tensor([hypothesis.parent_row for hypothesis in hypotheses])
+    return {
+        "input_ids": parents.new_tensor([hypothesis.ids[-1:] for hypothesis in hypotheses]),
+        "attention_mask": F.pad(batch["attention_mask"][parents], (0, 1), value=1),
+        "position_ids": batch["position_ids"][parents, -1:] + 1,
+    }
+
+
 class _Beam:
     """One prompt's search. A hypothesis is checked only when it would be kept."""
 
@@ -124,16 +133,16 @@ class _Beam:
         self.model = model
         self.check = check
         self.search = search
-        self.live = {row: Hypothesis([], 0, row)}  # by their rows in the next batch
+        self.live = [Hypothesis([], 0, row=row)]
         self.finished: list[Hypothesis] = []
         self.sentences = ""  # the whole ones of the leading hypothesis
 
-    def advance(self, choices: Sequence[Iterable[tuple[int, float]]], first_row: int) -> list[Hypothesis]:
+    def advance(self, choices: Sequence[Iterable[tuple[int, float]]]) -> list[Hypothesis]:
         """Extend the hypotheses by their rows' likeliest tokens, and return those that go on."""
         extended = [
-            Hypothesis([*hypothesis.ids, token], hypothesis.log_probability + log_probability, row)
-            for row, hypothesis in self.live.items()
-            for token, log_probability in choices[row]
+            Hypothesis([*hypothesis.ids, token], hypothesis.log_probability + log_probability, hypothesis.row)
+            for hypothesis in self.live
+            for token, log_probability in choices[hypothesis.row]
         ]
         extended.sort(key=lambda hypothesis: hypothesis.log_probability, reverse=True)
 
@@ -146,7 +155,7 @@ class _Beam:
                 break
             if self.check(self.model.decode(hypothesis.ids), self._has_ended(hypothesis)):
                 (self.finished if self._has_ended(hypothesis) else kept).append(hypothesis)
-        self.live = dict(enumerate(kept, first_row))
+        self.live = kept
         if kept:
             self.sentences = whole_sentences(self.model.decode(kept[0].ids)) or self.sentences
         return kept
