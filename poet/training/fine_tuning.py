@@ -8,7 +8,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +21,7 @@ from torch.nn import functional as F
 
 from poet.errors import PoetError
 from poet.models.config import NETWORK_FOLDER, ModelConfig
+from poet.models.kernels.lora import lora_linear
 from poet.training.checkpoint import CheckpointStore
 from poet.training.data import shuffled_batches
 from poet.training.distributed import ProcessGroup
@@ -141,17 +142,33 @@ def _reply_limit(model: HubModel, pairs: Sequence[Pair]) -> int:
     return min(MAX_REPLY_TOKENS, math.ceil(REPLY_ALLOWANCE * usual))
 
 
+def lora_config(rank: int, frozen_modules: str | None = None) -> Any:
+    """Return peft's settings for an adapter on every linear layer whose name `frozen_modules` does not match."""
+    from peft import LoraConfig
+
+    return LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=frozen_modules)
+
+
+def _fused_forward(layer: Any, x: Tensor) -> Tensor:
+    """Return what a linear layer of peft's does."""
+    (name,) = layer.active_adapters
+    return lora_linear(x, layer.base_layer, layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name])
+
+
 class Adapters(nn.Module):
     """Adds LoRA to a network. Its own parameters are the adapters alone, so a checkpoint takes a few megabytes."""
 
     def __init__(self, network: Any, rank: int, frozen_modules: str | None) -> None:
-        from peft import LoraConfig, get_peft_model
+        from peft import get_peft_model
 
         super().__init__()
-        config = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", exclude_modules=frozen_modules)
-        adapted = get_peft_model(network, config)
+        adapted = get_peft_model(network, lora_config(rank, frozen_modules))
+        for layer in adapted.modules():
+            if type(getattr(layer, "base_layer", None)) is nn.Linear:
+                layer.forward = partial(_fused_forward, layer)
         self.weights = nn.ParameterList(weight for weight in adapted.parameters() if weight.requires_grad)
         self.run = adapted.get_base_model().__call__  # methods, as a module would count among the parameters
+        self.output_layer = network.get_output_embeddings
         self.merge = adapted.merge_and_unload
 
     @property
@@ -160,12 +177,17 @@ class Adapters(nn.Module):
 
     def reply_loss(self, batch: Any) -> tuple[Tensor, Ratio]:
         """Return the cross-entropy of the replies, summed, and again with their number of tokens."""
-        longest = max(batch.reply_lengths)
-        logits = self.run(**batch.inputs, use_cache=False, logits_to_keep=longest + 1).logits[:, -longest - 1 : -1]
-        targets = batch.inputs["input_ids"][:, -longest:]
-        lengths = targets.new_tensor(batch.reply_lengths)
-        is_reply = torch.arange(longest, device=self.device) >= longest - lengths[:, None]
-        loss = F.cross_entropy(logits[is_reply].float(), targets[is_reply], reduction="sum")
+        ids = batch.inputs["input_ids"]
+        lengths = ids.new_tensor(batch.reply_lengths)
+        is_reply = torch.arange(1, ids.size(1), device=self.device) >= ids.size(1) - lengths[:, None]
+
+        def keep_replies(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            return inputs[0][:, :-1][is_reply][None]
+
+        # By a hook, as the network may go on to scale or cap the logits.
+        with self.output_layer().register_forward_pre_hook(keep_replies):
+            logits = self.run(**batch.inputs, use_cache=False).logits.squeeze(0)
+        loss = F.cross_entropy(logits.float(), ids[:, 1:][is_reply], reduction="sum")
         return loss, (loss, lengths.sum())
 
 

@@ -9,9 +9,11 @@ from PIL import Image
 from poet import PoetError
 from poet.catalog.items import save_items
 from poet.inference.loading import load_captioner
+from poet.models.language_model import LanguageModel
 from poet.settings import Cluster
 from poet.training.checkpoint import CheckpointStore
 from poet.training.events import EpochDone
+from poet.training.fine_tuning import Adapters, ReplyBatch, lora_config
 from poet.utils.storage import Folder, StagedPath
 from poet.vision.spec import NO_EXTRACTOR
 from tests.language_models import ROWS, captioner_of, job_of, untrained_llama
@@ -90,3 +92,26 @@ def test_a_vision_language_model_learns_what_only_the_pictures_show(kind, tmp_pa
     save_trained(job, fit(job), tmp_path / "model", tmp_path / "extractor")
     captioner = load_captioner(tmp_path / "model")
     assert [captioner.caption(tmp_path / name, guard=False) for name in ("Red.png", "Blue.png")] == ["Red", "Blue"]
+
+
+def test_the_loss_and_its_gradients_are_those_of_plain_peft(options):
+    from peft import get_peft_model
+
+    ours, plain = (LanguageModel(options["pretrained"], torch.device("cpu"), torch.float32) for _ in range(2))
+    adapters = Adapters(ours.network, 2, None)
+    adapted = get_peft_model(plain.network, lora_config(2))
+    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+    for our_weight, weight in zip(adapters.weights, weights, strict=True):
+        our_weight.data.copy_(weight.data.normal_(std=0.1))  # half of them start at zero
+
+    batch = ReplyBatch(*ours.training_inputs(["dress", "Alda lamp with"], ["in cotton with long sleeves", "a shade"]))
+    labels = batch.inputs["input_ids"].clone()
+    for row, length in zip(labels, batch.reply_lengths, strict=True):
+        row[:-length] = -100
+    expected = adapted(**batch.inputs, labels=labels).loss
+    total, (_, tokens) = adapters.reply_loss(batch)
+    loss = total / tokens
+    torch.testing.assert_close(loss, expected)
+    torch.testing.assert_close(
+        torch.autograd.grad(loss, list(adapters.weights)), torch.autograd.grad(expected, weights)
+    )
