@@ -26,7 +26,7 @@ from poet.training.distributed import ProcessGroup
 from poet.training.fine_tuning import Adapters, Pair, ReplyBatch, lora_config
 from poet.training.objectives import Objective
 from poet.training.optimizer import Optimizer
-from poet.utils.devices import select_device, uses_bf16
+from poet.utils.devices import precision_dtype, select_device
 from poet.utils.hub import find_writer
 
 PROMPTS = ROWS_AT_ONCE // MAX_BEAMS  # one of the captioner's batches
@@ -80,7 +80,7 @@ def made_up_pairs(count: int) -> list[Pair]:
 def load_model(precision: str) -> LanguageModel:
     """Both sides get the same precision."""
     device = select_device()
-    dtype = torch.bfloat16 if uses_bf16(device, precision) else torch.float32
+    dtype = precision_dtype(device, precision)
     return LanguageModel(find_writer(DEFAULT_WRITERS["en"].name), device, dtype)
 
 
