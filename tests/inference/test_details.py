@@ -12,11 +12,10 @@ from poet.guard.details import DetailChecker
 from poet.inference import decoding
 from poet.inference.captioner import CaptionRequest, LoadOptions
 from poet.inference.loading import load_captioner
-from poet.inference.trained import TrainedCaptioner, _without_blanks
+from poet.inference.trained import TrainedCaptioner
 from poet.models.config import DETECTOR_FOLDER
 from poet.text.aspects import parse_aspects
 from poet.text.segmentation import tokenize
-from poet.vision.frames import Frames
 from tests.garments import garments, other_thing, train_on_garments, view  # noqa: F401
 
 TOP = "type:Top|colour:Red"
@@ -301,11 +300,3 @@ def test_a_model_without_a_detector_vouches_for_nothing(folder_of, tmp_path):
     assert caption.doubts == (Doubt(caption.text, "not checked against the photo"),)
     (checked,) = describe(load_captioner(folder_of("nearest"), replace(options, detector=None)), LONG_V, TOP)
     assert checked.confidence > 0
-
-
-def test_blank_frames_are_not_read_unless_there_are_no_others():
-    blank = np.full((32, 32, 3), (250, 240, 0), np.uint8)
-    pale = np.full((32, 32, 3), 250, np.uint8)
-    pale[8:24, 8:24] = 240
-    assert [picture is pale for picture in _without_blanks(Frames([blank, pale]))] == [True]
-    assert len(_without_blanks(Frames([blank, blank]))) == 2

@@ -1,7 +1,7 @@
 import numpy as np
 from PIL import Image
 
-from poet.vision.distinct import distinct_frames
+from poet.vision.distinct import distinct_frames, without_blanks
 from poet.vision.frames import sample_frames
 from tests.vision.videos import write_video
 
@@ -51,3 +51,11 @@ def test_only_videos_lose_frames(tmp_path):
         Image.fromarray(shot(int(photo.stem))[0]).save(photo)
     assert shots_of(sample_frames([video, *photos], 30, distinct=2)) == [1, 2, 4, 5, 6]
     assert len(sample_frames([video, *photos], 30)) == 30
+
+
+def test_blank_frames_are_not_read_unless_there_are_no_others():
+    blank = np.full((32, 32, 3), (250, 240, 0), np.uint8)
+    pale = np.full((32, 32, 3), 250, np.uint8)
+    pale[8:24, 8:24] = 240
+    assert [picture is pale for picture in without_blanks([blank, pale])] == [True]
+    assert len(without_blanks([blank, blank])) == 2
