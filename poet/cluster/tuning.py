@@ -30,6 +30,7 @@ TUNE_VARIABLES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",  # MLflow has the curves
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # under which Ctrl-C would look like the end of the search
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # an outcome has no score, nor has an epoch of hrl's critic
+    "RAY_AIR_NEW_OUTPUT": "0",  # which prints a banner at any verbosity
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a setting may name a folder by a relative path
 }
 

@@ -69,6 +69,7 @@ def test_an_interrupted_search_resumes_and_its_winner_is_adopted(
 
     output = run(root, *SEARCH)
     assert "Wrote train.lr=0.02 under models.poet" in output
+    assert "Search algorithm" not in output  # Tune's own banner
     assert Workspace(root).settings.models["poet"].train == {"lr": 0.02}
     assert params.read_text().endswith("# mine\n")
 
