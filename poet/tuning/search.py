@@ -48,6 +48,8 @@ class SettingsSearch:
 
     def run(self) -> Trial:
         """Run the trials that have not finished, and return the best. Raises PoetError if none can be completed."""
+        for remark in self.trials[0].job.make_trainer().check():
+            print(f"{self.title}: {remark}")
         params = vars(self.cell) | {f"space.{key}": values for key, values in self.space.items()}
         with search_runs(self.workspace, f"tune {self.title}", self.key, params) as runs:
             if any(trial.outcome == "unfinished" for trial in self.trials):

@@ -3,6 +3,7 @@
 import re
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 from mlflow import MlflowClient
@@ -38,7 +39,8 @@ def test_a_wrong_search_is_refused_before_any_work(bare, monkeypatch, arguments,
 def interrupt_during_a_trial(root):
     """Press Ctrl-C once the best trial has begun."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(SEARCH, cwd=root, env=environment(), **streams) as search:
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+    with subprocess.Popen(SEARCH, cwd=root, env=environment(), preexec_fn=heed_ctrl_c, **streams) as search:
         lines = []
         for line in search.stdout:
             lines.append(line)
