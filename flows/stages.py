@@ -17,6 +17,7 @@ from poet.errors import PoetError
 from poet.tracking.location import FLOW_RUN_VARIABLE
 from poet.tracking.origin import FLOW_TAGS_VARIABLE
 from poet.utils.processes import child_process, exit_reason, python, stop_group
+from poet.utils.progress import is_progress_line
 from poet.workspace.layout import START_FOLDER, Workspace
 
 DATASET_STAGES = ("curate", "text", "part_media", "parts", "features", "details")
@@ -85,7 +86,8 @@ def run_command(
         _running.add(process)
         for line in filter(None, map(str.rstrip, process.stdout or ())):
             log.info("%s", line)
-            tail.append(line)
+            if not is_progress_line(line):
+                tail.append(line)
             if _OWN_ERROR.match(line):
                 own_error = line.removeprefix("error: ")
             elif line.startswith("ERROR: "):

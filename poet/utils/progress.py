@@ -1,6 +1,7 @@
 """Progress and the time left: as a bar on a terminal, and elsewhere as a line now and then."""
 
 import io
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -28,6 +29,11 @@ def progress(title: str, unit: str, total: int, items: Iterable[Any] | None = No
         miniters=1,
         position=0,
     )
+
+
+def is_progress_line(line: str) -> bool:
+    """Whether a line of a log is one that `progress` wrote."""
+    return bool(re.search(r"\(\d+%\) in \S+, about \S+ left$", line))
 
 
 class _LogLines(io.StringIO):
