@@ -31,6 +31,7 @@ PLUMBING = (
     "poet.workspace",
     "poet.errors",
     "poet.utils.storage",
+    "poet.utils.progress",
     "poet.training.events",
 )
 # These count by the values that a stage takes from them, so a new setting or a new model reruns nothing else.
