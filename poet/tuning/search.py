@@ -73,15 +73,15 @@ class SettingsSearch:
         job = make_job(workspace, self.cell)
         identity = training_identity(workspace, self.cell)
         checkpoints = CheckpointStore(workspace.checkpoints / identity)
-        return Trial(point, job, identity, checkpoints, workspace.private / "tuning" / self.key / f"{identity}.json")
+        params = logged_params(workspace.settings, self.cell, job)
+        record_path = workspace.private / "tuning" / self.key / f"{identity}.json"
+        return Trial(point, job, params, identity, checkpoints, record_path)
 
     def _on_event(self, runs: SearchRuns, index: int, event: TrialEvent) -> None:
         trial = self.trials[index]
         if trial.outcome != "unfinished":  # it is only being replayed for the scheduler
             return
-        workspace = _with_point(self.workspace, self.cell.model, trial.point)
-        params = logged_params(workspace.settings, self.cell, trial.job)
-        run = runs.trial(f"{self.cell.model}, {trial}", trial.identity, params)
+        run = runs.trial(f"{self.cell.model}, {trial}", trial.identity, trial.params)
         if isinstance(event, TrialEnded):
             runs.end_trial(run, event.outcome, trial.best, event.error)
             trial.finish(event.outcome, event.error)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from poet.training.checkpoint import CheckpointStore
 from poet.training.job import TrainingJob
@@ -25,6 +25,7 @@ class TrialRecord(Record):
 class Trial:
     point: Point  # empty for the settings that the model has now
     job: TrainingJob
+    params: dict[str, Any]  # all its settings, as MLflow shows them
     identity: str  # the one that the cell would have with these settings
     checkpoints: CheckpointStore
     record_path: Path
