@@ -11,7 +11,7 @@ import typer
 from poet.cli.options import Json, TrustCode, resolve_dataset_name
 from poet.errors import PoetError
 from poet.evaluation.convergence import was_still_improving
-from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset
+from poet.evaluation.records import DatasetInfo, FinishedCell, group_by_dataset, headline_prefix
 from poet.utils.files import read_json_lines
 from poet.workspace.layout import Workspace, finished_cells
 
@@ -113,7 +113,10 @@ def results(examples: Annotated[int, typer.Option(min=0, help="Captions to show 
         print(f"\nTest scores on {dataset}{warning}")
         if info.drafts_note:
             print(info.drafts_note)
-        _print_test_scores(cells, RESULT_COLUMNS)
+        prefix = headline_prefix(cells)
+        if prefix:
+            print("The references are processed as the paper's are.")
+        _print_test_scores(cells, RESULT_COLUMNS, prefix)
         if any("guarded/accepted" in done.evaluation.test for done in cells):  # release 0.4.0 did not measure these
             print("\nWith the guard, as users get the captions")
             _print_test_scores(cells, GUARDED_COLUMNS, "guarded/")

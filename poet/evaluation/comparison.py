@@ -14,12 +14,11 @@ from poet.evaluation.content import AspectTagger, TaggerUnavailable, novel_rows
 from poet.evaluation.convergence import was_still_improving
 from poet.evaluation.details import CurvePoint, read_curve
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER, Floats, Scores
-from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, read_captions
+from poet.evaluation.records import Cell, DatasetInfo, FinishedCell, headline_prefix, read_captions
 from poet.evaluation.statistics import BootstrapMean, Estimate, bootstrap_scores, holm
 from poet.features.store import FeatureStore
 
 REFERENCE_MODELS = ("poet", "poet-plus")  # the first of these that was run is the reference
-HEADLINE_MEASURES = ("CIDEr", "guarded/CIDEr")
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class ModelRow:
     estimates: dict[str, Estimate] = field(default_factory=dict)  # of the measures that can be resampled
     means: dict[str, float] = field(default_factory=dict)  # of every measure and cost
     against: str | None = None  # the reference model
-    against_poet: Estimate | None = None  # CIDEr less the reference's
+    against_poet: Estimate | None = None  # the headline CIDEr less the reference's
     p: float | None = None
     novel_against_poet: Estimate | None = None  # the same, on the items without a near-duplicate in training
     novel_p: float | None = None
@@ -75,7 +74,8 @@ class Comparison:
     novel_items: int  # those without a near-duplicate in training
     commonest_label_share: float | None  # what always giving the same label would score as aspect_agreement
     risk_coverage: dict[Cell, list[CurvePoint]]  # empty for a cell without detail measures
-    leads: dict[str, Lead]  # by headline measure; empty with one model
+    prefix: str  # of the scores on which the models are compared
+    leads: dict[str, Lead]  # by measure; empty with one model
 
 
 def compare(results: DatasetResults) -> Comparison:
@@ -115,11 +115,18 @@ def compare(results: DatasetResults) -> Comparison:
     resamples = dict(zip(scores, bootstrap_scores(measures, len(references)), strict=True))
 
     rows, bootstraps = _model_rows(results.cells, metrics, resamples)
+    prefix = headline_prefix(results.cells)
+    _add_paired_tests(rows, bootstraps, f"{prefix}CIDEr")
+    leads = {measure: lead for measure in headline_measures(prefix) if (lead := _lead(bootstraps, measure))}
     risk_coverage = {cell: read_curve(file) for cell, file in results.guarded_files.items()}
-    leads = {measure: lead for measure in HEADLINE_MEASURES if (lead := _lead(bootstraps, measure))}
     return Comparison(
-        rows, metrics, not_computed, len(references), novel_items, commonest_label_share, risk_coverage, leads
+        rows, metrics, not_computed, len(references), novel_items, commonest_label_share, risk_coverage, prefix, leads
     )
+
+
+def headline_measures(prefix: str) -> list[str]:
+    """Return the measures that name a winner. No shop would publish the paper's text, so its guard names none."""
+    return [f"{prefix}CIDEr"] if prefix else ["CIDEr", "guarded/CIDEr"]
 
 
 def _commonest_label_share(tagger: AspectTagger, references: Sequence[Sequence[str]]) -> float:
@@ -156,7 +163,6 @@ def _model_rows(
             means={name: float(np.mean(by_seed)) for name, by_seed in values.items()},
             still_improving=[done.cell.seed for done in runs if was_still_improving(done.training)],
         )
-    _add_paired_tests(rows, bootstraps)
     return rows, bootstraps
 
 
@@ -180,15 +186,17 @@ def _highest(measure: str) -> float:
     return 1000 if measure.endswith("CIDEr") else 100
 
 
-def _add_paired_tests(rows: Mapping[str, ModelRow], bootstraps: Mapping[str, Mapping[str, BootstrapMean]]) -> None:
+def _add_paired_tests(
+    rows: Mapping[str, ModelRow], bootstraps: Mapping[str, Mapping[str, BootstrapMean]], measure: str
+) -> None:
     reference = next((model for model in REFERENCE_MODELS if model in rows), None)
     if reference is None:
         return
-    for model, (difference, p_value) in _paired_tests(bootstraps, reference, "CIDEr").items():
+    for model, (difference, p_value) in _paired_tests(bootstraps, reference, measure).items():
         rows[model].against = reference
         rows[model].against_poet = difference
         rows[model].p = p_value
-    for model, (difference, p_value) in _paired_tests(bootstraps, reference, "novel/CIDEr").items():
+    for model, (difference, p_value) in _paired_tests(bootstraps, reference, f"novel/{measure}").items():
         rows[model].novel_against_poet = difference
         rows[model].novel_p = p_value
 

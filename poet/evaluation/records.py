@@ -114,6 +114,14 @@ def group_by_dataset(finished: list[FinishedCell]) -> dict[str, list[FinishedCel
     return groups
 
 
+def headline_prefix(cells: list[FinishedCell]) -> str:
+    """Return the prefix of the scores by which these cells are compared.
+
+    A model of the paper's text writes at most 30 content words, so against whole references its CIDEr is near zero.
+    """
+    return "processed/" if all("processed/BLEU-1" in done.evaluation.test for done in cells) else ""
+
+
 def read_captions(path: Path) -> dict[str, str]:
     """Return a cell's test captions by item id, in the file's order."""
     return {row["id"]: row["caption"] for row in read_json_lines(path)}

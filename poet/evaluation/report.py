@@ -10,7 +10,7 @@ from PIL import Image
 from poet.catalog.items import load_items
 from poet.errors import MediaError
 from poet.evaluation import published
-from poet.evaluation.comparison import Comparison, DatasetResults, ModelRow
+from poet.evaluation.comparison import Comparison, DatasetResults, headline_measures
 from poet.evaluation.content import NEAR_DUPLICATE
 from poet.evaluation.details import EMPTY_DENOMINATORS, NO_DETAILS, CurvePoint
 from poet.evaluation.metrics import MIN_ITEMS_FOR_CIDER
@@ -31,7 +31,11 @@ ABLATIONS = {
     "Table 5: without knowledge leveraging, and without spatial-temporal inference": ("poet-no-kl", "poet-gcn"),
 }
 CURVE_TITLES = {"train/loss": "Training loss", "val/loss": "Validation loss", "val/CIDEr": "Validation CIDEr (greedy)"}
-INTERVAL_TITLES = {"CIDEr": "Test CIDEr", "guarded/CIDEr": "Test CIDEr with the guard"}
+INTERVAL_TITLES = {
+    "CIDEr": "Test CIDEr",
+    "guarded/CIDEr": "Test CIDEr with the guard",
+    "processed/CIDEr": "Test CIDEr on processed references",
+}
 INCHES_PER_MODEL = 0.28
 FIGURE_INCHES = (12, 3.4)
 RISK_COVERAGE_INCHES = (7, 3.4)
@@ -76,7 +80,6 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "comparison": comparison,
         "main_models": [model for model in models if model not in ablated_models],
         "ablations": _ablation_tables(models),
-        "has_processed": "processed/BLEU-1" in comparison.rows[models[0]].means,
         "has_guarded": any("guarded/accepted" in row.means for row in comparison.rows.values()),
         "guarded_not_computed": _detail_reasons(results.cells),
         "published": published.published_scores(name_in_paper),
@@ -93,7 +96,7 @@ def _template_values(section: ReportSection) -> dict[str, Any]:
         "coverage": text_stats["coverage"],
         "selected_on": next((metric for metric in selection_metrics if metric != "nothing"), "nothing"),
         "ratings": ratings,
-        "intervals": _plot_intervals(comparison.rows),
+        "intervals": _plot_intervals(comparison),
         "curves": _plot_curves(results.cells),
         "risk_coverage": _plot_risk_coverage(comparison.risk_coverage, _colour_order(results.cells)),
         "examples": _examples(results),
@@ -142,9 +145,11 @@ def _thumbnails(files: Sequence[Location]) -> list[str]:
     return [jpeg_uri(Image.fromarray(picture)) for picture in pictures]
 
 
-def _plot_intervals(rows: Mapping[str, ModelRow]) -> str | None:
+def _plot_intervals(comparison: Comparison) -> str | None:
     """Return an SVG of each model's CIDEr with its interval, the best on top, or None if CIDEr is not computed."""
-    measures = [name for name in INTERVAL_TITLES if all(name in row.estimates for row in rows.values())]
+    rows = comparison.rows
+    headlines = headline_measures(comparison.prefix)
+    measures = [name for name in headlines if all(name in row.estimates for row in rows.values())]
     if not measures:
         return None
     from matplotlib.figure import Figure
