@@ -113,6 +113,8 @@ class _Decoder:
                 closest = _closest_to_detection(pool, self.guards[index], details.get(index))
                 guarded[index] = closest or _first_mostly_intact(captions[:CLOSE_NEIGHBOURS], self.guards[index])
             return guarded
+        if not self.tokenizer.keep_stop_words:  # bare content words follow none of the shop's n-grams, so none is found
+            return guarded
 
         for index, rewordings in self._reword_to_details(drafts, details).items():
             pool = [*rewordings, drafts[index]]

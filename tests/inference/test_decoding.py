@@ -3,12 +3,14 @@
 import csv
 import re
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
 from poet import Captioner, PoetError, Wishes
 from poet.datasets.sample import FABRICS, LOOKS, STYLES
 from poet.guard.constraints import is_malformed
+from poet.inference import decoding
 from poet.text.aspects import parse_aspects
 from tests.support import poet, set_params
 
@@ -41,6 +43,19 @@ def test_a_material_that_the_aspects_lack_goes_and_the_garments_description_stay
         assert guarded.endswith("。")
         assert 2 * len(guarded) > len(unguarded)
         assert not is_malformed(guarded, has_full_stops=True)
+
+
+def test_a_caption_without_stop_words_is_cut_and_not_searched_for_again(checked_model, products):
+    captioner = Captioner.load(checked_model)
+    captioner.tokenizer = replace(captioner.tokenizer, keep_stop_words=False)
+    video, _ = products[0]
+    assert stated(captioner.caption(video, "材质:涤纶", guard=False), FABRICS)
+
+    with patch.object(decoding, "ranked_beam_search", wraps=decoding.ranked_beam_search) as search:
+        guarded = captioner.caption(video, "材质:涤纶")
+
+    assert guarded and not stated(guarded, FABRICS)
+    assert not any(call.args[-1] for call in search.call_args_list)  # a rewording has a veto
 
 
 def test_the_guard_leaves_no_look_without_its_garment(shop_model, products):
