@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from ruamel.yaml import YAML, YAMLError
 
 from poet.errors import PoetError
+from poet.utils.files import atomic_write
 
 Language = Literal["zh", "en"]
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -303,7 +304,8 @@ def change_settings(path: Path, changes: Mapping[str, Any]) -> None:
     params = yaml.load(path)
     _set_dotted(params, changes)
     _validated(params, path)
-    yaml.dump(params, path)
+    with atomic_write(path.resolve()) as scratch:  # a stage may be reading it
+        yaml.dump(params, scratch)
 
 
 def _set_dotted(params: Any, changes: Mapping[str, Any]) -> None:
