@@ -85,6 +85,7 @@ class SettingsSearch:
         if isinstance(event, TrialEnded):
             runs.end_trial(run, event.outcome, trial.best, event.error)
             trial.finish(event.outcome, event.error)
+            print(f"{self.title}, {trial}  {event.outcome}  {event.error}".rstrip(), flush=True)
         elif event.epoch > len(trial.history):  # a worker that was restarted reports its earlier epochs again
             trial.history.append(event.metrics)
             runs.log_epoch(run, event.epoch, event.metrics)
