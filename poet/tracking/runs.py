@@ -171,19 +171,16 @@ def log_ratings(workspace: Workspace, ratings: "Ratings") -> None:
     """Log each model's mean ratings, and how well the raters agree."""
     with keyed_run(workspace, f"ratings on {ratings.dataset}", digest(vars(ratings))) as (client, ref):
         client.log_param(ref.run_id, "sheets", ratings.sheets)
+        figures = {f"agreement/{name}": alpha for name, alpha in ratings.agreement.items() if alpha is not None}
         for model, means in ratings.means.items():
-            for criterion, mean in means.items():
-                client.log_metric(ref.run_id, f"{criterion}/{model}", mean)
-        for criterion, alpha in ratings.agreement.items():
-            if alpha is not None:
-                client.log_metric(ref.run_id, f"agreement/{criterion}", alpha)
+            figures |= {f"{criterion}/{model}": mean for criterion, mean in means.items()}
+        log_metrics(client, ref.run_id, {0: figures})
 
 
 def log_review(workspace: Workspace, dataset: str, model: str, figures: Mapping[str, float]) -> None:
     """Log what reviewers made of the drafts of a model that has no run of its own."""
     with keyed_run(workspace, f"review of {model} on {dataset}", digest("review", dataset, model)) as (client, ref):
-        for name, value in figures.items():
-            client.log_metric(ref.run_id, name, value)
+        log_metrics(client, ref.run_id, {0: figures})
 
 
 def log_flow_run(
