@@ -11,7 +11,6 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -20,7 +19,7 @@ from poet.catalog.cells import cell_text, identifier
 from poet.catalog.headers import header_aliases
 from poet.catalog.media_finder import MEDIA_SUFFIXES, MediaFinder, list_clips, media_names
 from poet.catalog.platforms.export import Export
-from poet.catalog.recognition import recognise_catalog
+from poet.catalog.recognition import recognise_catalog, with_usual_columns
 from poet.catalog.spread import spread_like
 from poet.catalog.table import Table, find_tables, read_table
 from poet.errors import PoetError
@@ -87,16 +86,27 @@ class CatalogSource:
 
 
 @contextmanager
-def open_source(catalog: Location, dataset: Dataset) -> Iterator[CatalogSource]:
-    """Open a catalogue's file, or a folder as a catalogue with a row for each clip. Raises PoetError."""
+def open_source(
+    catalog: Location, dataset: Dataset, usual_columns: Mapping[Column, str] | None = None
+) -> Iterator[CatalogSource]:
+    """Open a catalogue's file, or a folder as a catalogue with a row for each clip. Raises PoetError.
+
+    `usual_columns` are a workspace's own headers, which count where the file has them.
+    """
+
+    def read(file: Path) -> Table:
+        reading = with_usual_columns(dataset, usual_columns or {}, file)
+        table = read_catalog(file, reading)
+        if table.export:
+            log.warning(table.export.summary())
+        if _lacks_media_column(table, reading):
+            log.warning(NO_MEDIA_COLUMN)
+        return table
+
     if isinstance(catalog, Path) and catalog.is_dir():
         yield _folder_source(catalog)
     else:
-        with _open_copy(catalog, dataset, partial(read_catalog, dataset=dataset)) as source:
-            if source.table.export:
-                log.warning(source.table.export.summary())
-            if _lacks_media_column(source.table, dataset):
-                log.warning(NO_MEDIA_COLUMN)
+        with _open_copy(catalog, dataset, read) as source:
             yield source
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -45,7 +45,7 @@ class CatalogCommand:
 
         unwind_on_terminate()
         require_new_output(out)
-        with open_source(as_location(self.catalog), self.dataset) as source:
+        with self._open() as source:
             self._caption(source, out)
 
     def write_import(self, out: Path, overwrite: bool, accepted: Path | None) -> None:
@@ -60,7 +60,7 @@ class CatalogCommand:
         if sheet.exists() and not accepted:
             raise PoetError(f"{sheet} exists already; use its captions with --accepted, or name another --out")
 
-        with open_source(as_location(self.catalog), self.dataset) as source:
+        with self._open() as source:
             plan = ImportPlan.of(source, self._written_columns(), overwrite)
             plan.export.require_import_name(out)
             if not plan.ids:
@@ -85,6 +85,12 @@ class CatalogCommand:
             )
         if written:
             print(f"In {platform.name}, load it under {platform.import_steps}.")
+
+    def _open(self) -> AbstractContextManager[CatalogSource]:
+        """A champion reads products by the columns that it learned from. A named model may be another shop's."""
+        workspace = None if self.model else Workspace.find()
+        usual_columns = workspace.settings.datasets[workspace.settings.matrix.datasets[0]].columns if workspace else {}
+        return open_source(as_location(self.catalog), self.dataset, usual_columns)
 
     def _written_columns(self) -> list[str]:
         """A named model does not say which column it learned, so --column description=NAME does."""

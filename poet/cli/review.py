@@ -131,8 +131,10 @@ def open_session(
     from poet.utils.files import digest
     from poet.utils.storage import StagedPath
 
+    learned = workspace.settings.datasets[dataset] if workspace else reading
+    usual_columns = learned.columns if workspace and not model else {}
     with ExitStack() as stack:
-        source = stack.enter_context(open_source(as_location(catalog), reading)) if catalog else None
+        source = stack.enter_context(open_source(as_location(catalog), reading, usual_columns)) if catalog else None
         origin = absolute(catalog) if catalog else ""
         folder, options = stack.enter_context(
             resolve_model(model or (Champion(dataset) if dataset else None), trust_code)
@@ -142,13 +144,13 @@ def open_session(
             captioner_class(folder, options)  # which refuses code that is not trusted
         name = model_name(folder, model)
         job = CaptionJob(StagedPath(folder), digest(name, repr(options)), options, wishes)
-        learned = workspace.settings.datasets[dataset] if workspace else reading
         session = ReviewSession(
             database=stack.enter_context(open_database(workspace, dataset)),
             drafter=stack.enter_context(Drafter(job, name)),
             check=EditChecker.for_model(folder, options.guard, wishes),
             uploads=review_folder(workspace) / "uploads",
             dataset=reading,
+            usual_columns=usual_columns,
             source=with_local_media(source, reading.allow_hosts) if source else None,
             origin=workspace.portable(origin) if workspace else origin,
             note=about.note,

@@ -6,7 +6,7 @@ A product's media is among the files that were dropped with it, or those of the 
 import re
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -19,10 +19,11 @@ from poet.catalog.links import embedded_name, link_path
 from poet.catalog.media_cache import MAX_MEGABYTES
 from poet.catalog.media_finder import MEDIA_SUFFIXES, MediaFinder
 from poet.catalog.readers import READERS
+from poet.catalog.recognition import with_usual_columns
 from poet.catalog.source import CatalogSource, read_catalog
 from poet.catalog.table import Row
 from poet.errors import PoetError
-from poet.settings import Dataset
+from poet.settings import Column, Dataset
 from poet.text.aspects import fold
 from poet.utils.files import folder_digest
 from poet.utils.storage import Location, as_location
@@ -77,7 +78,9 @@ class PermittedMedia(MediaFinder):
         return self.by_file_name.get(fold(_safe_name(link_path(name)))) or self.by_name.get(name)
 
 
-def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, uploads: Path) -> Path:
+def save_dropped(
+    files: Sequence[tuple[str, BinaryIO]], open_catalog: Callable[[Path], CatalogSource], uploads: Path
+) -> Path:
     """Keep a catalogue and its media in a folder that is named by their content, and return the catalogue.
 
     Raises PoetError, and keeps nothing, unless exactly one file is a table and that can be read.
@@ -97,7 +100,7 @@ def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, upload
             if name in tables or Path(name).suffix.lower() in MEDIA_SUFFIXES:
                 with (received / name).open("wb") as file:
                     shutil.copyfileobj(content, file)
-        source = open_dropped(received / tables[0], dataset)
+        source = open_catalog(received / tables[0])
         if not sum("id" in row for _, row in source.table.rows):  # all rows, since a fault may lie far down
             raise PoetError(f"{tables[0]} lists no product")
         _unpack_pictures(source)
@@ -107,10 +110,13 @@ def save_dropped(files: Sequence[tuple[str, BinaryIO]], dataset: Dataset, upload
     return folder / tables[0]
 
 
-def open_dropped(file: Path, dataset: Dataset, finder: PermittedMedia | None = None) -> CatalogSource:
+def open_dropped(
+    file: Path, dataset: Dataset, usual_columns: Mapping[Column, str], finder: PermittedMedia | None = None
+) -> CatalogSource:
     """Read a dropped catalogue with the command line's headers and encoding, or else without. Raises PoetError."""
     with suppress(PoetError):
-        return CatalogSource(file, read_catalog(file, dataset), finder or PermittedMedia())
+        table = read_catalog(file, with_usual_columns(dataset, usual_columns, file))
+        return CatalogSource(file, table, finder or PermittedMedia())
     return CatalogSource(file, read_catalog(file, Dataset()), finder or PermittedMedia())
 
 

@@ -1,6 +1,6 @@
 """All that one `poet review` holds: the catalogue on its command line, those dropped on its page, and the model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,7 +21,7 @@ from poet.review.dropped import PermittedMedia, open_dropped, save_dropped
 from poet.review.importing import import_catalog
 from poet.review.queue import NotFound, Queue
 from poet.review.schema import catalogs
-from poet.settings import Dataset
+from poet.settings import Column, Dataset
 from poet.utils.files import digest, file_digest
 
 SHEET_HEADER = ("id", "description", "aspects", "decision", "reviewer")
@@ -43,6 +43,7 @@ class ReviewSession:
     check: EditChecker
     uploads: Path
     dataset: Dataset = field(default_factory=Dataset)  # how to read a catalogue
+    usual_columns: Mapping[Column, str] = field(default_factory=dict)  # the workspace's, for a file that has them
     source: CatalogSource | None = None  # the catalogue on the command line
     origin: str = ""  # where that lies
     note: str = ""  # on the model
@@ -62,12 +63,12 @@ class ReviewSession:
 
     def drop(self, files: Sequence[tuple[str, BinaryIO]]) -> Catalog:
         """Take in a client's catalogue and media, and start captioning. Raises PoetError for bad input."""
-        file = save_dropped(files, self.dataset, self.uploads)
+        file = save_dropped(files, self._open_dropped, self.uploads)
         finder = PermittedMedia()
         if self.source:
             finder.permit_catalog(self.source)
         finder.permit_folder(file.parent)
-        source = open_dropped(file, self.dataset, finder)
+        source = self._open_dropped(file, finder)
         upload = file.relative_to(self.uploads).as_posix()
         queue = import_catalog(self.database, source, self.origin, upload)
         self.drafter.add(queue)
@@ -91,7 +92,7 @@ class ReviewSession:
     def write_import_file(self, catalog: int, folder: Path) -> Path:
         """Write the accepted texts as the file that the catalogue's platform imports, and return it."""
         upload = self._row(catalog).upload
-        source = open_dropped(self.uploads / upload, self.dataset) if upload else self.source
+        source = self._open_dropped(self.uploads / upload) if upload else self.source
         export = source.table.export if source else None
         if export is None:
             raise PoetError("this catalogue is no platform's export")
@@ -100,9 +101,13 @@ class ReviewSession:
         export.write_import(out, {product.id: {column: product.text} for product in self.queue(catalog).approved()})
         return out
 
+    def _open_dropped(self, file: Path, finder: PermittedMedia | None = None) -> CatalogSource:
+        return open_dropped(file, self.dataset, self.usual_columns, finder)
+
     def _take_in(self, source: CatalogSource) -> None:
         """A file that is known already is only searched for changed media, which the page need not wait for."""
-        content = digest(file_digest(source.file), repr(self.dataset)) if source.file.is_file() else ""
+        reading = [repr(self.dataset), *self.usual_columns.items()]
+        content = digest(file_digest(source.file), *reading) if source.file.is_file() else ""
         take_in = partial(import_catalog, self.database, source, self.origin, content=content)
         if not (content and any(row.content == content for row in self._rows())):
             take_in()
