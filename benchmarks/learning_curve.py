@@ -21,7 +21,7 @@ from poet.guard.lexicon import Lexicon
 from poet.inference.captioner import Captioner, LoadOptions
 from poet.inference.loading import load_captioner
 from poet.inference.scoring import clip_reader, describe_items
-from poet.models.config import CONFIG_FILE, DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.models.config import CONFIG_FILE, DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE
 from poet.stages.train import make_job
 from poet.text.tokenizer import Tokenizer
 from poet.training.checkpoint import CheckpointStore
@@ -91,10 +91,8 @@ class Experiment:
 
         checkpoints = CheckpointStore(Folder(folder / "checkpoints"))
         result = trainer.fit(select_device(), checkpoints, ProgressBar(folder.name).show)
-        trainer.save(result, folder)
-        trainer.tokenizer.save(folder / TOKENIZER_FILE)
         self._save_checks(folder)
-        ModelConfig(job.spec, self.cell.dataset, synthetic=False, details=result.details).save(folder)
+        trainer.complete_folder(result, folder, self.cell.dataset, synthetic=False)
 
     def _save_checks(self, folder: Path) -> None:
         shutil.copytree(self.data.extractor, folder / EXTRACTOR_FOLDER, copy_function=shutil.copyfile)

@@ -14,7 +14,7 @@ from poet.catalog.items import Item, save_items
 from poet.details.fitting import fit_detector
 from poet.features.store import FeatureLayout, Features, FeatureStore, write_store
 from poet.guard.lexicon import Lexicon
-from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE
 from poet.models.registry import MODELS, ModelSpec
 from poet.settings import Model, Text, Train
 from poet.text.aspects import parse_aspects
@@ -60,16 +60,12 @@ class Shop:
     def save_model(self, job: TrainingJob, result: TrainingResult) -> Path:
         """Return a new folder with the trained model, and with the lexicon and the detector that guard it."""
         folder = Path(mkdtemp())
-        trainer = job.make_trainer()
-        trainer.tokenizer.save(folder / TOKENIZER_FILE)
-        trainer.save(result, folder)
-
         train = self.split("train")
         Lexicon.fit([(item.aspects, item.descriptions) for item in train]).save(folder / LEXICON_FILE)
         fit_detector(train, self.store, "en", embed_phrases=lambda _: None).save(folder / DETECTOR_FOLDER)
         sizes = asdict(self.store.layout)
         ExtractorSpec(method="released", dim=sizes.pop("frame_dim"), **sizes).save(folder / EXTRACTOR_FOLDER)
-        ModelConfig(job.spec, "random", synthetic=True, details=result.details).save(folder)
+        job.make_trainer().complete_folder(result, folder, "random", synthetic=True)
         return folder
 
 

@@ -9,7 +9,7 @@ import torch
 
 from poet.catalog.items import Item, save_items
 from poet.features.store import FeatureLayout, FeatureStore, write_store
-from poet.models.config import EXTRACTOR_FOLDER, TOKENIZER_FILE, ModelConfig
+from poet.models.config import EXTRACTOR_FOLDER
 from poet.models.registry import ModelSpec
 from poet.settings import Model, Text, Train, Variant
 from poet.text.aspects import parse_aspects
@@ -107,8 +107,5 @@ def trained(job):
 
 def save_trained(job, result, folder, extractor, synthetic=False):
     """Write a model's folder as the train stage does."""
-    trainer = job.make_trainer()
     shutil.copytree(extractor, folder / EXTRACTOR_FOLDER)
-    trainer.tokenizer.save(folder / TOKENIZER_FILE)
-    trainer.save(result, folder)
-    ModelConfig(job.spec, "shop", synthetic, details=result.details).save(folder)
+    job.make_trainer().complete_folder(result, folder, "shop", synthetic)

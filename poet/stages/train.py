@@ -7,7 +7,7 @@ from typing import Any
 from poet.catalog.items import read_items
 from poet.cluster import cluster_address
 from poet.evaluation.records import Cell, DatasetInfo, TrainingRecord
-from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE, TOKENIZER_FILE, ModelConfig
+from poet.models.config import DETECTOR_FOLDER, EXTRACTOR_FOLDER, LEXICON_FILE
 from poet.settings import Settings
 from poet.text.tokenizer import Tokenizer
 from poet.tracking.runs import live_run
@@ -114,15 +114,9 @@ def _save_model(
     # This copy lets the folder caption by itself. Scoring and registering read the data set's own lexicon,
     # so the stage does not depend on it, and a change to the guard trains nothing again.
     shutil.copyfile(data.lexicon, folder / LEXICON_FILE)
-    trainer.tokenizer.save(folder / TOKENIZER_FILE)
-    trainer.save(result, folder)
     write_json(outputs.trained_on, _trained_on(trainer))
     has_drafts = "train" in DatasetInfo.load(data.about).drafts
-    config = ModelConfig(
-        trainer.job.spec, cell.dataset, is_synthetic, details=result.details, learned_from_drafts=has_drafts
-    )
-    # model.json makes the folder a model, so it comes last.
-    config.save(folder)
+    trainer.complete_folder(result, folder, cell.dataset, is_synthetic, learned_from_drafts=has_drafts)
 
 
 def training_identity(workspace: Workspace, cell: Cell) -> str:

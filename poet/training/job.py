@@ -13,6 +13,7 @@ from poet.catalog.items import Item, read_items
 from poet.errors import PoetError
 from poet.evaluation.records import ModelKind
 from poet.features.store import FeatureStore
+from poet.models.config import TOKENIZER_FILE, ModelConfig
 from poet.models.registry import ModelSpec
 from poet.settings import Model, Train
 from poet.text.tokenizer import Tokenizer
@@ -97,3 +98,14 @@ class ModelTrainer(ABC):
     @abstractmethod
     def save(self, result: TrainingResult, folder: Path) -> None:
         """Write the family's own files. The stage adds model.json, the tokenizer and all that models share."""
+
+    def complete_folder(
+        self, result: TrainingResult, folder: Path, dataset: str, synthetic: bool, learned_from_drafts: bool = False
+    ) -> None:
+        """Write the tokenizer, the family's files and model.json, which makes the folder a model and so comes last."""
+        self.tokenizer.save(folder / TOKENIZER_FILE)
+        self.save(result, folder)
+        config = ModelConfig(
+            self.job.spec, dataset, synthetic, details=result.details, learned_from_drafts=learned_from_drafts
+        )
+        config.save(folder)
