@@ -1,5 +1,6 @@
 """`poet tune`."""
 
+import unicodedata
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -40,7 +41,8 @@ def tune(
     from poet.tuning.search import SettingsSearch, check_space
     from poet.tuning.space import parse_space
 
-    space = parse_space(parse_assignments(over, "--over"))
+    half_width = [unicodedata.normalize("NFKC", text) for text in over or ()]  # a Chinese keyboard types ＝ and ，
+    space = parse_space(parse_assignments(half_width, "--over"))
     models = _models_to_tune(workspace, models)
     for model in models:
         check_space(workspace, model, space, trials)

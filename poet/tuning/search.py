@@ -12,7 +12,7 @@ from poet.tracking.tuning import SearchRuns, search_runs
 from poet.training.checkpoint import CheckpointStore
 from poet.training.events import print_epoch
 from poet.training.validation import selection_score
-from poet.tuning.space import Point, Space, sample_points
+from poet.tuning.space import Point, Space, describe_point, sample_points
 from poet.tuning.trials import Trial
 from poet.utils.files import digest
 from poet.workspace.layout import Workspace
@@ -21,7 +21,11 @@ from poet.workspace.layout import Workspace
 def check_space(workspace: Workspace, model: str, space: Space, trials: int) -> None:
     """Raise PoetError if the model lacks a setting of the space, or refuses a value that the search would try."""
     for point in sample_points(space, trials):
-        _with_point(workspace, model, point).spec(model).completed()
+        try:
+            _with_point(workspace, model, point).spec(model).completed()
+        except PoetError as error:
+            cause = str(error).removeprefix("params.yaml: ")  # which is not at fault
+            raise PoetError(f"{model} cannot try {describe_point(point)}: {cause}") from None
 
 
 class SettingsSearch:

@@ -75,6 +75,10 @@ def sample_points(space: Space, count: int) -> list[Point]:
     return points
 
 
+def describe_point(point: Point) -> str:
+    return " ".join(f"{key}={value}" for key, value in point.items()) or "present settings"
+
+
 def _require_searchable(key: str) -> None:
     section = key.partition(".")[0]
     if key in OTHER_MODELS:
@@ -97,4 +101,6 @@ def _parse_values(key: str, text: str) -> Choice | Range:
             return Choice(values)
     except (YAMLError, TypeError, ValueError):
         pass
-    raise PoetError(f"{key} takes a range, such as 0.001..0.01, or values, such as 128,256, and not {text!r}")
+    raise PoetError(
+        f"{key} takes a range that rises, such as 0.001..0.01, or values, such as 128,256, and not {text!r}"
+    )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from poet.training.checkpoint import CheckpointStore
 from poet.training.job import TrainingJob
 from poet.training.validation import Metrics, best_validation
-from poet.tuning.space import Point
+from poet.tuning.space import Point, describe_point
 from poet.utils.files import Record
 
 Outcome = Literal["unfinished", "complete", "stopped early", "failed"]
@@ -40,7 +40,7 @@ class Trial:
             self.history = record.history
 
     def __str__(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.point.items()) or "present settings"
+        return describe_point(self.point)
 
     @property
     def best(self) -> Metrics:

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 import pytest
 import torch
 
-from poet.models.config import TOKENIZER_FILE, ModelConfig
 from poet.settings import Model
 from poet.text.terms import canonical_key
 from poet.training.job import TrainingResult
@@ -34,9 +33,7 @@ def save(job, weights=None):
     trainer = job.make_trainer()
     result = fit(job) if weights is None else TrainingResult(weights, details={"sizes": asdict(trainer.sizes)})
     folder = job.features.path
-    trainer.save(result, folder)
-    trainer.tokenizer.save(folder / TOKENIZER_FILE)
-    ModelConfig(job.spec, "old", False, details=result.details).save(folder)
+    trainer.complete_folder(result, folder, "old", synthetic=False)
     return result.best_weights, StagedPath(folder)
 
 

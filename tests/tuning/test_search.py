@@ -28,6 +28,8 @@ SEARCH = ["poet", "tune", "--over", "train.lr=1e-7,0.02,1e+30", "--trials", "4"]
         (["poet", "aa-hrne", "--over", "gamma=0..1.0"], "models.aa-hrne.gamma: no such setting"),
         (["poet", "--over", "lr=0.1,0.2"], "write train: {lr:"),
         (["poet", "--over", "model.dropout=0.5,1.5"], "models.poet.model.dropout: Input should be less than 1"),
+        (["poet", "--over", "model.dropout＝0.5，1.5"], "poet cannot try model.dropout=1.5: models.poet"),
+        (["poet", "--over", "train.lr=0.001-0.01"], "poet cannot try train.lr=0.001-0.01: models.poet.train.lr"),
     ],
 )
 def test_a_wrong_search_is_refused_before_any_work(bare, monkeypatch, arguments, message):
