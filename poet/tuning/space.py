@@ -102,5 +102,5 @@ def _parse_values(key: str, text: str) -> Choice | Range:
     except (YAMLError, TypeError, ValueError):
         pass
     raise PoetError(
-        f"{key} takes a range that rises, such as 0.001..0.01, or values, such as 128,256, and not {text!r}"
+        f"{key} takes a range upwards, such as 0.001..0.01, or values, such as 128,256, and not {text!r}"
     )
