@@ -42,14 +42,7 @@ STUDIES = {
     "paper": Study(
         seeds=dict.fromkeys(ABLATIONS, 3) | dict.fromkeys((*BASELINES, "nearest"), 1),
         settings=SMALL_MODEL | {"vision.frames": 4, "train.epochs": 20, "train.lr": 0.01},
-        measures=(
-            "processed/BLEU-1",
-            "processed/METEOR",
-            "processed/ROUGE_L",
-            "processed/CIDEr",
-            "novel/processed/CIDEr",
-            "aspect_recall",
-        ),
+        measures=("processed/BLEU-1", "processed/METEOR", "processed/ROUGE_L", "processed/CIDEr", "aspect_recall"),
         preset="paper",
         other_rates=(0.005, 0.02),
     ),
