@@ -101,6 +101,4 @@ def _parse_values(key: str, text: str) -> Choice | Range:
             return Choice(values)
     except (YAMLError, TypeError, ValueError):
         pass
-    raise PoetError(
-        f"{key} takes a range upwards, such as 0.001..0.01, or values, such as 128,256, and not {text!r}"
-    )
+    raise PoetError(f"{key} takes a range upwards, such as 0.001..0.01, or values, such as 128,256, and not {text!r}")
