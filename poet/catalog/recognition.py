@@ -43,6 +43,8 @@ def with_usual_columns(dataset: Dataset, usual: Mapping[Column, str], file: Path
     if "id" in candidates:
         loose[normalize_header(candidates["id"])] = "id"
     tables = find_tables(file, names, loose, required=("id",), encoding=dataset.encoding)
+    if tables and Export.recognise(tables[0]):  # a named header would make it a plain sheet, with no import file
+        candidates = {column: header for column, header in candidates.items() if not header}
     present = {normalize_header(header) for table in tables for header in table.header}
 
     def is_present(listed: str) -> bool:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from poet.catalog.source import open_source
 from poet.cli.catalog_captions import CatalogCommand
 from poet.guard.constraints import Wishes
 from poet.review.dropped import open_dropped
@@ -44,3 +45,12 @@ def test_a_column_that_the_sheet_lacks_is_found_by_its_standard_header(read):
 def test_an_option_or_a_named_model_sets_the_workspaces_columns_aside(read):
     assert read(OWN_SHEET, media="image")["media"] == "a.jpg"
     assert read("id,image,Cloth\n7,a.jpg,linen\n", model="another")["media"] == "a.jpg"
+
+
+def test_an_export_that_has_one_of_the_headers_is_still_an_export(tmp_path):
+    file = tmp_path / "export.csv"
+    file.write_text(
+        "Handle,Title,Body (HTML),Vendor,Option1 Name,Option1 Value,Variant SKU,Image Src\nhat,Hat,,A,,,7,\n"
+    )
+    with open_source(file, Dataset(), {"id": "Variant SKU", "media": ""}) as source:
+        assert source.table.export
